@@ -1,0 +1,37 @@
+"""Symmetric quantization to int8 and fp8."""
+
+import torch
+from torch import Tensor
+
+from compiler.runtime.emulator.registry import emulates
+from compiler.runtime.emulator.step import Step, along, require, torch_dtype
+
+
+@emulates("QUANTIZE")
+def quantize(step: Step) -> Tensor:
+    dtype = torch_dtype(step.layer.to_type)
+    scaled = step.operand().float() / _scale(step)
+    if dtype.is_floating_point:
+        # TensorRT saturates, where fp8 itself would overflow to NaN.
+        return scaled.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype)
+    return scaled.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+
+
+@emulates("DEQUANTIZE")
+def dequantize(step: Step) -> Tensor:
+    return (step.operand().float() * _scale(step)).to(torch_dtype(step.layer.to_type))
+
+
+def _scale(step: Step) -> Tensor:
+    value, scale, zero_point = step.operand(), step.operand(1).float(), step.optional(2)
+    require(zero_point is None or not zero_point.float().any(), "the zero point must be zero")
+    require((scale > 0).all(), "the scale must be positive")
+    if scale.numel() == 1:
+        return scale.reshape(())
+    require(scale.dim() == 1, "the emulator has no block quantization")
+    axis = step.layer.axis
+    require(0 <= axis < value.dim(), f"a scale per channel needs an axis, not {axis}")
+    require(
+        len(scale) == value.shape[axis], f"{len(scale)} scales for {value.shape[axis]} channels"
+    )
+    return along(scale, axis, value.dim())
