@@ -1,0 +1,153 @@
+"""A .pt2 as a zip file: what it holds, within limits. Nothing in it is run."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import struct
+import zipfile
+import zlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from compiler.errors import InputError, did_you_mean
+from compiler.graph.foreign import describe_file, describe_zip
+from compiler.text import listed, scaled
+
+MAX_JSON_BYTES = 1_000_000_000
+MAX_JSON_ITEMS = 40_000_000
+MAX_INFLATED_BYTES = 64_000_000_000
+MAX_EXPANSION = 200
+"""How many times larger than its stored form a graph's JSON may be; real ones reach about 60."""
+PROGRAM = re.compile(r"(.*/)?models/([^/]+)\.json")
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+class Archive:
+    """An open .pt2. It keeps reading the same content if the path is given to another file."""
+
+    def __init__(self, path: Path, program: str = "") -> None:
+        self.path = path
+        self._zip = _open_zip(path)
+        self.members = {member.filename: member for member in self._zip.infolist()}
+        self._status = _status(os.fstat(self.fileno()))
+        self.root, self.program = self._choose(program)
+        if sum(m.file_size for m in self.members.values() if m.compress_type) > MAX_INFLATED_BYTES:
+            raise self.over_limit(f"unpacks to more than {scaled(MAX_INFLATED_BYTES, 'B')}")
+
+    def close(self) -> None:
+        self._zip.close()
+
+    def fileno(self) -> int:
+        assert self._zip.fp is not None
+        return self._zip.fp.fileno()
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs whenever the content does: the checksums, the size and the times of change."""
+        checksums = zlib.crc32(repr([(m.CRC, m.file_size) for m in self.members.values()]).encode())
+        return f"{self.program}:{checksums}:{self._status}"
+
+    def is_current(self) -> bool:
+        try:
+            return _status(self.path.stat()) == self._status
+        except OSError:
+            return False
+
+    def member(self, name: str) -> zipfile.ZipInfo | None:
+        return self.members.get(self.root + name)
+
+    def read(self, name: str) -> bytes:
+        member = self._required(name)
+        try:
+            if member.CRC == 0 and not member.compress_type:  # torch can leave checksums out
+                return os.pread(self.fileno(), member.file_size, self._data_offset(member))
+            with self._zip.open(member) as stream:
+                return stream.read(member.file_size)
+        except ZIP_ERRORS as error:
+            raise self.damaged(f"{name} cannot be unpacked ({error})") from error
+
+    def read_json(self, name: str) -> Any:
+        member = self._required(name)
+        if member.file_size > MAX_JSON_BYTES:
+            raise self.over_limit(f"holds more than {scaled(MAX_JSON_BYTES, 'B')} of JSON")
+        if member.file_size > MAX_EXPANSION * member.compress_size + 50_000_000:
+            raise self.over_limit(f"holds JSON that unpacks more than {MAX_EXPANSION}-fold")
+        data = self.read(name)
+        if len(data) > MAX_JSON_ITEMS and sum(map(data.count, b",[{")) > MAX_JSON_ITEMS:
+            raise self.over_limit(f"holds more than {MAX_JSON_ITEMS:,} JSON values")
+        try:
+            return json.loads(data)
+        except RecursionError as error:
+            raise self.over_limit("holds JSON that is nested too deeply") from error
+        except ValueError as error:
+            raise self.damaged(f"{name} is not JSON ({error})") from error
+
+    def extent(self, name: str) -> tuple[int, int] | None:
+        """The offset and size of a member that is stored as it is, and so can be mapped."""
+        member = self._required(name)
+        return None if member.compress_type else (self._data_offset(member), member.file_size)
+
+    def damaged(self, detail: str) -> InputError:
+        return InputError(f"{self.path} is damaged: {detail}. Copy or export it again.")
+
+    def over_limit(self, detail: str) -> InputError:
+        return InputError(
+            f"{self.path} {detail}, which is over the limit. Export a part of the model."
+        )
+
+    def _required(self, name: str) -> zipfile.ZipInfo:
+        if member := self.member(name):
+            return member
+        raise self.damaged(f"{name} is missing")
+
+    def _data_offset(self, member: zipfile.ZipInfo) -> int:
+        header = os.pread(self.fileno(), LOCAL_HEADER.size, max(member.header_offset, 0))
+        if len(header) < LOCAL_HEADER.size or not header.startswith(b"PK\x03\x04"):
+            raise self.damaged(f"{member.filename} has no header")
+        _, name_length, extra_length = LOCAL_HEADER.unpack(header)
+        offset = member.header_offset + LOCAL_HEADER.size + name_length + extra_length
+        if offset + member.file_size > self._status[0]:
+            raise self.damaged(f"{member.filename} is cut short")
+        return offset
+
+    def _choose(self, program: str) -> tuple[str, str]:
+        matches = (PROGRAM.fullmatch(name) for name in self.members if "__MACOSX/" not in name)
+        roots = {found[2]: found[1] or "" for found in matches if found}
+        if not roots:
+            raise InputError(f"{self.path} {describe_zip(list(self.members))}")
+        if not program and len(roots) == 1:
+            program = next(iter(roots))
+        if program not in roots:
+            problem = f"has no program {program!r}" if program else "holds several programs"
+            raise InputError(
+                f"{self.path} {problem}. Choose one with --program NAME: {listed(roots, 20)}."
+                + did_you_mean(program, roots)
+            )
+        return roots[program], program
+
+
+def _status(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    try:
+        if path.is_dir():
+            raise InputError(
+                f"{path} is a folder. Name the .pt2 file that torch.export.save wrote."
+            )
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a pipe or a device. Save the model to a file first.")
+        return zipfile.ZipFile(path)
+    except FileNotFoundError as error:
+        siblings = (other.name for other in path.parent.glob("*.pt2"))
+        hint = did_you_mean(path.name, siblings) or " Check the path, or try `trtviz demo`."
+        raise InputError(f"{path} does not exist.{hint}") from error
+    except (PermissionError, NotADirectoryError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (*ZIP_ERRORS, struct.error) as error:
+        raise InputError(f"{path} {describe_file(path)}") from error

@@ -1,0 +1,136 @@
+"""Snapshots and analyses as JSON data. What stages or nodes share is stored once."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from compiler.graph.analysis import Analysis, Reason, Stage, Verdict
+from compiler.graph.origin import Origin
+from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
+from compiler.graph.values import Value
+
+
+class _Table:
+    """Numbers things in the order in which they are first seen."""
+
+    def __init__(
+        self, encode: Callable[[Any], Any], key: Callable[[Any], Hashable] = lambda x: x
+    ) -> None:
+        self.rows: list[Any] = []
+        self._numbers: dict[Hashable, int] = {}
+        self._encode, self._key = encode, key
+
+    def __call__(self, item: Any) -> int:
+        key = self._key(item)
+        if key not in self._numbers:
+            row = self._encode(item)
+            self._numbers[key] = len(self.rows)
+            self.rows.append(row)
+        return self._numbers[key]
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.values = _Table(lambda value: value)
+        self.places = _Table(lambda place: place)
+        self.nodes = _Table(self._node, id)
+        self.graphs = _Table(lambda nodes: [self.nodes(node) for node in nodes], id)
+
+    def tables(self) -> dict[str, Any]:
+        return {name: table.rows for name, table in vars(self).items()}
+
+    def _node(self, node: Node) -> list[Any]:
+        origin = node.origin
+        place = self.places((origin.ops, origin.modules, origin.stack, origin.made_by))
+        arguments = _encode_argument(node.args), _encode_argument(node.kwargs)
+        value = self.values(node.value)
+        return [*node[:3], *arguments, node.inputs, value, origin.nodes, place, node.note]
+
+
+def encode_snapshot(snapshot: Snapshot) -> dict[str, Any]:
+    encoder = _Encoder()
+    encoder.graphs(snapshot.nodes)
+    return {"name": snapshot.name, **encoder.tables()}
+
+
+def decode_snapshot(data: Any) -> Snapshot:
+    return Snapshot(data["name"], _decode_graphs(data)[0])
+
+
+def encode_analysis(analysis: Analysis) -> dict[str, Any]:
+    encoder, verdicts = _Encoder(), _Table(lambda verdict: verdict)
+    stages = [[s.name, encoder.graphs(s.snapshot.nodes), *s[2:]] for s in analysis.stages]
+    judged = {name: verdicts(verdict) for name, verdict in analysis.verdicts.items()}
+    details = {"library": analysis.library, "warnings": analysis.warnings}
+    return {
+        "stages": stages,
+        "judged": judged,
+        "verdicts": verdicts.rows,
+        **details,
+        **encoder.tables(),
+    }
+
+
+def decode_analysis(data: Any) -> Analysis:
+    graphs = _decode_graphs(data)
+    stages = (Stage(name, Snapshot(name, graphs[n]), *rest) for name, n, *rest in data["stages"])
+    verdicts = [Verdict(reason and Reason(*reason), *rest) for reason, *rest in data["verdicts"]]
+    judged = {name: verdicts[number] for name, number in data["judged"].items()}
+    return Analysis(tuple(stages), judged, data["library"], tuple(data["warnings"]))
+
+
+def _decode_graphs(data: Any) -> list[tuple[Node, ...]]:
+    values = [_decode_value(row) for row in data["values"]]
+    places = [(tuple(ops), tuple(map(tuple, path)), *rest) for ops, path, *rest in data["places"]]
+    nodes = [
+        Node(
+            name,
+            kind,
+            op,
+            _decode_arguments(args),
+            _decode_arguments(kwargs),
+            tuple(inputs),
+            values[value],
+            Origin(tuple(sources), *places[place]),
+            note,
+        )
+        for name, kind, op, args, kwargs, inputs, value, sources, place, note in data["nodes"]
+    ]
+    return [tuple([nodes[number] for number in graph]) for graph in data["graphs"]]
+
+
+def _decode_value(row: Any) -> Value:
+    kind, dtype, shape, expression, items, strides = row
+    parts = tuple(map(_decode_value, items))
+    return Value(kind, dtype, tuple(shape), expression, parts, tuple(strides))
+
+
+def _encode_argument(argument: Argument) -> Any:
+    if isinstance(argument, tuple):
+        return [_encode_argument(item) for item in argument]
+    if isinstance(argument, Ref):
+        return {"ref": argument.name}
+    if isinstance(argument, Named):
+        return {argument.kind: argument.text}
+    if isinstance(argument, Snapshot):
+        return {"graph": encode_snapshot(argument)}
+    if isinstance(argument, float) and not math.isfinite(argument):
+        return {"float": repr(argument)}
+    return argument
+
+
+def _decode_arguments(rows: list[Any]) -> tuple[Any, ...]:
+    return tuple([_decode_argument(row) for row in rows])
+
+
+def _decode_argument(row: Any) -> Argument:
+    if type(row) is list:
+        return _decode_arguments(row)
+    if type(row) is not dict:
+        return row
+    [(kind, content)] = row.items()
+    if kind == "ref":
+        return Ref(content)
+    if kind == "graph":
+        return decode_snapshot(content)
+    return float(content) if kind == "float" else Named(kind, content)

@@ -1,0 +1,150 @@
+"""Size expressions, read and computed by walking their syntax tree: nothing in them is run."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache, reduce
+from typing import Any
+
+MAX_LENGTH = 20_000
+MAX_POWER_BITS = 512
+SYMBOL = re.compile(r"\b[a-z]+\d+\b")
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    bits = base.bit_length() if isinstance(base, int) else 2
+    if isinstance(exponent, int) and bits * abs(exponent) > MAX_POWER_BITS:
+        raise ValueError("a power in a size expression is too large")
+    return base**exponent
+
+
+FUNCTIONS: Functions = {
+    **dict.fromkeys(["Mod", "PythonMod"], operator.mod),
+    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv", "Rational"], operator.truediv),
+    **dict.fromkeys(["CeilToInt", "ceiling"], math.ceil),
+    **dict.fromkeys(["FloorToInt", "floor"], math.floor),
+    **dict.fromkeys(["PowByNatural", "FloatPow"], _power),
+    **dict.fromkeys(["Eq", "Equality"], operator.eq),
+    **dict.fromkeys(["Ne", "Unequality"], operator.ne),
+    "Max": max,
+    "Min": min,
+    "Abs": abs,
+    "ToFloat": float,
+    "TruncToInt": math.trunc,
+    "TruncToFloat": lambda x: math.trunc(x) * 1.0,
+    "RoundToInt": round,
+    "RoundDecimal": round,
+    "CeilDiv": lambda a, b: -(-a // b),
+    "ModularIndexing": lambda a, b, c: a // b % c,
+    "Identity": lambda x: x,
+    "OpaqueUnaryFn_sqrt": math.sqrt,
+    "OpaqueUnaryFn_log2": math.log2,
+    "GreaterThan": operator.ge,
+    "LessThan": operator.le,
+    "StrictGreaterThan": operator.gt,
+    "StrictLessThan": operator.lt,
+    "And": lambda *terms: reduce(operator.and_, terms),
+    "Or": lambda *terms: reduce(operator.or_, terms),
+}
+OPERATORS: Mapping[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.USub: operator.neg,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+INFIX = {
+    "Add": ast.Add,
+    "Mul": ast.Mult,
+    "Pow": ast.Pow,
+    "FloorDiv": ast.FloorDiv,
+    "CleanDiv": ast.FloorDiv,
+}
+
+
+@lru_cache(maxsize=4096)
+def readable(stored: str) -> str:
+    """An archive's ``Mul(Integer(2), Symbol('s0'))`` as ``2*s0``. Raises ValueError on code."""
+    text = ast.unparse(_simplified(_parsed(stored)))
+    return text.replace(" + -", " - ").replace(" * ", "*").replace(" // ", "//")
+
+
+def evaluate(size: int | str, symbols: Mapping[str, Any], functions: Functions = FUNCTIONS) -> Any:
+    """The value of ``size``. Raises KeyError for a symbol or function that is not given."""
+    return _evaluated(_parsed(size), symbols, functions) if isinstance(size, str) else size
+
+
+def symbols_in(expression: str) -> list[str]:
+    return SYMBOL.findall(expression)
+
+
+def is_data_dependent(expression: str) -> bool:
+    """torch names the integers that it reads from tensor data ``u0``, ``u1`` and so on."""
+    return any(name.startswith("u") for name in symbols_in(expression))
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise ValueError("a size expression is too long")
+    try:
+        return ast.parse(text, mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(f"{text[:60]!r} is not a size expression") from error
+
+
+def _simplified(tree: ast.expr) -> ast.expr:
+    match tree:
+        case ast.Call(ast.Name("Symbol"), [ast.Constant(str(name))]) if SYMBOL.fullmatch(name):
+            return ast.Name(name)
+        case ast.Call(ast.Name("Float"), [ast.Constant(str(digits))]):
+            return ast.Constant(float(digits))
+        case ast.Call(ast.Name("Integer"), [number]):
+            return _simplified(number)
+        case ast.Call(ast.Name(name), [_, _, *_] as terms) if name in INFIX:
+            return reduce(lambda a, b: ast.BinOp(a, INFIX[name](), b), map(_simplified, terms))
+        case ast.Call(ast.Name() as function, terms, []):
+            return ast.Call(function, [_simplified(term) for term in terms], [])
+        case ast.Tuple(terms):
+            return ast.Tuple([_simplified(term) for term in terms])
+        case ast.BinOp(left, infix, right):
+            return ast.BinOp(_simplified(left), infix, _simplified(right))
+        case ast.Compare(left, [relation], [right]):
+            return ast.Compare(_simplified(left), [relation], [_simplified(right)])
+        case ast.UnaryOp(prefix, operand):
+            return ast.UnaryOp(prefix, _simplified(operand))
+        case ast.Name() | ast.Constant(int() | float()):
+            return tree
+    raise ValueError(f"a size expression holds code: {ast.unparse(tree)[:60]!r}")
+
+
+def _evaluated(tree: ast.expr, symbols: Mapping[str, Any], functions: Functions) -> Any:
+    def value(term: ast.expr) -> Any:
+        return _evaluated(term, symbols, functions)
+
+    match tree:
+        case ast.Constant(int() | float() as number):
+            return number
+        case ast.Name(name):
+            return name == "true" if name in ("true", "false") else symbols[name]
+        case ast.BinOp(left, infix, right):
+            return OPERATORS[type(infix)](value(left), value(right))
+        case ast.Compare(left, [relation], [right]):
+            return OPERATORS[type(relation)](value(left), value(right))
+        case ast.UnaryOp(prefix, operand):
+            return OPERATORS[type(prefix)](value(operand))
+        case ast.Call(ast.Name(name), terms):
+            return functions[name](*map(value, terms))
+    raise KeyError(ast.unparse(tree))

@@ -1,0 +1,66 @@
+"""Where a node came from: the exported nodes, the module, the source line and the pass."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+FRAME = re.compile(
+    r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE
+)
+INSIDE_TORCH = re.compile(r"(^|-packages[/\\]|pytorch[/\\])torch[/\\]|^<")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    code: str
+    """The line's text as the archive holds it, which serves where the file is absent."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def short(self) -> str:
+        return re.split(r"[/\\]", self.file)[-1] + f":{self.line}"
+
+
+class Origin(NamedTuple):
+    nodes: tuple[str, ...] = ()
+    """The exported nodes that this one stands for."""
+    ops: tuple[str, ...] = ()
+    """Their ops, as exported."""
+    modules: tuple[tuple[str, str], ...] = ()
+    """The path and class of each enclosing module, outermost first."""
+    stack: str = ""
+    made_by: str = ""
+    """The pass that made the node; empty for one that was exported."""
+
+    @property
+    def module(self) -> str:
+        return self.modules[-1][0] if self.modules else ""
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        return _frames(self.stack)
+
+    @property
+    def source(self) -> Frame | None:
+        """The innermost frame outside torch itself, else the innermost."""
+        return _source(self.stack)
+
+
+NO_ORIGIN = Origin()
+
+
+@lru_cache(maxsize=4096)
+def _frames(stack: str) -> tuple[Frame, ...]:
+    found = FRAME.findall(stack)
+    return tuple(Frame(file, int(line), name, code.strip()) for file, line, name, code in found)
+
+
+@lru_cache(maxsize=4096)
+def _source(stack: str) -> Frame | None:
+    frames = _frames(stack)
+    candidates = [frame for frame in frames if not INSIDE_TORCH.search(frame.file)] or frames
+    return candidates[-1] if candidates else None
