@@ -1,0 +1,1 @@
+"""Which nodes go into which engine: pure functions of a snapshot and settings. No torch."""

@@ -1,0 +1,65 @@
+"""Matching the names that users type against ops, nodes and modules."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from compiler.graph.snapshot import Node
+
+PREFIXES = ("torch.ops.", "torch.nn.functional.", "torch.", "_operator.")
+
+
+def op_key(spelling: str) -> str:
+    """``Torch.Ops.Aten.ReLU`` and ``aten::relu`` as ``aten.relu``."""
+    key = spelling.strip().lower().replace("::", ".")
+    return next((key[len(prefix) :] for prefix in PREFIXES if key.startswith(prefix)), key)
+
+
+@lru_cache(maxsize=4096)
+def op_spellings(op: str) -> frozenset[str]:
+    """Every key that means ``op``: with or without its namespace, and its overload."""
+    parts = op.lower().split(".")
+    return frozenset({".".join(parts[start:end]) for start in (0, 1) for end in (2, 3)} - {""})
+
+
+class OpMatcher:
+    """Tells which of a list of ops a node is, as lowered or as exported."""
+
+    def __init__(self, spellings: Iterable[str]) -> None:
+        self.spellings = {op_key(spelling): spelling for spelling in spellings}
+        self._known: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+
+    def matches(self, node: Node) -> list[str]:
+        key = (node.op, node.origin.ops)
+        if (found := self._known.get(key)) is None:
+            own = frozenset().union(*map(op_spellings, (node.op, *node.origin.ops)))
+            found = self._known[key] = [typed for k, typed in self.spellings.items() if k in own]
+        return found
+
+
+class ModuleMatcher:
+    """A glob matches a module's path or class, and with it everything inside the module."""
+
+    def __init__(self, globs: Iterable[str]) -> None:
+        self.globs = tuple(globs)
+        self._known: dict[tuple[tuple[str, str], ...], list[str]] = {}
+
+    def matches(self, node: Node) -> list[str]:
+        modules = node.origin.modules
+        if (found := self._known.get(modules)) is None:
+            names = module_names(modules)
+            found = self._known[modules] = [
+                glob
+                for glob in self.globs
+                if glob in names or any(fnmatchcase(n, glob) for n in names)
+            ]
+        return found
+
+
+def module_names(modules: Iterable[tuple[str, str]]) -> set[str]:
+    """The classes and paths, with the containers between them, which are never called."""
+    names = set()
+    for path, kind in modules:
+        parts = path.split(".")
+        names |= {kind, *(".".join(parts[: end + 1]) for end in range(len(parts)))}
+    return names - {""}

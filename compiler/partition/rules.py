@@ -1,0 +1,140 @@
+"""The rules that keep a node out of TensorRT, before any blocks are formed."""
+
+from collections.abc import Iterable, Iterator
+
+from compiler.errors import nearest
+from compiler.graph.analysis import Analysis, Reason
+from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
+from compiler.partition.matching import ModuleMatcher, OpMatcher, module_names, op_key
+from compiler.settings import OPTIONS, Settings
+
+Findings = Iterator[tuple[Node, Reason]]
+
+
+def blocked_nodes(analysis: Analysis, settings: Settings) -> dict[str, Reason]:
+    """Each node that cannot be in an engine. What no setting could cure is told first."""
+    snapshot, reasons = analysis.lowered, dict[str, Reason]()
+    for rule in (_unconvertible, _unbuildable, _excluded, _declined_dtype, _batch_axis):
+        for node, reason in rule(analysis, settings):
+            reasons.setdefault(_producer(snapshot, node).name, reason)
+    pending = [name for name in reasons if snapshot[name].value.kind == "tuple"]
+    while pending:  # no tuple may cross, so a getitem goes where its producer goes
+        producer = pending.pop()
+        for user in snapshot.users[producer]:
+            if snapshot[user].op == GETITEM:
+                reasons[user] = reasons[producer]
+                pending.append(user)
+    return reasons
+
+
+def unmatched_warnings(analysis: Analysis, settings: Settings) -> Iterator[str]:
+    """A warning, with the nearest names, for each exclusion or list entry that matches nothing."""
+    nodes = analysis.lowered.ops
+    for name in ("exclude_ops", "non_compute_ops", "single_node_ops", "fp32_ops"):
+        for typed in _unmatched(OpMatcher(getattr(settings, name)), getattr(settings, name), nodes):
+            yield _unmatched_op(analysis, name, typed)
+    for name in ("exclude_nodes", "unbuildable_nodes"):
+        if wanted := getattr(settings, name):
+            known = {alias for node in nodes for alias in (node.name, *node.origin.nodes)}
+            yield from (_warning(name, typed, known) for typed in wanted if typed not in known)
+    globs = settings.exclude_modules
+    for typed in _unmatched(ModuleMatcher(globs), globs, nodes):
+        known = module_names({module for node in nodes for module in node.origin.modules})
+        yield _warning("exclude_modules", typed, known)
+
+
+def _producer(snapshot: Snapshot, node: Node) -> Node:
+    while node.op == GETITEM and snapshot[node.inputs[0]].kind == "op":
+        node = snapshot[node.inputs[0]]
+    return node
+
+
+def _unconvertible(analysis: Analysis, settings: Settings) -> Findings:
+    for name, verdict in analysis.verdicts.items():
+        if verdict.reason:
+            yield analysis.lowered[name], verdict.reason
+
+
+def _unbuildable(analysis: Analysis, settings: Settings) -> Findings:
+    for node, _ in _named(analysis.lowered, settings.unbuildable_nodes):
+        message = f"Bisecting found that the builder cannot take {node.name} ({node.op})."
+        remedy = "Rewrite this layer, or drop it from --unbuildable-node to try it again."
+        yield node, Reason("build_failed", message, remedy)
+
+
+def _excluded(analysis: Analysis, settings: Settings) -> Findings:
+    snapshot = analysis.lowered
+    for node, typed in _named(snapshot, settings.exclude_nodes):
+        yield node, _exclusion("node", typed)
+    for kind, entries, matcher in (
+        ("op", settings.exclude_ops, OpMatcher(settings.exclude_ops)),
+        ("module", settings.exclude_modules, ModuleMatcher(settings.exclude_modules)),
+    ):
+        reasons = {typed: _exclusion(kind, typed) for typed in entries}
+        for node in snapshot.ops if entries else ():
+            if found := matcher.matches(node):
+                yield node, reasons[found[0]]
+
+
+def _exclusion(kind: str, typed: str) -> Reason:
+    remedy = f"Drop --exclude-{kind} {typed} from the settings."
+    return Reason("excluded", f"The {kind} {typed} is excluded.", remedy)
+
+
+def _named(snapshot: Snapshot, names: Iterable[str]) -> Iterator[tuple[Node, str]]:
+    """The nodes so named, and those that lowering made from exported nodes so named."""
+    wanted = set(names)
+    for node in snapshot.ops if wanted else ():
+        if node.name in wanted:
+            yield node, node.name
+        elif not wanted.isdisjoint(node.origin.nodes):
+            # A name that lowering kept means that one node, so a single part can be excluded.
+            gone = (name for name in node.origin.nodes if name in wanted and name not in snapshot)
+            if name := next(gone, None):
+                yield node, name
+
+
+def _declined_dtype(analysis: Analysis, settings: Settings) -> Findings:
+    snapshot, declined = analysis.lowered, set(settings.decline_dtypes)
+    for node in snapshot.ops if declined else ():
+        values = [node.value, *(snapshot[name].value for name in node.inputs)]
+        if found := declined & {part.dtype for value in values for part in value.parts()}:
+            dtype = min(found)
+            message = f"It reads or gives {dtype}, which the settings decline."
+            yield node, Reason("dtype", message, f"Drop --decline-dtype {dtype} from the settings.")
+
+
+def _batch_axis(analysis: Analysis, settings: Settings) -> Findings:
+    for node in analysis.lowered.ops if settings.implicit_batch else ():
+        if analysis.verdicts[node.name].touches_batch_axis:
+            message = f"{node.op} works along axis 0, which an implicit batch leaves untouched."
+            remedy = "Drop --implicit-batch: engines have an explicit batch axis anyway."
+            yield node, Reason("batch_axis", message, remedy)
+
+
+def _unmatched(
+    matcher: OpMatcher | ModuleMatcher, entries: tuple[str, ...], nodes: Iterable[Node]
+) -> list[str]:
+    missing = {
+        op_key(typed) if isinstance(matcher, OpMatcher) else typed: typed for typed in entries
+    }
+    waiting = set(missing.values())
+    for node in nodes:
+        if not waiting:
+            break
+        waiting.difference_update(matcher.matches(node))
+    return [typed for typed in missing.values() if typed in waiting]
+
+
+def _unmatched_op(analysis: Analysis, setting: str, typed: str) -> str:
+    if any(map(OpMatcher([typed]).matches, analysis.stages[0].snapshot.ops)):
+        return f"{OPTIONS[setting].flag} {typed} matches nothing: lowering removed every such node."
+    ops = {op for node in analysis.lowered.ops for op in (node.op, *node.origin.ops)}
+    word = op_key(typed).removeprefix("aten.").split(".")[0]
+    return _warning(setting, typed, set(map(short_op, ops)), word)
+
+
+def _warning(setting: str, typed: str, known: set[str], word: str = "") -> str:
+    near = nearest(word or typed, known)
+    hint = f" The nearest: {', '.join(near)}." if near else ""
+    return f"{OPTIONS[setting].flag} {typed} matches nothing in this model.{hint}"
