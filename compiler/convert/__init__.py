@@ -1,0 +1,1 @@
+"""From ATen nodes to TensorRT layers."""

@@ -1,0 +1,174 @@
+"""Calling converters: for one node, and for a block of them."""
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.convert import families  # noqa: F401  (registers the converters)
+from compiler.convert.network import Network, dtype_of
+from compiler.convert.registry import Converter, Decline, converter_for
+from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.engine.library import Library
+from compiler.errors import CheckFailed, first_line
+from compiler.program.fakes import size_of
+from compiler.program.ops import arguments, op_name
+from compiler.program.private import parameters
+from compiler.program.program import fake_of, weight_of
+
+IMMATERIAL = frozenset(
+    {
+        "device",
+        "layout",
+        "pin_memory",
+        "memory_format",
+        "non_blocking",
+        "cudnn_enable",
+        "cudnn_enabled",
+    }
+)
+"""Arguments that mean nothing inside an engine."""
+
+
+class ConversionFailed(CheckFailed):
+    def __init__(self, message: str, node: str = "") -> None:
+        super().__init__(message)
+        self.node = node
+
+
+def convert_block(
+    library: Library,
+    nodes: Sequence[fx.Node],
+    inputs: Sequence[fx.Node],
+    outputs: Sequence[fx.Node],
+) -> Network:
+    """A network whose inputs and outputs are named by position, so that names never reach an engine."""
+    network = Network(library)
+    values: dict[fx.Node, Any] = {
+        node: network_input(network, f"input{index}", fake_of(node))
+        for index, node in enumerate(inputs)
+    }
+
+    def read(node: fx.Node) -> Any:
+        if node not in values:
+            values[node] = network.constant(node.meta["weight"])
+        return values[node]
+
+    for node in nodes:
+        try:
+            values[node] = convert_node(network, node, read)
+        except Exception as error:
+            if getattr(error, "exit_status", None) == 2:
+                raise
+            cause = str(error) if isinstance(error, Decline) else first_line(error)
+            message = f"Converting {node.name} ({op_name(node.target)}) failed: {cause}"
+            raise ConversionFailed(message, node.name) from error
+    for index, node in enumerate(outputs):
+        _mark_output(network, f"output{index}", node, values[node])
+    return network
+
+
+def convert_node(network: Network, node: fx.Node, read: Callable[[fx.Node], Any]) -> Any:
+    """Add one node's layers, and check that they give the dtype and shape that PyTorch gives."""
+    network.node_name, network.result = node.name, fake_of(node)
+    if node.target is operator.getitem:
+        return read(node.all_input_nodes[0])[node.args[1]]
+    if isinstance(fake := network.result, torch.Tensor) and _is_fixed_and_empty(fake):
+        return network.constant(torch.empty(network_shape(fake), dtype=fake.dtype))
+    function = converter_for(op_name(node.target))
+    if function is None:
+        raise Decline("it has no converter")
+    args, kwargs = fx.map_arg(_call_of(node, function), read)
+    result = function(network, *args, **kwargs)
+    if not isinstance(network.result, tuple | list):
+        return _conformed(network, result, network.result)
+    used = {user.args[1] for user in node.users}
+    return [
+        _conformed(network, result[index], fake) if index in used else None
+        for index, fake in enumerate(network.result)
+    ]
+
+
+def network_input(network: Network, name: str, fake: Any) -> Tensor:
+    """A symbolic int enters as a rank-0 int64 tensor; a symbolic float, as a float one."""
+    return network.input(name, dtype_of(fake), network_shape(fake))
+
+
+def network_shape(fake: Any) -> tuple[int, ...]:
+    sizes = map(size_of, fake.shape) if isinstance(fake, torch.Tensor) else ()
+    return tuple(size if isinstance(size, int) else DYNAMIC for size in sizes)
+
+
+def _is_fixed_and_empty(fake: torch.Tensor) -> bool:
+    shape = network_shape(fake)
+    return 0 in shape and DYNAMIC not in shape
+
+
+def _call_of(node: fx.Node, function: Converter) -> tuple[list[Any], dict[str, Any]]:
+    schema = parameters(node.target)
+    if schema is None:
+        return list(node.args), dict(node.kwargs)
+    room, names = _accepted(function)
+    given, args, kwargs = arguments(node), list[Any](), {}
+    for parameter in schema:
+        value = given[parameter.name]
+        if not parameter.keyword_only and len(args) < room:
+            args.append(value)
+        elif parameter.keyword_only and (names is None or parameter.name in names):
+            kwargs[parameter.name] = value
+        elif parameter.name not in IMMATERIAL and not (
+            parameter.has_default and value == parameter.default
+        ):
+            raise Decline(f"its converter does not take {parameter.name}={value}")
+    return args, kwargs
+
+
+@cache
+def _accepted(function: Converter) -> tuple[int, frozenset[str] | None]:
+    """How many positional arguments follow the network, and which names are keyword-only."""
+    _, *declared = inspect.signature(function).parameters.values()
+    kinds = [parameter.kind for parameter in declared]
+    room = 99 if inspect.Parameter.VAR_POSITIONAL in kinds else sum(kind <= 1 for kind in kinds)
+    names = frozenset(p.name for p in declared if p.kind == inspect.Parameter.KEYWORD_ONLY)
+    return room, None if inspect.Parameter.VAR_KEYWORD in kinds else names
+
+
+def _conformed(network: Network, result: Any, fake: Any) -> Tensor:
+    if result is None:
+        raise Decline("its converter does not give a result that the model reads")
+    tensor, wanted = network.tensor(result, dtype_of(fake)), network_shape(fake)
+    agrees = all(a == b or DYNAMIC in (a, b) for a, b in zip(tensor.shape, wanted))
+    if tensor.rank != len(wanted) or not agrees:
+        raise Decline(
+            f"the layers give the shape {list(tensor.shape)}, not {list(wanted)}", shape=True
+        )
+    # PyTorch often knows a size that TensorRT has lost track of.
+    tensor.shape = tuple(map(max, tensor.shape, wanted))
+    return tensor
+
+
+def _mark_output(network: Network, name: str, node: fx.Node, tensor: Tensor) -> None:
+    network.node_name = node.name
+    # An output can be neither an input, another output, nor a bare constant.
+    if tensor.weight or tensor.trt.is_network_input or tensor.trt.is_network_output:
+        tensor = network.add("identity", tensor)
+    tensor.trt.name = name
+    network.definition.mark_output(tensor.trt)
+
+
+def trial(library: Library, node: fx.Node) -> None:
+    """Convert one node into a network of its own. Raises what the converter raises."""
+    network, values = Network(library, trial=True), {}
+    for index, source in enumerate(node.all_input_nodes):
+        weight = weight_of(source)
+        values[source] = (
+            network.constant(weight)
+            if weight
+            else network_input(network, f"input{index}", fake_of(source))
+        )
+    library.take_messages()
+    convert_node(network, node, values.__getitem__)

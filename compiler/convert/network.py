@@ -1,0 +1,224 @@
+"""The TensorRT network that converters add layers to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from compiler.convert.registry import Decline
+from compiler.convert.tensor import Operand, Tensor
+from compiler.engine.library import Library
+from compiler.program.weights import Weight
+
+TRT_DTYPES = {
+    torch.float32: "FLOAT",
+    torch.float16: "HALF",
+    torch.bfloat16: "BF16",
+    torch.int64: "INT64",
+    torch.int32: "INT32",
+    torch.int8: "INT8",
+    torch.uint8: "UINT8",
+    torch.bool: "BOOL",
+    torch.float8_e4m3fn: "FP8",
+}
+TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
+MAX_RANK = 8
+LOG_NOISE = re.compile(r"^.*?Error Code \d+: |\s*\(?In \w+ at \S+:\d+\)?")
+
+
+class Network:
+    """``trt`` is the TensorRT module, and ``definition`` its ``INetworkDefinition``."""
+
+    def __init__(self, library: Library, trial: bool = False) -> None:
+        self.library, self.trt = library, library.trt
+        self.definition = library.new_definition()
+        self.trial = trial
+        """True when the network only shows that a node converts, so large weights are not read."""
+        self.node_name = ""
+        self.result: Any = None
+        """The fake value of the node being converted: what PyTorch says it gives."""
+        self._weights: dict[tuple[str, str], torch.Tensor] = {}
+        self._scalars: dict[tuple[str, torch.dtype, int], Tensor] = {}
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the node's result, or of its first one."""
+        return dtype_of(self.result[0] if isinstance(self.result, tuple | list) else self.result)
+
+    def add(self, kind: str, *args: Any, **attributes: Any) -> Tensor:
+        """As ``layer``, giving the layer's first output."""
+        return self.output(self.layer(kind, *args, **attributes))
+
+    def layer(
+        self, kind: str, *args: Any, inputs: Mapping[int, Tensor] | None = None, **attributes: Any
+    ) -> Any:
+        """Call ``add_<kind>(*args)``, then set further ``inputs`` by index, and ``attributes``."""
+        layer = getattr(self.definition, f"add_{kind}")(*map(_unwrapped, args))
+        if layer is None:
+            raise self.refusal()
+        layer.name = f"{_plain(self.node_name)}/{kind}_{self.definition.num_layers}"
+        layer.metadata = _plain(self.node_name)
+        for index, tensor in (inputs or {}).items():
+            layer.set_input(index, tensor.trt)
+        for name, value in attributes.items():
+            setattr(layer, name, _unwrapped(value))
+        return layer
+
+    def output(self, layer: Any, index: int = 0) -> Tensor:
+        tensor = layer.get_output(index)
+        return Tensor(self, TORCH_DTYPES[tensor.dtype.name], tensor)
+
+    def weighted_layer(
+        self, kind: str, *args: Any, weights: Mapping[str, Tensor | None], **attributes: Any
+    ) -> Any:
+        """As ``layer``, with constants passed by role, as ``trt.Weights``, after ``args``."""
+        held = {
+            role: self._content(t.weight)
+            for role, t in weights.items()
+            if t is not None and t.weight
+        }
+        pointers = [
+            self._pointer(held[role]) if role in held else self.trt.Weights() for role in weights
+        ]
+        layer = self.layer(kind, *args, *pointers, **attributes)
+        self._weights.update({(layer.name, role): tensor for role, tensor in held.items()})
+        return layer
+
+    def weights(self, layer: Any, role: str) -> torch.Tensor | None:
+        """The tensors behind a layer's ``trt.Weights``, which must outlive the build."""
+        return self._weights.get((layer.name, role))
+
+    def input(self, name: str, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+        return Tensor(self, dtype, self.definition.add_input(name, self.trt_dtype(dtype), shape))
+
+    def constant(self, content: Any, dtype: torch.dtype | None = None) -> Tensor:
+        """A constant from a weight, a torch tensor, a number or a list of numbers."""
+        if not isinstance(content, Weight):
+            if not isinstance(content, torch.Tensor):
+                # Through the widest type, so that a number out of range rounds or wraps as in torch.
+                exact = torch.tensor(content)
+                exact = (
+                    torch.tensor(content, dtype=torch.float64)
+                    if exact.is_floating_point()
+                    else exact
+                )
+                content = exact.to(
+                    dtype or (torch.float32 if exact.is_floating_point() else exact.dtype)
+                )
+            content = Weight.of(content)
+        return Tensor(self, content.dtype, weight=content).to(dtype or content.dtype)
+
+    def constant_layer(self, weight: Weight) -> Any:
+        if weight.dtype == torch.uint8:  # TensorRT has no uint8 constants
+            wide = self.constant(weight.map(lambda tensor: tensor.float()))
+            return self.add("cast", wide, self.trt_dtype(torch.uint8)).trt
+        weights = {"weights": Tensor(self, weight.dtype, weight=weight)}
+        return self.weighted_layer("constant", tuple(weight.shape), weights=weights).get_output(0)
+
+    def tensor(self, operand: Operand, dtype: torch.dtype, rank: int = 0) -> Tensor:
+        """A number or a tensor as a tensor of ``dtype``, with leading axes added up to ``rank``."""
+        if isinstance(operand, Tensor):
+            return self._with_rank(operand.to(dtype), rank)
+        key = (repr(operand), dtype, rank)
+        if key not in self._scalars:
+            self._scalars[key] = self._with_rank(self.constant(operand, dtype), rank)
+        return self._scalars[key]
+
+    def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        if x.dtype == dtype:
+            return x
+        if x.weight:
+            return self.constant(Weight(dtype, x.weight.shape, lambda: x.weight.tensor().to(dtype)))  # type: ignore[union-attr]
+        return self.add("cast", x, self.trt_dtype(dtype))
+
+    def unary(self, operation: str, x: Tensor) -> Tensor:
+        return self.add("unary", x, getattr(self.trt.UnaryOperation, operation))
+
+    def binary(self, operation: str, first: Operand, second: Operand) -> Tensor:
+        operands = self.aligned(first, second)
+        return self.add("elementwise", *operands, getattr(self.trt.ElementWiseOperation, operation))
+
+    def where(self, condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+        first, second = self.aligned(chosen, otherwise, rank=condition.rank)
+        return self.add("select", self.tensor(condition, torch.bool, first.rank), first, second)
+
+    def aligned(self, *operands: Operand, rank: int = 0) -> list[Tensor]:
+        """The operands as tensors of one rank, and of the dtype that torch promotes them to."""
+        dtype = promoted(*operands)
+        rank = max([rank, *(x.rank for x in operands if isinstance(x, Tensor))])
+        return [self.tensor(operand, dtype, rank) for operand in operands]
+
+    def trt_dtype(self, dtype: torch.dtype) -> Any:
+        if dtype not in TRT_DTYPES:
+            raise Decline(f"TensorRT has no {dtype}")
+        return getattr(self.trt.DataType, TRT_DTYPES[dtype])
+
+    def inferred_shape(self, tensor: Any) -> tuple[int, ...]:
+        try:
+            dims = tensor.shape
+            return tuple(dims[axis] for axis in range(len(dims)))
+        except (ValueError, RuntimeError) as error:
+            raise self.refusal() from error
+
+    def refusal(self) -> Decline:
+        said = next(iter(self.library.take_messages()), "it gave no cause")
+        return Decline(f"TensorRT refused the layers: {LOG_NOISE.sub('', said)}")
+
+    def _with_rank(self, x: Tensor, rank: int) -> Tensor:
+        if x.rank >= rank:
+            return x
+        shape = (1,) * (rank - x.rank) + x.shape
+        if weight := x.weight:
+            return self.constant(Weight(x.dtype, shape, lambda: weight.tensor().reshape(shape)))
+        if x.is_dynamic:
+            return self.add("unsqueeze", x, self.constant(list(range(rank - x.rank))))
+        return self.add("shuffle", x, reshape_dims=shape, zero_is_placeholder=False)
+
+    def _content(self, weight: Weight) -> torch.Tensor:
+        if self.trial and not weight.is_small:
+            return torch.empty(weight.shape, dtype=weight.dtype)  # its pages are never touched
+        return weight.tensor().contiguous()
+
+    def _pointer(self, tensor: torch.Tensor) -> Any:
+        dtype = self.trt_dtype(tensor.dtype)
+        if not tensor.numel():
+            return self.trt.Weights(dtype)
+        return self.trt.Weights(dtype, tensor.data_ptr(), tensor.numel())
+
+
+def dtype_of(fake: Any) -> torch.dtype:
+    """The dtype that a tensor or a Python scalar has inside an engine."""
+    if isinstance(fake, torch.Tensor | Tensor):
+        return fake.dtype
+    if isinstance(fake, bool | torch.SymBool):
+        return torch.bool
+    return torch.int64 if isinstance(fake, int | torch.SymInt) else torch.float32
+
+
+def promoted(*operands: Operand) -> torch.dtype:
+    """torch's rule: numbers yield to rank-0 tensors and those to the rest, within one kind."""
+
+    def kind(dtype: torch.dtype) -> int:
+        return 2 if dtype.is_floating_point else int(dtype != torch.bool)
+
+    def standing(x: Operand) -> tuple[int, int]:
+        return kind(dtype_of(x)), (1 + (x.rank > 0) if isinstance(x, Tensor) else 0)
+
+    best = max(map(standing, operands))
+    dtype, *others = (dtype_of(x) for x in operands if standing(x) == best)
+    for other in others:
+        dtype = torch.promote_types(dtype, other)
+    return dtype
+
+
+def _unwrapped(argument: Any) -> Any:
+    if isinstance(argument, list):
+        return [_unwrapped(item) for item in argument]
+    return argument.trt if isinstance(argument, Tensor) else argument
+
+
+def _plain(name: str) -> str:
+    return name if name.isidentifier() and name.isascii() else re.sub(r"[^!-~]", "_", name)

@@ -1,0 +1,157 @@
+"""Moving data about, with fixed or dynamic sizes. Converters of every family build on these."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from compiler.convert.network import Network
+from compiler.convert.tensor import DYNAMIC, Size, Tensor
+
+
+def axis_of(dim: int, rank: int) -> int:
+    """``dim`` counted from the front. torch lets a rank-0 tensor have the axes 0 and -1."""
+    return dim % max(rank, 1)
+
+
+def axis_mask(axes: Iterable[int]) -> int:
+    return sum(1 << axis for axis in set(axes))
+
+
+def size(x: Tensor, dim: int) -> Size:
+    if x.shape[dim] != DYNAMIC:
+        return x.shape[dim]
+    net = x.network
+    return net.add("gather", net.add("shape", x), net.constant(axis_of(dim, x.rank)), 0)
+
+
+def sizes(x: Tensor) -> list[Size]:
+    return [size(x, axis) for axis in range(x.rank)]
+
+
+def product(factors: Iterable[Size]) -> Size:
+    fixed, dynamic = 1, None
+    for factor in factors:
+        if isinstance(factor, int):
+            fixed *= factor
+        else:
+            dynamic = factor if dynamic is None else dynamic * factor
+    return fixed if dynamic is None else dynamic if fixed == 1 else dynamic * fixed
+
+
+def are_fixed(values: Iterable[Size]) -> bool:
+    return all(isinstance(value, int) for value in values)
+
+
+def vector(net: Network, values: Sequence[Size]) -> Tensor:
+    """Sizes as a 1-D int64 tensor."""
+    parts = []
+    for fixed, group in groupby(values, lambda value: isinstance(value, int)):
+        run = list(group)
+        parts += [net.constant(run)] if fixed else [net.tensor(x, torch.int64, 1) for x in run]
+    return concatenate(parts, 0) if parts else net.constant([], torch.int64)
+
+
+def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """One size may be -1."""
+    if not are_fixed(shape):
+        inputs = {1: vector(x.network, shape)}
+        return x.network.add("shuffle", x, inputs=inputs, zero_is_placeholder=False)
+    fixed: Any = tuple(shape)
+    if fixed == x.shape and not x.is_dynamic:
+        return x
+    if x.weight:
+        return x.map(lambda tensor: tensor.reshape(fixed))
+    return x.network.add("shuffle", x, reshape_dims=fixed, zero_is_placeholder=False)
+
+
+def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+    order = [axis_of(dim, x.rank) for dim in dims]
+    if order == sorted(order):
+        return x
+    if x.weight:
+        return x.map(lambda tensor: tensor.permute(order))
+    return x.network.add("shuffle", x, first_transpose=order)
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.rank))
+    order.insert(axis_of(destination, x.rank), order.pop(source))
+    return permute(x, order)
+
+
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    axis = dim % (x.rank + 1)
+    if x.is_dynamic:
+        return x.network.add("unsqueeze", x, x.network.constant([axis]))
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeeze(x: Tensor, dims: Iterable[int]) -> Tensor:
+    """Drop axes that are known to have size 1."""
+    axes = {axis_of(dim, x.rank) for dim in dims}
+    if x.is_dynamic and axes:
+        return x.network.add("squeeze", x, x.network.constant(sorted(axes)))
+    return reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes]) if axes else x
+
+
+def window(
+    x: Tensor,
+    starts: Sequence[Size],
+    shape: Sequence[Size],
+    steps: Sequence[Size],
+    **attributes: Any,
+) -> Tensor:
+    """TensorRT's slice layer. ``attributes`` may give a ``mode``, and ``inputs`` a fill value."""
+    net, inputs = x.network, dict(attributes.pop("inputs", {}))
+    fixed = []
+    for index, values in enumerate((starts, shape, steps), 1):
+        fixed.append(tuple(values) if are_fixed(values) else (1,) * len(values))
+        if not are_fixed(values):
+            inputs[index] = vector(net, values)
+    return net.add("slice", x, *fixed, inputs=inputs, **attributes)
+
+
+def narrow(x: Tensor, dim: int, start: Size, length: Size, step: int = 1) -> Tensor:
+    """``length`` elements along one axis, from ``start``, which is within bounds."""
+    axis = axis_of(dim, x.rank)
+
+    def along(chosen: Size, others: Sequence[Size]) -> list[Size]:
+        return [*others[:axis], chosen, *others[axis + 1 :]]
+
+    return window(x, along(start, [0] * x.rank), along(length, sizes(x)), along(step, [1] * x.rank))
+
+
+def expand(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """Broadcast to ``shape``. As in export, a dynamic size is never the one that is stretched."""
+    x = x.network.tensor(x, x.dtype, len(shape))
+    steps = [
+        int(n != 1 or (isinstance(wanted, int) and wanted == 1))
+        for n, wanted in zip(x.shape, shape)
+    ]
+    return x if all(steps) else window(x, [0] * x.rank, shape, steps)
+
+
+def concatenate(parts: Sequence[Tensor], dim: int) -> Tensor:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    return first.network.add("concatenation", list(parts), axis=axis_of(dim, first.rank))
+
+
+def arange(net: Network, count: Size) -> Tensor:
+    """0, 1, ... as int64."""
+    if isinstance(count, int):
+        return net.constant(torch.arange(count))
+    inputs = {0: vector(net, [count]), 1: net.constant(0), 2: net.constant([1])}
+    return net.add(
+        "fill", (1,), net.trt.FillOperation.LINSPACE, net.trt.DataType.INT64, inputs=inputs
+    )
+
+
+def reduce(x: Tensor, operation: str, axes: Iterable[int], keepdim: bool = False) -> Tensor:
+    """``operation`` is SUM, PROD, MAX, MIN or AVG. With no axes, nothing is reduced."""
+    mask = axis_mask(axis_of(axis, x.rank) for axis in axes) if x.rank else 0
+    kind = getattr(x.network.trt.ReduceOperation, operation)
+    return x.network.add("reduce", x, kind, mask, keepdim) if mask else x

@@ -1,0 +1,1 @@
+"""Comparing results, and finding the node at fault."""

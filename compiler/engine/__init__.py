@@ -1,0 +1,1 @@
+"""From TensorRT networks to engines."""

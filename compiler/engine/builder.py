@@ -1,0 +1,80 @@
+"""Building one engine, or finding it in the cache."""
+
+import json
+import time
+from typing import Any, NamedTuple
+
+from compiler import cache
+from compiler.convert.network import LOG_NOISE, Network
+from compiler.engine.source import BlockSource
+from compiler.errors import CheckFailed
+from compiler.runtime.devices import target_gpu
+
+
+class BuildFailed(CheckFailed):
+    def __init__(self, message: str, log: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class Built(NamedTuple):
+    plan: memoryview
+    cached: bool
+    seconds: float
+    """What the build took, when it was really done."""
+    log: tuple[str, ...]
+    layer_names: tuple[str, ...]
+    """The node names in the engine's layer metadata, which are another block's if it is shared."""
+
+
+def build_engine(source: BlockSource, keep: bool = True) -> Built:
+    """``keep=False`` leaves the cache alone, for trials that are built once."""
+    if keep and (found := _from_cache(source.key)):
+        return found
+    start, library = time.perf_counter(), source.library
+    network = source.network()
+    library.take_messages()
+    plan = library.builder.build_serialized_network(
+        network.definition, _configuration(source, network)
+    )
+    log = tuple(library.take_messages())
+    if plan is None:
+        cause = LOG_NOISE.sub("", log[0]) if log else "it gave no cause"
+        raise BuildFailed(f"TensorRT could not build {source.name}: {cause}", log)
+    built = Built(memoryview(plan), False, time.perf_counter() - start, log, source.names)
+    if keep:
+        cache.store("engines", source.key, built.plan)
+        cache.store("engines", f"{source.key}-notes", json.dumps(built[2:]).encode())
+    return built
+
+
+def _from_cache(key: str) -> Built | None:
+    notes = cache.fetch("engines", f"{key}-notes")
+    plan = None if notes is None else cache.fetch("engines", key)
+    if notes is None or plan is None:
+        return None
+    seconds, log, names = json.loads(bytes(notes))
+    return Built(plan, True, seconds, tuple(log), tuple(names))
+
+
+def _configuration(source: BlockSource, network: Network) -> Any:
+    trt, builder = network.trt, source.library.builder
+    config = builder.create_builder_config()
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if source.library.is_rtx and target_gpu() != "any":
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+    profile, needed = builder.create_optimization_profile(), False
+    for index, name in enumerate(source.boundary.inputs):
+        tensor = network.definition.get_input(index)
+        corners = [list(corner) for corner in zip(*source.profile(name))]
+        if tensor.is_shape_tensor and source.snapshot[name].value.kind == "int":
+            profile.set_shape_input(tensor.name, *corners)
+        elif -1 in tuple(tensor.shape):
+            profile.set_shape(tensor.name, *corners)
+        else:
+            continue
+        needed = True
+    if needed:
+        config.add_optimization_profile(profile)
+    return config

@@ -1,0 +1,79 @@
+"""All that decides what an engine is: a block's nodes, their weights, and the shape profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import fx
+
+from compiler.cache import digest
+from compiler.convert.driver import convert_block
+from compiler.convert.network import Network
+from compiler.engine.library import Library
+from compiler.errors import CheckFailed
+from compiler.graph.ranges import Range, Ranges, range_of
+from compiler.graph.snapshot import Argument, Ref, Snapshot
+from compiler.graph.subgraph import Boundary, boundary_of
+from compiler.results import Port
+from compiler.runtime.devices import target_gpu
+
+
+@dataclass(frozen=True, eq=False)
+class BlockSource:
+    name: str
+    names: tuple[str, ...]
+    """The block's nodes, in execution order."""
+    snapshot: Snapshot
+    nodes: Mapping[str, fx.Node]
+    ranges: Ranges
+    library: Library
+    converter_code: str
+    """A digest of the converters' code, users' own included."""
+
+    @cached_property
+    def boundary(self) -> Boundary:
+        return boundary_of(self.snapshot, self.names)
+
+    def network(self) -> Network:
+        inputs, _, outputs = self.boundary
+        groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
+        return convert_block(self.library, *groups)
+
+    def profile(self, name: str) -> list[Range]:
+        """The range of each axis of a tensor, or of the value of a symbolic int."""
+        value = self.snapshot[name].value
+        if value.kind in ("none", "tuple"):
+            raise CheckFailed(
+                f"{name} crosses into or out of {self.name}, but has no dtype or shape. The pass "
+                "that made it must give it meta['val'], as Program.call does."
+            )
+        sizes = [value.expression] if value.kind == "int" else value.shape
+        return [range_of(size, self.ranges) for size in sizes]
+
+    def port(self, name: str) -> Port:
+        spans = self.profile(name)
+        shapes = (f"{word} {list(shape)}" for word, shape in zip(Range._fields, zip(*spans)))
+        is_dynamic = any(span.min != span.max for span in spans)
+        return Port(name, str(self.snapshot[name].value), ", ".join(shapes) if is_dynamic else "")
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for blocks that give the same engine, whatever they and their nodes are called."""
+        inputs, weights, outputs = self.boundary
+        number = {name: index for index, name in enumerate((*inputs, *weights, *self.names))}
+
+        def wired(argument: Argument) -> Any:
+            if isinstance(argument, tuple):
+                return tuple(map(wired, argument))
+            return {"node": number[argument.name]} if isinstance(argument, Ref) else argument
+
+        records = [self.snapshot[name] for name in self.names]
+        return digest(
+            [(node.op, wired(node.args), wired(node.kwargs)) for node in records],
+            [self.snapshot[name].value[:3] for name in number],
+            [self.profile(name) for name in inputs],
+            [self.nodes[name].meta["weight"].digest for name in weights],
+            [number[name] for name in outputs],
+            (self.converter_code, self.library.title, target_gpu()),
+        )

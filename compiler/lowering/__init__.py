@@ -1,0 +1,1 @@
+"""The passes that take an exported graph to one that the converters take."""

@@ -1,0 +1,64 @@
+"""Runs the passes, and records the graph after each."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from compiler.errors import CheckFailed, InputError, TrtvizError, first_line
+from compiler.graph.analysis import Stage
+from compiler.graph.exported import collector_paused
+from compiler.graph.snapshot import Snapshot
+from compiler.lowering.pipeline import PASSES, Pass, position
+from compiler.program.capture import Camera
+from compiler.program.program import Program
+from compiler.progress import Progress, Step, silent
+
+Observer = Callable[[Literal["before", "after"], str, Program], None]
+
+
+def lower(
+    program: Program,
+    exported: Snapshot,
+    progress: Progress = silent,
+    observers: Iterable[Observer] = (),
+) -> list[Stage]:
+    """Rewrite ``program`` in place. The first stage is ``exported`` itself."""
+    skipped, camera, observers = _skipped(program), Camera(program), list(observers)
+    stages = [Stage("exported", exported)]
+    previous = camera.capture("loaded").nodes
+    for index, step in enumerate(PASSES):
+        progress(Step(f"Lowering: {step.name}", index, len(PASSES)))
+        if step.name in skipped:
+            stages.append(Stage(step.name, Snapshot(step.name, previous), False, note="skipped"))
+            continue
+        for observe in observers:
+            observe("before", step.name, program)
+        with collector_paused():
+            seconds = _run(step, program)
+            snapshot = camera.capture(step.name)
+        for observe in observers:
+            observe("after", step.name, program)
+        stages.append(Stage(step.name, snapshot, snapshot.nodes is not previous, seconds))
+        previous = snapshot.nodes
+    return stages
+
+
+def _run(step: Pass, program: Program) -> float:
+    program.current_pass, start = step.name, time.perf_counter()
+    try:
+        step.function(program)
+    except TrtvizError:
+        raise
+    except Exception as error:
+        remedy = "Please report it." if step.required else f"Pass --skip-pass {step.name} to go on."
+        raise CheckFailed(
+            f"The pass {step.name} failed with {first_line(error)}. {remedy}"
+        ) from error
+    return time.perf_counter() - start
+
+
+def _skipped(program: Program) -> set[str]:
+    chosen = [PASSES[position(name)] for name in program.settings.skip_passes]
+    if required := [step.name for step in chosen if step.required]:
+        raise InputError(f"The pass {required[0]} cannot be skipped: the results would be wrong.")
+    return {step.name for step in chosen}

@@ -1,0 +1,1 @@
+"""One pass to a file. ``pipeline.py`` gives their order."""

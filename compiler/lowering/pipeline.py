@@ -1,0 +1,57 @@
+"""The passes, in the order in which they run."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, overload
+
+from compiler.errors import InputError, did_you_mean
+from compiler.lowering.passes.clean_up import clean_up
+from compiler.program.program import Program
+
+PassFunction = Callable[[Program], None]
+F = TypeVar("F", bound=PassFunction)
+
+
+class Pass(NamedTuple):
+    function: PassFunction
+    required: bool = False
+    """Later steps would give wrong results without it, so it cannot be skipped."""
+    lossy: bool = False
+    """It is meant to change the results a little, so validation does not hold that against it."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+PASSES = [
+    Pass(clean_up),
+]
+DEFAULT_PLACE = "clean_up"
+"""Users' passes go before this one unless they say otherwise."""
+
+
+@overload
+def lowering_pass(function: F, /) -> F: ...
+@overload
+def lowering_pass(*, before: str = "", after: str = "") -> Callable[[F], F]: ...
+def lowering_pass(
+    function: F | None = None, /, *, before: str = "", after: str = ""
+) -> F | Callable[[F], F]:
+    """Add a function of a ``Program`` to the pipeline, under the function's name."""
+
+    def register(added: F) -> F:
+        if any(existing.name == added.__name__ for existing in PASSES):
+            raise InputError(f"There is already a pass called {added.__name__}. Rename yours.")
+        PASSES.insert(position(after or before or DEFAULT_PLACE) + bool(after), Pass(added))
+        return added
+
+    return register(function) if function else register
+
+
+def position(name: str) -> int:
+    names = [existing.name for existing in PASSES]
+    wanted = name.lower().replace("-", "_")
+    if wanted not in names:
+        hint = did_you_mean(wanted, names) or f" The passes are {', '.join(names)}."
+        raise InputError(f"There is no pass {name!r}.{hint}")
+    return names.index(wanted)

@@ -1,0 +1,186 @@
+"""Running a program's nodes in PyTorch. No Python source is generated from the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from compiler.errors import CheckFailed, TrtvizError, first_line
+from compiler.program.ops import op_name
+from compiler.program.private import parameters
+from compiler.program.program import Body, Program, origin_of
+
+CPU = torch.device("cpu")
+Values = dict[fx.Node, Any]
+Observer = Callable[[fx.Node, Any], None]
+
+
+class Outcome(NamedTuple):
+    results: list[Any]
+    placeholders: dict[str, Any]
+    """What each input and written buffer holds after the run."""
+
+
+class Interpreter:
+    """Runs nodes on one device, wherever they were exported."""
+
+    def __init__(self, device: torch.device = CPU, keep_weights: bool = False) -> None:
+        self.device = device
+        self._weights: Values | None = {} if keep_weights else None
+
+    def run(
+        self, program: Program, inputs: Sequence[Any], observe: Observer | None = None
+    ) -> Outcome:
+        """Run on copies of ``inputs``, and of the buffers as they were exported.
+
+        ``observe`` sees each placeholder and op with its value, which it must copy to keep safe
+        from later writes. Values are let go after their last use.
+        """
+        given = iter(inputs)
+        start = {
+            node: self.copy(node.meta["weight"].tensor() if "weight" in node.meta else next(given))
+            for node in program.placeholders
+        }
+        for node, value in start.items() if observe else ():
+            observe(node, value)  # type: ignore[misc]
+        with torch.no_grad():
+            results = self.run_from(program, dict(start), observe)
+        return Outcome(results, {node.name: value for node, value in start.items()})
+
+    def run_from(
+        self, program: Program, values: Values, observe: Observer | None = None
+    ) -> list[Any]:
+        """Run with these very placeholder values, which the model may write."""
+        written = {node: values[node] for node in values if node.name in program.output.kwargs}
+        ops = program.ops
+        expiring = last_uses(
+            [*(node.all_input_nodes for node in ops), program.output.all_input_nodes]
+        )
+        for node, expired in zip(ops, expiring):
+            values[node] = self.evaluate(node, values)
+            if observe:
+                observe(node, values[node])
+            for source in expired:
+                values.pop(source, None)
+        return self.finish(program.output, values, written)
+
+    def finish(self, output: fx.Node, values: Values, written: Values) -> list[Any]:
+        """Gather the results, and make the model's writes to its inputs and buffers."""
+        results = list(self._bind(output.args, values))
+        if not written:
+            return results
+        # A new value, or a result, may be a view of a tensor that is about to be overwritten.
+        updates = {node: self.read(output.kwargs[node.name], values).clone() for node in written}
+        results = [
+            self.copy(result) if _shares(result, written.values()) else result for result in results
+        ]
+        for node, update in updates.items():
+            written[node].copy_(update)
+        return results
+
+    def evaluate(self, node: fx.Node, values: Values) -> Any:
+        args = self._bind(node.args, values)
+        kwargs = {key: self._bind(value, values) for key, value in node.kwargs.items()}
+        if self.device != CPU and _makes_on_default_device(node):
+            kwargs["device"] = self.device
+        try:
+            if runner := HIGHER_ORDER.get(op_name(node.target)):
+                return runner(self, node, *args, **kwargs)
+            return node.target(*args, **kwargs)  # type: ignore[operator]
+        except TrtvizError:
+            raise
+        except Exception as error:
+            source = origin_of(node).source
+            where = f"{node.name} ({op_name(node.target)}{f', {source.short}' if source else ''})"
+            raise CheckFailed(f"PyTorch could not run {where}: {first_line(error)}") from error
+
+    def read(self, node: Any, values: Values) -> Any:
+        if node.op != "get_attr":
+            return values[node]
+        if self._weights is None:
+            return node.meta["weight"].tensor().to(self.device)
+        if node not in self._weights:
+            self._weights[node] = node.meta["weight"].tensor().to(self.device)
+        return self._weights[node]
+
+    def copy(self, value: Any) -> Any:
+        return (
+            value.detach().to(self.device, copy=True) if isinstance(value, torch.Tensor) else value
+        )
+
+    def _bind(self, argument: Any, values: Values) -> Any:
+        if isinstance(argument, fx.Node):
+            return self.read(argument, values)
+        if isinstance(argument, list | tuple):
+            return [self._bind(item, values) for item in argument]
+        if isinstance(argument, Body):
+            inner = argument.program
+            return lambda *args: tuple(self.run_from(inner, dict(zip(inner.placeholders, args))))
+        return self.device if isinstance(argument, torch.device) else argument
+
+
+def last_uses(reads: Sequence[Iterable[fx.Node]]) -> list[list[fx.Node]]:
+    """For each step, the values that no later step reads."""
+    last = {source: index for index, sources in enumerate(reads) for source in sources}
+    expiring: list[list[fx.Node]] = [[] for _ in reads]
+    for source, index in last.items():
+        expiring[index].append(source)
+    return expiring
+
+
+def _shares(value: Any, tensors: Iterable[torch.Tensor]) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    memory = value.untyped_storage().data_ptr()
+    return any(memory == tensor.untyped_storage().data_ptr() for tensor in tensors)
+
+
+def _makes_on_default_device(node: fx.Node) -> bool:
+    schema = parameters(node.target) or ()
+    takes_device = any(p.name == "device" and p.keyword_only for p in schema)
+    return takes_device and node.kwargs.get("device") is None and "Tensor" not in schema[0].type
+
+
+def _as_exported(node: fx.Node, results: Sequence[Any]) -> Any:
+    """A body's results in the node's own form: a tuple, or one tensor."""
+    stored = node.meta.get("stored")
+    return results[0] if stored and stored.value.kind == "tensor" else tuple(results)
+
+
+def _cond(
+    _: Interpreter, node: fx.Node, test: Any, then: Any, otherwise: Any, operands: Any
+) -> Any:
+    return _as_exported(node, (then if test else otherwise)(*operands))
+
+
+def _while_loop(
+    _: Interpreter, node: fx.Node, test: Any, body: Any, carried: Any, extra: Any
+) -> Any:
+    while test(*carried, *extra)[0]:
+        carried = body(*carried, *extra)
+    return _as_exported(node, carried)
+
+
+def _without_grad(_: Interpreter, node: fx.Node, enabled: bool, body: Any, *operands: Any) -> Any:
+    return _as_exported(node, body(*operands))
+
+
+def _autocast(interpreter: Interpreter, node: fx.Node, *args: Any) -> Any:
+    _, dtype, enabled, _, body, *operands = args
+    with torch.autocast(interpreter.device.type, dtype, enabled, cache_enabled=False):
+        results = body(*operands)
+    # Devices differ in which ops they autocast; the exported dtypes are the ones that count.
+    wanted = node.meta["stored"].value.parts()
+    cast = [r.to(getattr(torch, v.dtype)) if v.dtype else r for r, v in zip(results, wanted)]
+    return _as_exported(node, cast)
+
+
+HIGHER_ORDER: dict[str, Callable[..., Any]] = {
+    "higher_order.cond": _cond,
+    "higher_order.while_loop": _while_loop,
+    "higher_order.wrap_with_set_grad_enabled": _without_grad,
+    "higher_order.wrap_with_autocast": _autocast,
+}

@@ -1,0 +1,143 @@
+"""The one loader: from a snapshot to a program. It runs nothing from the file and reads no weight."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.errors import InputError
+from compiler.graph.exported import Exported, collector_paused
+from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
+from compiler.program.fakes import Fakes
+from compiler.program.ops import Op, may_alias, op_name, resolve, written_by
+from compiler.program.program import Body, Program
+from compiler.program.weights import Weight, WeightStore
+from compiler.settings import Settings
+
+WeightSource = Callable[[Node], Weight]
+
+
+def load_exported(exported: Exported, store: WeightStore, settings: Settings) -> Program:
+    def weight(node: Node) -> Weight:
+        if node.op == "custom_obj":
+            raise InputError(
+                f"The model holds the opaque object {node.args[0]}, which only unpickling could "
+                "load. Export it without that object, or open it with --view-only."
+            )
+        stored = exported.weights.get(str(node.args[0]))
+        if stored is None or stored.value[:3] != node.value[:3]:
+            raise store.archive.damaged(f"the weight {node.args[0]} is missing or misshapen")
+        return store.weight(stored)
+
+    program = load_snapshot(exported.snapshot, weight, Fakes(exported.symbols, exported.bounds))
+    program.settings = settings
+    return program
+
+
+def load_snapshot(
+    snapshot: Snapshot,
+    weights: WeightSource,
+    fakes: Fakes | None,
+    own_ops: Mapping[str, Op] | None = None,
+) -> Program:
+    """With no ``fakes``, the program can be run but not rewritten."""
+    with collector_paused():
+        loader = _Loader(weights, fakes, own_ops or {})
+        for node in snapshot.nodes:
+            loader.add(node)
+        _promote_written_weights(loader.program)
+    return loader.program
+
+
+class _Loader:
+    def __init__(
+        self, weights: WeightSource, fakes: Fakes | None, own_ops: Mapping[str, Op]
+    ) -> None:
+        self.program = Program(fakes)  # type: ignore[arg-type]
+        self.weights, self.fakes, self.own_ops = weights, fakes, own_ops
+        self.made: dict[str, fx.Node] = {}
+
+    def add(self, node: Node) -> None:
+        made = self.made[node.name] = self._create(node)
+        made.name = node.name  # fx would rename one that is not a free Python identifier
+        made.meta.update(origin=node.origin, note=node.note, stored=node)
+        made.meta["val"] = self.fakes.fake(node.value) if self.fakes else None
+        if node.kind in ("weight", "state"):
+            made.meta["weight"] = self.weights(node)
+
+    def _create(self, node: Node) -> fx.Node:
+        create = self.program.graph.create_node
+        if node.kind not in ("op", "output"):
+            return create("get_attr" if node.kind == "weight" else "placeholder", node.name)
+        args = tuple([self._argument(argument) for argument in node.args])
+        kwargs = {key: self._argument(argument) for key, argument in node.kwargs}
+        if node.kind == "output":
+            return create("output", "output", args, kwargs, node.name)
+        return create(
+            "call_function", self.own_ops.get(node.op) or resolve(node.op), args, kwargs, node.name
+        )
+
+    def _argument(self, argument: Argument) -> Any:
+        if isinstance(argument, Ref):
+            return self.made[argument.name]
+        if isinstance(argument, tuple):
+            return [self._argument(item) for item in argument]
+        if isinstance(argument, Named):
+            return _object(argument)
+        if isinstance(argument, Snapshot):
+            return Body(argument, load_snapshot(argument, self.weights, self.fakes))
+        return argument
+
+
+def _object(named: Named) -> Any:
+    if named.kind == "device":
+        return torch.device("cpu")  # wherever it was exported; running moves it where it runs
+    if named.kind == "op":
+        return resolve(named.text)
+    if named.kind == "complex":
+        return complex(named.text)
+    found = getattr(torch, named.text, None)
+    if not isinstance(found, torch.dtype | torch.layout | torch.memory_format):
+        raise InputError(
+            f"torch {torch.__version__} has no {named.kind} {named.text}. Upgrade torch."
+        )
+    return found
+
+
+def _promote_written_weights(program: Program) -> None:
+    """A weight that the model writes is state: a placeholder, never folded or built in."""
+    written = set(written_sources(program))
+    for node in [node for node in program.graph.nodes if node.op == "get_attr"]:
+        if node in written or node.name in program.output.kwargs:
+            with program.graph.inserting_before(node):
+                state = program.graph.create_node("placeholder", node.name)
+            state.name, state.meta = node.name, node.meta
+            node.replace_all_uses_with(state)
+            program.graph.erase_node(node)
+
+
+def written_sources(program: Program) -> Iterator[fx.Node]:
+    """The placeholders and weights that are written in place, directly or through a view."""
+    for node in program.ops:
+        for tensor in (*written_by(node), *_written_by_bodies(node)):
+            while tensor.op == "call_function" and _passes_on(tensor):
+                tensor = tensor.all_input_nodes[0]
+            if tensor.op != "call_function":
+                yield tensor
+
+
+def _passes_on(node: fx.Node) -> bool:
+    return may_alias(node.target) and bool(node.all_input_nodes)
+
+
+def _written_by_bodies(node: fx.Node) -> Iterator[fx.Node]:
+    if not op_name(node.target).startswith("higher_order."):
+        return
+    args: Any = node.args
+    for body in (argument for argument in args if isinstance(argument, Body)):
+        inputs, written = body.program.placeholders, set(written_sources(body.program))
+        flat = [leaf for item in node.args for leaf in (item if isinstance(item, list) else [item])]
+        for inner, outer in zip(reversed(inputs), reversed(flat)):  # the operands come last
+            if inner in written and isinstance(outer, fx.Node):
+                yield outer

@@ -1,0 +1,1 @@
+"""Running a split model, on a GPU or on the emulator."""

@@ -1,0 +1,46 @@
+"""From a partition to a module that runs."""
+
+from compiler.engine.builder import BlockSource, build_engine
+from compiler.partition.result import Partition
+from compiler.partition.views import executable_graph
+from compiler.program.ops import Engine
+from compiler.progress import Progress, Step, silent
+from compiler.runtime.devices import device_of
+from compiler.runtime.engines import EmulatedEngine
+from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.module import CompiledModule
+from compiler.workbench import Workbench
+
+
+def assemble(
+    bench: Workbench, partition: Partition, runner: str, progress: Progress = silent
+) -> CompiledModule:
+    partition.check()
+    settings, engines = partition.settings, {}
+    for index, block in enumerate(partition.engines):
+        progress(
+            Step(
+                f"Preparing {block.name}",
+                index,
+                len(partition.engines),
+                limit=settings.build_timeout,
+            )
+        )
+        engines[block.name] = engine_for(bench.source(settings, block.nodes, block.name), runner)
+    nodes = bench.lowered(settings).nodes
+    return CompiledModule(
+        executable_graph(partition),
+        lambda node: nodes[node.name].meta["weight"],
+        engines,
+        bench.exported.signature,
+        bench.ranges(settings),
+        device_of(runner),
+    )
+
+
+def engine_for(source: BlockSource, runner: str) -> Engine:
+    """On the emulator nothing is built, so the builder's own faults do not show."""
+    outputs = [source.snapshot[name].value for name in source.boundary.outputs]
+    if runner == "emulator":
+        return EmulatedEngine(source.name, source.network(), outputs)
+    return GpuEngine(source.name, source.library, build_engine(source).plan, outputs, source.key)

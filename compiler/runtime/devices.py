@@ -1,0 +1,43 @@
+"""Which runner this machine can use."""
+
+import torch
+
+from compiler.errors import InputError
+from compiler.settings import Settings
+
+
+def gpu_problem() -> str:
+    """Why engines cannot run here, with the remedy; empty if they can."""
+    if torch.cuda.is_available():
+        return ""
+    if torch.version.cuda is None:
+        return (
+            f"torch {torch.__version__} is built without CUDA. On a machine with an NVIDIA GPU, "
+            "run: pip install --force-reinstall 'torch>=2.11,<2.15'"
+        )
+    return "torch finds no NVIDIA GPU. Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES."
+
+
+def pick_runner(settings: Settings) -> str:
+    if settings.runner == "emulator":
+        return "emulator"
+    problem = gpu_problem()
+    if problem and settings.runner == "gpu":
+        raise InputError(f"Running engines needs a GPU: {problem}")
+    return "emulator" if problem else "gpu"
+
+
+def device_of(runner: str) -> torch.device:
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if runner == "gpu"
+        else torch.device("cpu")
+    )
+
+
+def target_gpu() -> str:
+    """What engines are built for: this GPU, or with none, every GPU that TensorRT-RTX supports."""
+    if not torch.cuda.is_available():
+        return "any"
+    major, minor = torch.cuda.get_device_capability()
+    return f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"

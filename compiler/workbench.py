@@ -1,0 +1,120 @@
+"""One model, open in a process that has torch. Jobs work on this, and it keeps what they share."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import fx
+
+from compiler.cache import digest
+from compiler.convert.support import judge
+from compiler.engine.library import LibraryMissing, load_library
+from compiler.engine.source import BlockSource
+from compiler.fingerprint import code_digest, file_stamps
+from compiler.graph.analysis import Analysis
+from compiler.graph.archive import Archive
+from compiler.graph.exported import read_exported
+from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.lowering.driver import Observer, lower
+from compiler.partition.result import Partition
+from compiler.partition.split import partition
+from compiler.plugins import import_plugins
+from compiler.program.inputs import Inputs, example_inputs
+from compiler.program.load import load_exported
+from compiler.program.program import Program
+from compiler.program.weights import WeightStore
+from compiler.progress import Progress, Step, silent
+from compiler.settings import Settings
+
+KEPT_LOWERINGS = 3
+
+
+class Lowered(NamedTuple):
+    program: Program
+    analysis: Analysis
+    nodes: dict[str, fx.Node]
+
+
+class Workbench:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        """Of ``settings``, only those of the load phase are kept."""
+        self.archive = Archive(path, settings.program)
+        self.exported = read_exported(self.archive)
+        self.plugin_stamps = file_stamps(import_plugins(settings.imports))
+        self._store = WeightStore(self.archive)
+        self._lowered: dict[Hashable, Lowered] = {}
+
+    def exported_program(self, settings: Settings) -> Program:
+        """A fresh program, as exported. Running it is what eager PyTorch computes."""
+        program = load_exported(self.exported, self._store, settings)
+
+        def inputs() -> list[object]:
+            values, warning = self.example_inputs(settings)
+            if warning and warning not in program.warnings:
+                program.warnings.append(warning)
+            return values
+
+        program.example_inputs = inputs
+        return program
+
+    def example_inputs(self, settings: Settings) -> Inputs:
+        return example_inputs(self.archive, self.exported, settings.inputs)
+
+    def ranges(self, settings: Settings) -> Ranges:
+        return resolve_ranges(self.exported.symbols, settings.shape_ranges)
+
+    def lowered(self, settings: Settings, progress: Progress = silent) -> Lowered:
+        key = settings.of("load", "lower")
+        known = key in self._lowered
+        self._lowered[key] = self._lowered.pop(key) if known else self.lower(settings, progress)
+        if len(self._lowered) > KEPT_LOWERINGS:
+            del self._lowered[next(iter(self._lowered))]
+        return self._lowered[key]
+
+    def lower(
+        self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
+    ) -> Lowered:
+        progress(Step("Loading the graph"))
+        program = self.exported_program(settings)
+        stages = lower(program, self.exported.snapshot, progress, observers)
+        try:
+            library = load_library(settings.library)
+        except LibraryMissing as error:
+            if settings.library != "auto":
+                raise
+            library = None
+            program.warnings.append(f"Support is unchecked: no converter was tried. {error}")
+        if not self.exported.has_weights:
+            program.warnings.append(
+                "The model was exported on the meta device: building needs real weights."
+            )
+        verdicts = judge(program, stages[-1].snapshot, library, progress)
+        title = library.title if library else ""
+        return Lowered(
+            program,
+            Analysis(tuple(stages), verdicts, title, tuple(program.warnings)),
+            program.by_name(),
+        )
+
+    def partition(self, settings: Settings, progress: Progress = silent) -> Partition:
+        return partition(self.lowered(settings, progress).analysis, settings)
+
+    def source(self, settings: Settings, names: Sequence[str], title: str) -> BlockSource:
+        """Some nodes of the lowered graph, ready to be converted and built."""
+        _, analysis, nodes = self.lowered(settings)
+        library, ranges = load_library(settings.library), self.ranges(settings)
+        return BlockSource(
+            title, tuple(names), analysis.lowered, nodes, ranges, library, self._converter_code
+        )
+
+    @cached_property
+    def _converter_code(self) -> str:
+        return digest(code_digest(), sorted(self.plugin_stamps.values()))
+
+
+def analyse(
+    bench: Workbench, progress: Progress, settings: Settings
+) -> tuple[Analysis, dict[str, str]]:
+    """The job that lowers. It also gives the stamps of the users' files that the result rests on."""
+    return bench.lowered(settings, progress).analysis, bench.plugin_stamps
