@@ -1,0 +1,81 @@
+"""What most tests need: export a model, open it, and check it against eager PyTorch."""
+
+import copy
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_flatten
+
+from compiler.debug.compare import compare, tolerance_for
+from compiler.debug.verify import exact_eager
+from compiler.runtime.assemble import assemble
+from compiler.runtime.devices import pick_runner
+from compiler.settings import Settings
+from compiler.workbench import Workbench
+from trtviz.session import Session
+
+_FOLDER = tempfile.TemporaryDirectory(prefix="trtviz-tests-")
+_NUMBERS = count()
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def save(program):
+    path = Path(_FOLDER.name) / f"model{next(_NUMBERS)}.pt2"
+    torch.export.save(program, path)
+    return path
+
+
+def export(model, *inputs, dynamic=None):
+    """Save a module or a plain function. ``dynamic`` has one entry per input."""
+    if not isinstance(model, torch.nn.Module):
+        model, dynamic = Function(model), dynamic and (tuple(dynamic),)
+    return save(torch.export.export(model, copy.deepcopy(inputs), dynamic_shapes=dynamic))
+
+
+def session_of(model, *inputs, dynamic=None, **settings):
+    """A session that works in this process, which spares each test the start of a worker."""
+    return Session(export(model, *inputs, dynamic=dynamic), Settings(**settings), in_process=True)
+
+
+def compiled(path, settings):
+    """The partition, and the module that runs it: on the GPU if there is one, else emulated."""
+    bench = Workbench(path, settings)
+    partition = bench.partition(settings)
+    return partition, assemble(bench, partition, pick_runner(settings))
+
+
+def assert_matches(module, partition, model, *args, **kwargs):
+    """The same results as ``model`` gives, nested alike, and the same writes to the inputs."""
+    ours, theirs = copy.deepcopy((args, kwargs)), copy.deepcopy((args, kwargs))
+    with torch.no_grad(), exact_eager():
+        expected, expected_tree = tree_flatten((model(*theirs[0], **theirs[1]), theirs))
+    with exact_eager():
+        actual, actual_tree = tree_flatten((module(*ours[0], **ours[1]), ours))
+    assert len(actual) == len(expected), f"{actual_tree} is not {expected_tree}"
+    tolerance = tolerance_for(partition.snapshot, partition.settings, module.runner)
+    for index, pair in enumerate(zip(expected, actual)):
+        comparison = compare(f"value {index}", *pair, tolerance)
+        assert comparison.passed, f"{comparison.name}: {comparison}"
+
+
+def check_converts(model, *inputs, dynamic=None, also=(), **settings):
+    """One engine, which builds and matches eager on ``inputs`` and on each of ``also``."""
+    path = export(model, *inputs, dynamic=dynamic)
+    chosen = Settings(require_full_compilation=True, **settings)
+    with Session(path, chosen, in_process=True) as session:
+        partition = session.partition()
+        assert not partition.reasons, dict(partition.reasons)
+        assert [result.message for result in session.build()] == [""]
+    partition, module = compiled(path, chosen)
+    for given in (inputs, *also):
+        assert_matches(module, partition, model, *given)

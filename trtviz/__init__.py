@@ -1,0 +1,1 @@
+"""The debugger for compiling PyTorch models to TensorRT."""

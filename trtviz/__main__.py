@@ -1,0 +1,5 @@
+import sys
+
+from trtviz.cli.main import main
+
+sys.exit(main())

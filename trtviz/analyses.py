@@ -1,0 +1,33 @@
+"""Keeping analyses on disk, so that a model that was lowered once opens without torch."""
+
+import json
+from collections.abc import Mapping
+
+from compiler import cache
+from compiler.fingerprint import code_digest, file_stamps, import_locations, library_stamps
+from compiler.graph.analysis import Analysis
+from compiler.graph.archive import Archive
+from compiler.graph.codec import decode_analysis, encode_analysis
+from compiler.graph.exported import collector_paused
+from compiler.settings import Settings
+
+
+def analysis_key(archive: Archive, settings: Settings) -> str:
+    inputs = file_stamps([settings.inputs] if settings.inputs else [])
+    surroundings = code_digest(), library_stamps(), import_locations(settings.imports)
+    return cache.digest(archive.identity, settings.of("load", "lower"), inputs, surroundings)
+
+
+def recall(key: str) -> Analysis | None:
+    if (data := cache.fetch("analyses", key)) is None:
+        return None
+    with collector_paused():
+        entry = json.loads(bytes(data))
+        is_current = file_stamps(entry["plugins"]) == entry["plugins"]
+        return decode_analysis(entry["analysis"]) if is_current else None
+
+
+def remember(key: str, analysis: Analysis, plugin_stamps: Mapping[str, str]) -> None:
+    with collector_paused():
+        entry = {"plugins": plugin_stamps, "analysis": encode_analysis(analysis)}
+        cache.store("analyses", key, json.dumps(entry, separators=(",", ":")).encode())

@@ -1,0 +1,150 @@
+"""One run of a command: its arguments, its model, and where its words go."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from compiler.errors import InputError
+from compiler.progress import Step
+from compiler.settings import OPTIONS, Option, Settings
+from compiler.settings_file import read_settings
+from compiler.text import printable
+
+if TYPE_CHECKING:
+    from trtviz.session import Session
+
+GROUPS = {
+    "partition": "partitioning",
+    "lower": "lowering",
+    "build": "building and running",
+    "run": "building and running",
+    "load": "loading",
+}
+ERASE_LINE = "\r\x1b[K"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **details: Any) -> None:
+        super().__init__(allow_abbrev=False, **details)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def add_model(self) -> None:
+        """The model, and every setting."""
+        self.add_argument("model", type=Path, help="a .pt2 file, as torch.export.save writes")
+        self.add_settings()
+
+    def add_settings(self) -> None:
+        self.add_argument("--settings", type=Path, metavar="FILE.toml", help="flags add to it")
+        groups = {title: self.add_argument_group(title) for title in dict.fromkeys(GROUPS.values())}
+        for option in OPTIONS.values():
+            groups[GROUPS[option.phase]].add_argument(
+                option.flag, dest=option.name, **_flag(option)
+            )
+
+
+class Call:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self._has_spoken = False
+        self._showing_progress = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._erase_progress()
+        if "session" in vars(self):
+            self.session.close()
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The file's settings, then the flags. A repeatable flag adds to the file's list."""
+        base = read_settings(self.arguments.settings) if self.arguments.settings else Settings()
+        given = {
+            name: value for name in OPTIONS if (value := getattr(self.arguments, name)) is not None
+        }
+        lists = {n: (*getattr(base, n), *v) for n, v in given.items() if isinstance(v, list)}
+        return base.replace(**given | lists)
+
+    @cached_property
+    def session(self) -> Session:
+        from trtviz.session import Session
+
+        return Session(self.arguments.model, self.settings)
+
+    def progress(self, step: Step) -> None:
+        """One line that rewrites itself, and only on a terminal."""
+        if sys.stderr.isatty():
+            count = f" ({step.done}/{step.total})" if step.total > 1 else ""
+            print(
+                f"{ERASE_LINE}{printable(step.text)[:70]}{count}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+            self._showing_progress = True
+
+    def answer(self, data: dict[str, Any], lines: Iterable[str]) -> None:
+        """The command's result: ``data`` with ``--json``, else ``lines``."""
+        self._erase_progress()
+        self._has_spoken = True
+        text = json_text(data) if self.arguments.json else "\n".join(map(printable, lines))
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+    def warn(self, *warnings: str) -> None:
+        for warning in warnings:
+            self.tell(f"warning: {warning}")
+
+    def tell(self, text: str) -> None:
+        self._erase_progress()
+        print(printable(text), file=sys.stderr)
+
+    def fail(self, message: str) -> None:
+        self.tell(f"trtviz: {' '.join(message.splitlines())}")
+        if self.arguments.json and not self._has_spoken:
+            self.answer({"error": message}, ())
+
+    def _erase_progress(self) -> None:
+        if self._showing_progress:
+            print(ERASE_LINE, end="", file=sys.stderr, flush=True)
+            self._showing_progress = False
+
+
+def json_text(data: Any) -> str:
+    """JSON has no NaN or inf, so they are written as the strings "nan", "inf" and "-inf"."""
+    try:
+        return json.dumps(data, allow_nan=False)
+    except ValueError:
+        return json.dumps(_finite(data), allow_nan=False)
+
+
+def _finite(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_finite(item) for item in data]
+    return repr(data) if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def _flag(option: Option) -> dict[str, Any]:
+    """Values stay text here: ``Settings`` checks them, in the same words for flags and files."""
+    if option.kind is bool:
+        return {"action": argparse.BooleanOptionalAction, "help": option.help}
+    if option.kind is tuple:
+        return {
+            "action": "append",
+            "metavar": option.metavar,
+            "help": f"{option.help} (repeatable)",
+        }
+    default = "" if option.default in (None, "") else f" (default {option.default})"
+    return {"metavar": "|".join(option.choices) or option.metavar, "help": option.help + default}

@@ -1,0 +1,219 @@
+"""An open model. The command line, the TUI and the Python API all work through this."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from compiler.errors import InputError, did_you_mean
+from compiler.graph.analysis import Analysis, Stage
+from compiler.graph.archive import Archive
+from compiler.graph.exported import Exported, read_exported
+from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.graph.snapshot import Snapshot
+from compiler.partition.result import Block, Partition
+from compiler.partition.split import partition
+from compiler.partition.views import block_graph, partitioned_graph, split_graph
+from compiler.progress import Progress, Step, silent
+from compiler.results import EngineResult, Verification
+from compiler.settings import Settings
+from compiler.worker import Request
+from trtviz import analyses
+from trtviz.worker import Executor, InProcess, Worker, WorkerLost
+
+NETWORK = ".network"
+KEPT_PARTITIONS = 16
+
+
+class Session:
+    """Methods that take ``progress`` may wait for the worker; the rest answer at once.
+
+    Those that take ``settings`` default to the session's own, and leave them as they are.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        settings: Settings | None = None,
+        *,
+        in_process: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self.settings = settings or Settings()
+        self.archive = Archive(self.path, self.settings.program)
+        self.in_process = in_process
+        self.executor: Executor = InProcess() if in_process else Worker()
+        self._loaded_with = self.settings.imports
+        self._analyses: dict[Hashable, Analysis] = {}
+        self._partitions: dict[Settings, Partition] = {}
+        self._networks: dict[Hashable, Snapshot] = {}
+        self._engines: dict[Hashable, EngineResult] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.executor.cancel()
+        self.executor.close()
+        self.archive.close()
+
+    def cancel(self) -> None:
+        """Stop what the worker is doing. The call that waits for it raises ``Cancelled``."""
+        self.executor.cancel()
+
+    @cached_property
+    def exported(self) -> Exported:
+        """The program as it is in the file. Reading it needs no torch, and runs nothing."""
+        return read_exported(self.archive)
+
+    def ranges(self, settings: Settings | None = None) -> Ranges:
+        return resolve_ranges(self.exported.symbols, (settings or self.settings).shape_ranges)
+
+    def run(
+        self,
+        job: str,
+        progress: Progress = silent,
+        settings: Settings | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Run the function ``module:name`` in the worker. See ``compiler.worker``."""
+        settings = settings or self.settings
+        if settings.imports != self._loaded_with:  # an import cannot be undone
+            self.executor.close()
+            self._loaded_with = settings.imports
+        request = Request(job, self.path, self.archive.identity, settings, arguments)
+        return self.executor.run(request, progress)
+
+    def is_lowered(self, settings: Settings | None = None) -> bool:
+        """Whether ``analysis`` and ``partition`` would answer at once."""
+        return (settings or self.settings).of("load", "lower") in self._analyses
+
+    def analysis(self, settings: Settings | None = None, progress: Progress = silent) -> Analysis:
+        settings = settings or self.settings
+        key = settings.of("load", "lower")
+        if key not in self._analyses:
+            self._analyses[key] = self._analyse(settings, progress)
+        return self._analyses[key]
+
+    def partition(self, settings: Settings | None = None, progress: Progress = silent) -> Partition:
+        settings = settings or self.settings
+        found = self._partitions.pop(settings, None) or partition(
+            self.analysis(settings, progress), settings
+        )
+        self._partitions[settings] = found
+        if len(self._partitions) > KEPT_PARTITIONS:
+            self._partitions.pop(next(iter(self._partitions)), None)
+        return found
+
+    def stages(self, progress: Progress = silent) -> tuple[Stage, ...]:
+        """The exported graph, the graph after each pass, and the partitioned and split graphs."""
+        blocks = self.partition(progress=progress)
+        views = partitioned_graph(blocks), split_graph(blocks)
+        return (*self.analysis().stages, *(Stage(view.name, view) for view in views))
+
+    def stage_names(self, progress: Progress = silent) -> list[str]:
+        """Every name that ``snapshot`` takes: the stages, each block, and each engine's network."""
+        names = [stage.name for stage in self.analysis(progress=progress).stages] + [
+            "partitioned",
+            "split",
+        ]
+        for block in self.partition(progress=progress).blocks:
+            names += (
+                [block.name, block.name + NETWORK] if block.kind == "tensorrt" else [block.name]
+            )
+        return names
+
+    def snapshot(self, name: str, progress: Progress = silent) -> Snapshot:
+        if name == "exported":
+            return self.exported.snapshot
+        stages = {stage.name: stage.snapshot for stage in self.stages(progress)}
+        stages["lowered"] = self.analysis().lowered
+        if name in stages:
+            return stages[name]
+        names = self.stage_names()
+        if name not in names and f"_run_on_{name}" not in names:
+            hint = did_you_mean(name, names) or f" The stages are {', '.join(stages)}."
+            raise InputError(f"There is no stage {name!r}.{hint}")
+        block = self.partition().block(name.removesuffix(NETWORK))
+        return (
+            self.network(block, progress)
+            if name.endswith(NETWORK)
+            else block_graph(self.partition(), block)
+        )
+
+    def network(self, block: Block, progress: Progress = silent) -> Snapshot:
+        """The TensorRT layers that a block of the current partition converts to."""
+        key = (block.name, self._engine_key(self.settings, block))
+        if key not in self._networks:
+            self._networks[key] = self.run("compiler.engine.jobs:network", progress, block=block)
+        return self._networks[key]
+
+    def engine(self, block: Block, settings: Settings | None = None) -> EngineResult | None:
+        """How the build of these very nodes ended, if this session has tried it."""
+        found = self._engines.get(self._engine_key(settings or self.settings, block))
+        return found and found._replace(block=block.name)
+
+    def build(
+        self, settings: Settings | None = None, progress: Progress = silent
+    ) -> list[EngineResult]:
+        """Build each engine that is not built yet. A crash or a hang costs only its own engine."""
+        settings = settings or self.settings
+        blocks = self.partition(settings, progress)
+        blocks.check()
+        known = {block.name: self.engine(block, settings) for block in blocks.engines}
+        results = {name: r._replace(cached=True) for name, r in known.items() if r and not r.fault}
+        while pending := [block for block in blocks.engines if block.name not in results]:
+            self._build_until_lost(settings, pending, results, progress)
+        return [results[block.name] for block in blocks.engines]
+
+    def verify(self, settings: Settings | None = None, progress: Progress = silent) -> Verification:
+        self.partition(settings, progress).check()
+        return self.run("compiler.debug.verify:verify", progress, settings)
+
+    def _analyse(self, settings: Settings, progress: Progress) -> Analysis:
+        # In this process, converters and passes may come from anywhere, which no key can cover.
+        key = "" if self.in_process else analyses.analysis_key(self.archive, settings)
+        if key and (found := analyses.recall(key)):
+            return found
+        analysis, plugin_stamps = self.run("compiler.workbench:analyse", progress, settings)
+        if key:
+            analyses.remember(key, analysis, plugin_stamps)
+        return analysis
+
+    def _engine_key(self, settings: Settings, block: Block) -> Hashable:
+        return settings.of("load", "lower", "build"), block.nodes
+
+    def _build_until_lost(
+        self,
+        settings: Settings,
+        blocks: list[Block],
+        results: dict[str, EngineResult],
+        progress: Progress,
+    ) -> None:
+        building: list[Block] = []
+
+        def record(result: EngineResult) -> None:
+            block = building.pop()
+            results[block.name] = self._engines[self._engine_key(settings, block)] = result
+
+        def follow(step: Step) -> None:
+            if isinstance(step.detail, Block):
+                building.append(step.detail)
+            elif isinstance(step.detail, EngineResult):
+                record(step.detail)
+            progress(step)
+
+        try:
+            self.run("compiler.engine.jobs:build", follow, settings, blocks=blocks)
+        except WorkerLost as lost:
+            if not building:
+                raise
+            record(
+                EngineResult(building[-1].name, fault=lost.fault, message=str(lost), log=lost.log)
+            )

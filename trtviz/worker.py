@@ -1,0 +1,158 @@
+"""The front's handle on the worker process: start it, give it a job, kill it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import compiler
+from compiler.errors import CheckFailed, TrtvizError
+from compiler.progress import Progress
+from compiler.results import Fault
+from compiler.worker import JobRunner, Reply, Request
+
+POLL_SECONDS = 0.1
+LOG_LINES = 200
+# -P keeps the current folder off the path, where a stranger's torch.py might sit beside a model.
+START = "import sys; sys.path.append(sys.argv[2]); from compiler.worker import main; main()"
+
+
+class Cancelled(TrtvizError):
+    """The user stopped the job."""
+
+
+class WorkerLost(CheckFailed):
+    """The worker crashed, or hung and was killed. The next job starts a new one."""
+
+    def __init__(self, message: str, fault: Fault, log: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.fault, self.log = fault, log
+
+
+class Executor(Protocol):
+    def run(self, request: Request, progress: Progress) -> Any: ...
+    def cancel(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class InProcess(JobRunner):
+    """Runs jobs in the caller's process, which sees the caller's own ops, converters and passes."""
+
+    def cancel(self) -> None:
+        """A job in this process cannot be stopped."""
+
+    def close(self) -> None:
+        self._bench = None
+
+
+class Worker:
+    """Runs one job at a time. ``cancel`` may be called from any thread."""
+
+    def __init__(self) -> None:
+        self._child: _Child | None = None
+        self._turn = threading.Lock()
+        self._cancellations = 0
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.process.pid if self._child else None
+
+    def run(self, request: Request, progress: Progress) -> Any:
+        cancellations = self._cancellations
+        with self._turn:
+            try:
+                reply = self._exchange(request, progress, cancellations)
+            except BaseException:  # Ctrl-C too: the child is in the middle of a job
+                self.close()
+                raise
+            if reply.retire:
+                self.close()
+        if reply.error:
+            reply.error.add_note(f"In the worker:\n{reply.traceback}")
+            raise reply.error
+        return reply.result
+
+    def cancel(self) -> None:
+        """Stop the running job, and those that wait for their turn."""
+        self._cancellations += 1
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.kill()
+
+    def _exchange(self, request: Request, progress: Progress, cancellations: int) -> Reply:
+        if self._child and self._child.process.poll() is not None:
+            self.close()
+        child = self._child = self._child or _Child()
+        doing, limit, since = "starting", None, time.monotonic()
+        try:
+            child.connection.send(request)
+            while self._cancellations == cancellations:
+                if child.connection.poll(POLL_SECONDS):
+                    if isinstance(message := child.connection.recv(), Reply):
+                        return message
+                    doing, limit, since = message.text, message.limit, time.monotonic()
+                    progress(message)
+                elif limit is not None and time.monotonic() - since > limit:
+                    text = f"{doing} hung: it was stopped after {limit:g} s (--build-timeout)."
+                    raise WorkerLost(text, "hang", child.log())
+        except (EOFError, OSError) as error:
+            if self._cancellations == cancellations:
+                raise WorkerLost(
+                    f"The worker {child.fate()} during: {doing}.", "crash", child.log()
+                ) from error
+        raise Cancelled("Cancelled.")
+
+
+class _Child:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        root = str(Path(compiler.__file__).parent.parent)
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", START, str(theirs.fileno()), root],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,  # the builder writes straight to these, past its logger
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.connection = Connection(ours.detach())
+        self._lines: deque[str] = deque(maxlen=LOG_LINES)
+        self._reader = threading.Thread(target=self._read, args=[self.process.stdout], daemon=True)
+        self._reader.start()
+
+    def log(self) -> tuple[str, ...]:
+        self._reader.join(0.2)
+        return tuple(self._lines)
+
+    def fate(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        status = self.process.returncode
+        if status is None or status >= 0:
+            return f"stopped with status {status}"
+        hint = " (out of memory?)" if -status == signal.SIGKILL else ""
+        return f"died of {signal.Signals(-status).name}{hint}"
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.connection.close()
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+
+    def _read(self, stream: IO[bytes]) -> None:
+        with stream:
+            for line in stream:
+                self._lines.append(line.decode(errors="replace").rstrip())
