@@ -16,7 +16,7 @@ def blocked_nodes(analysis: Analysis, settings: Settings) -> dict[str, Reason]:
     snapshot, reasons = analysis.lowered, dict[str, Reason]()
     for rule in (_unconvertible, _unbuildable, _excluded, _declined_dtype, _batch_axis):
         for node, reason in rule(analysis, settings):
-            reasons.setdefault(_producer(snapshot, node).name, reason)
+            reasons.setdefault(producer_of(snapshot, node).name, reason)
     pending = [name for name in reasons if snapshot[name].value.kind == "tuple"]
     while pending:  # no tuple may cross, so a getitem goes where its producer goes
         producer = pending.pop()
@@ -43,7 +43,7 @@ def unmatched_warnings(analysis: Analysis, settings: Settings) -> Iterator[str]:
         yield _warning("exclude_modules", typed, known)
 
 
-def _producer(snapshot: Snapshot, node: Node) -> Node:
+def producer_of(snapshot: Snapshot, node: Node) -> Node:
     while node.op == GETITEM and snapshot[node.inputs[0]].kind == "op":
         node = snapshot[node.inputs[0]]
     return node

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -62,7 +62,7 @@ def partition(analysis: Analysis, settings: Settings) -> Partition:
     )
 
 
-def problem_of(analysis: Analysis, settings: Settings, blocked: Mapping[str, Reason]) -> Problem:
+def problem_of(analysis: Analysis, settings: Settings, blocked: Container[str]) -> Problem:
     wiring = _wiring(analysis)
     supported = [name not in blocked for name in wiring.names]
     minimum = 0 if settings.require_full_compilation else settings.min_block_size

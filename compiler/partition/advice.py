@@ -1,0 +1,145 @@
+"""What to fix first. Every figure comes from really partitioning again."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+from compiler.graph.analysis import Analysis, Reason
+from compiler.graph.snapshot import Snapshot, short_op
+from compiler.partition.rules import blocked_nodes, producer_of
+from compiler.partition.slots import PARTITIONERS, Problem, adjacency, block_sizes
+from compiler.partition.split import EXEMPT, problem_of
+from compiler.settings import Settings
+from compiler.text import plural
+
+MAX_PAIRED_OPS = 12
+MAX_PAIRS = 5
+
+
+class Outcome(NamedTuple):
+    engines: int
+    in_tensorrt: int
+
+
+class Blocker(NamedTuple):
+    """What would follow if some ops stopped blocking."""
+
+    ops: tuple[str, ...]
+    nodes: tuple[str, ...]
+    now: Outcome
+    after: Outcome
+    reason: Reason
+    sources: tuple[str, ...]
+
+    @property
+    def op(self) -> str:
+        return " + ".join(self.ops)
+
+    @property
+    def stranded_returning(self) -> int:
+        return max(self.after.in_tensorrt - self.now.in_tensorrt - len(self.nodes), 0)
+
+    @property
+    def payoff(self) -> str:
+        now, after = self.now.engines, self.after.engines
+        if now == after:
+            engines = f"there {'is' if now == 1 else 'are'} still {plural(now, 'engine')}"
+        else:
+            engines = f"{plural(now, 'engine')} {'becomes' if now == 1 else 'become'} {after}"
+        count = self.stranded_returning
+        stranded = f" and {plural(count, 'stranded node')} {'returns' if count == 1 else 'return'}"
+        return f"Without {' and '.join(map(short_op, self.ops))}, {engines}{stranded if count else ''}."
+
+
+class SweepPoint(NamedTuple):
+    """The result at this block size and up to the next point's."""
+
+    min_block_size: int
+    engines: int
+    in_tensorrt: int
+
+
+class Advice(NamedTuple):
+    blockers: list[Blocker]
+    """Single ops, best first."""
+    pairs: list[Blocker]
+    """Ops that remove engines only together."""
+    sweep: list[SweepPoint]
+
+
+def advise(analysis: Analysis, settings: Settings) -> Advice:
+    singles = rank_blockers(analysis, settings)
+    return Advice(singles, _pairs(analysis, settings, singles), list(sweep(analysis, settings)))
+
+
+def rank_blockers(analysis: Analysis, settings: Settings) -> list[Blocker]:
+    blocked = blocked_nodes(analysis, settings)
+    now, snapshot = _outcome(analysis, settings, blocked), analysis.lowered
+    blockers = []
+    for op, names in _by_op(snapshot, blocked).items():
+        after = _outcome(analysis, settings, blocked.keys() - names)
+        sources = {str(frame): None for name in names if (frame := snapshot[name].origin.source)}
+        blockers.append(Blocker((op,), tuple(names), now, after, blocked[names[0]], tuple(sources)))
+    return sorted(blockers, key=_rank)
+
+
+def sweep(analysis: Analysis, settings: Settings) -> Iterator[SweepPoint]:
+    """Every block size at which the result changes, from 1 up to the first with no engine left."""
+    problem = problem_of(analysis, settings, blocked_nodes(analysis, settings))
+    initial = _engine_sizes(problem, adjacency(problem))
+    size, last = 1, None
+    while True:
+        sized = problem._replace(minimum=size)
+        slots = PARTITIONERS[settings.partitioner](sized)
+        if (outcome := _measure(sized, slots)) != last:
+            yield SweepPoint(size, *outcome)
+        ahead = [n for n in (*initial, *_engine_sizes(sized, slots)) if size <= n < EXEMPT]
+        if not ahead:
+            return
+        size, last = min(ahead) + 1, outcome
+
+
+def _pairs(analysis: Analysis, settings: Settings, singles: list[Blocker]) -> list[Blocker]:
+    blocked = blocked_nodes(analysis, settings)
+    commonest = sorted(singles, key=lambda single: -len(single.nodes))[:MAX_PAIRED_OPS]
+    pairs = []
+    for first, second in combinations(commonest, 2):
+        nodes, now = first.nodes + second.nodes, first.now
+        after = _outcome(analysis, settings, blocked.keys() - nodes)
+        apart = sum(max(now.engines - single.after.engines, 0) for single in (first, second))
+        gained_apart = sum(single.after.in_tensorrt - now.in_tensorrt for single in (first, second))
+        if now.engines - after.engines > apart or (
+            not now.engines and after.in_tensorrt > gained_apart
+        ):
+            sources = tuple(dict.fromkeys(first.sources + second.sources))
+            pairs.append(Blocker(first.ops + second.ops, nodes, now, after, first.reason, sources))
+    return sorted(pairs, key=_rank)[:MAX_PAIRS]
+
+
+def _by_op(snapshot: Snapshot, blocked: Mapping[str, Reason]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for node in snapshot.ops:
+        if node.name in blocked:
+            groups[producer_of(snapshot, node).op].append(node.name)
+    return groups
+
+
+def _rank(blocker: Blocker) -> tuple[int, int, str]:
+    # Where stranded nodes come back as a new engine, that is no loss.
+    return min(blocker.after.engines, blocker.now.engines), -blocker.after.in_tensorrt, blocker.op
+
+
+def _outcome(analysis: Analysis, settings: Settings, blocked: Iterable[str]) -> Outcome:
+    problem = problem_of(analysis, settings, set(blocked))
+    return _measure(problem, PARTITIONERS[settings.partitioner](problem))
+
+
+def _measure(problem: Problem, slots: list[int]) -> Outcome:
+    sizes = block_sizes(problem, slots)
+    engines = {slot for slot, size in sizes.items() if slot & 1 and size >= problem.minimum}
+    return Outcome(len(engines), sum(slot in engines for slot in slots))
+
+
+def _engine_sizes(problem: Problem, slots: list[int]) -> set[int]:
+    return {size for slot, size in block_sizes(problem, slots).items() if slot & 1}

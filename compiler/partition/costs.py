@@ -1,0 +1,148 @@
+"""What a split costs, in counts: FLOPs, weight bytes and crossing tensors. Never in time."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from compiler.graph.analysis import Analysis
+from compiler.graph.expressions import evaluate
+from compiler.graph.ranges import Ranges
+from compiler.graph.snapshot import Node, Ref, leaves
+from compiler.graph.values import DATA_TYPES, Value
+from compiler.partition.result import Block, Partition
+
+Shape = tuple[int, ...]
+
+
+class BlockCost(NamedTuple):
+    nodes: int
+    flops: int
+    weight_bytes: int
+    tensors_in: int
+    bytes_in: int
+    tensors_out: int
+    bytes_out: int
+
+
+class SplitCost(NamedTuple):
+    flops: int
+    flops_in_tensorrt: int
+    crossing_tensors: int
+    """Values that one block makes and another reads."""
+    crossing_bytes: int
+
+
+class Meter:
+    """Measures one lowered graph at its opt sizes. Keep it: it remembers each node's FLOPs.
+
+    A multiply-add counts as two FLOPs, and any other op as one for each element.
+    """
+
+    def __init__(self, analysis: Analysis, ranges: Ranges) -> None:
+        self.analysis, self.snapshot = analysis, analysis.lowered
+        self._sizes = {name: span.opt for name, span in ranges.items()}
+        self._shapes: dict[Value, Shape] = {}
+
+    @cached_property
+    def flops(self) -> dict[str, int]:
+        verdicts = self.analysis.verdicts
+        return {
+            n.name: self._flops(n) if verdicts[n.name].computes else 0 for n in self.snapshot.ops
+        }
+
+    def split(self, partition: Partition) -> SplitCost:
+        total = sum(self.flops.values())
+        outside = sum(map(self.flops.__getitem__, partition.reasons))
+        crossing = crossing_values(partition)
+        return SplitCost(total, total - outside, len(crossing), self.bytes(crossing))
+
+    def block(self, partition: Partition, block: Block) -> BlockCost:
+        inputs, weights, outputs = partition.boundary(block)
+        flops = sum(map(self.flops.__getitem__, block.nodes))
+        traffic = len(inputs), self.bytes(inputs), len(outputs), self.bytes(outputs)
+        return BlockCost(len(block.nodes), flops, self.bytes(weights), *traffic)
+
+    def bytes(self, names: Iterable[str]) -> int:
+        parts = (part for name in names for part in self.snapshot[name].value.parts())
+        return sum(
+            prod(self.shape(p)) * DATA_TYPES[p.dtype].bytes for p in parts if p.dtype in DATA_TYPES
+        )
+
+    def shape(self, value: Value) -> Shape:
+        """A size that depends on tensor data counts as 1."""
+        if value not in self._shapes:
+            self._shapes[value] = tuple(map(self._size, value.shape))
+        return self._shapes[value]
+
+    def _size(self, size: int | str) -> int:
+        try:
+            return int(evaluate(size, self._sizes))
+        except (KeyError, ValueError, ArithmeticError):
+            return 1
+
+    def _flops(self, node: Node) -> int:
+        result = self.shape(next(node.value.parts(), node.value))
+        read = (self.snapshot[arg.name].value for arg in leaves(node.args) if isinstance(arg, Ref))
+        operands = [self.shape(value) for value in read if value.kind == "tensor"]
+        if formula := MULTIPLY_ADDS.get(node.short_op):
+            return 2 * formula(node, result, operands)
+        reads_all = operands and node.short_op not in LOOKUPS
+        return max(prod(result), prod(operands[0]) if reads_all else 0)
+
+
+def crossing_values(partition: Partition) -> list[str]:
+    if len(partition.blocks) < 2:
+        return []
+    block_of, nodes = partition.block_of, partition.snapshot.by_name
+    crossing = {
+        source: None
+        for block in partition.blocks
+        for name in block.nodes
+        for source in nodes[name].inputs
+        if block_of.get(source, block) is not block
+    }
+    return list(crossing)
+
+
+def _product(operand: int) -> Callable[[Node, Shape, list[Shape]], int]:
+    return lambda node, result, operands: prod(result) * prod(operands[operand][-1:])
+
+
+def _convolution(node: Node, result: Shape, operands: list[Shape]) -> int:
+    transposed = "transpose" in node.op or (len(node.args) > 7 and node.args[6] is True)
+    return prod(operands[0] if transposed else result) * prod(operands[1][1:])
+
+
+def _attention(node: Node, result: Shape, operands: list[Shape]) -> int:
+    query, key = operands[:2]
+    return (prod(query) + prod(result)) * key[-2]
+
+
+def _recurrent(node: Node, result: Shape, operands: list[Shape]) -> int:
+    return prod(result[:-1]) * sum(prod(shape) for shape in operands[1:] if len(shape) == 2)
+
+
+def _einsum(node: Node, result: Shape, operands: list[Shape]) -> int:
+    inputs, _, output = str(node.args[0]).replace(" ", "").partition("->")
+    summed = {}
+    for term, shape in zip(inputs.split(","), operands):
+        front, _, back = term.partition("...")
+        summed |= dict(zip(front, shape)) | dict(zip(reversed(back), reversed(shape)))
+    kept = output or "".join(letter for letter in summed if inputs.count(letter) == 1)
+    return prod(result) * prod(size for letter, size in summed.items() if letter not in kept)
+
+
+LOOKUPS = ("embedding", "index", "index_select", "gather", "take")
+MULTIPLY_ADDS: dict[str, Callable[[Node, Shape, list[Shape]], int]] = {
+    **dict.fromkeys(["linear", "matmul", "mm", "bmm", "mv", "dot"], _product(0)),
+    **dict.fromkeys(["addmm", "baddbmm", "addmv"], _product(1)),
+    **dict.fromkeys(["convolution", "_convolution", "conv1d", "conv2d", "conv3d"], _convolution),
+    **dict.fromkeys(["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"], _convolution),
+    **dict.fromkeys(["lstm", "gru", "rnn_tanh", "rnn_relu"], _recurrent),
+    "scaled_dot_product_attention": _attention,
+    "_scaled_dot_product_efficient_attention": _attention,
+    "_scaled_dot_product_flash_attention": _attention,
+    "_scaled_dot_product_flash_attention_for_cpu": _attention,
+    "einsum": _einsum,
+}

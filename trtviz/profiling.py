@@ -1,0 +1,116 @@
+"""Profiling and tuning on the GPU, and keeping the results for machines that have none."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from compiler import cache
+from compiler.errors import CheckFailed, InputError, first_line
+from compiler.files import write_atomically
+from compiler.partition.advice import sweep
+from compiler.partition.slots import PARTITIONERS
+from compiler.progress import Progress, Step, silent
+from compiler.settings import Settings
+from compiler.timings import Candidate, Profile, decode_profile, encode_profile
+from trtviz.session import Session
+
+MAX_SIZES = 6
+"""How many block sizes tuning tries with each partitioner, spread over the sweep."""
+
+
+def profile(
+    session: Session, settings: Settings | None = None, progress: Progress = silent
+) -> Profile:
+    """Measure, and keep the result for ``saved_profile``. Needs a GPU."""
+    settings = settings or session.settings
+    session.partition(settings, progress).check()
+    measured = session.run("compiler.runtime.profiler:profile", progress, settings)
+    keep_profile(session, settings, measured)
+    return measured
+
+
+def tune(
+    session: Session, settings: Settings | None = None, progress: Progress = silent
+) -> tuple[Settings, Profile]:
+    """The fastest block size and partitioner that verifies, and its profile."""
+    settings = settings or session.settings
+    choices = list(_distinct_choices(session, settings, progress))
+    candidates = []
+    for index, choice in enumerate(choices):
+        progress(
+            Step(
+                f"Timing {choice.partitioner}, block size {choice.min_block_size}",
+                index,
+                len(choices),
+            )
+        )
+        candidates.append(_candidate(session, choice))
+    candidates.sort(key=lambda found: found.timing.median if found.timing else float("inf"))
+    if candidates[0].problem:
+        raise CheckFailed(f"No candidate verifies ({candidates[0].problem}). Run `trtviz bisect`.")
+    best = settings.replace(
+        partitioner=candidates[0].partitioner, min_block_size=candidates[0].min_block_size
+    )
+    measured = profile(session, best, progress)._replace(candidates=tuple(candidates))
+    keep_profile(session, best, measured)
+    return best, measured
+
+
+def saved_profile(session: Session, settings: Settings | None = None) -> Profile | None:
+    """The last profile of this model and partition, without measuring anything."""
+    data = cache.fetch("profiles", _key(session, settings or session.settings))
+    return None if data is None else decode_profile(json.loads(bytes(data)))
+
+
+def keep_profile(session: Session, settings: Settings, measured: Profile) -> None:
+    cache.store("profiles", _key(session, settings), json.dumps(encode_profile(measured)).encode())
+
+
+def write_profile(measured: Profile, path: Path) -> None:
+    write_atomically(path, json.dumps(encode_profile(measured), indent=1))
+
+
+def read_profile(path: Path) -> Profile:
+    try:
+        return decode_profile(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"Cannot read the profile {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not a profile ({first_line(error)}). Make one with `trtviz profile -o FILE`."
+        ) from error
+
+
+def _key(session: Session, settings: Settings) -> str:
+    # Only settings that differ from the defaults, so that a release that adds one keeps the key.
+    changed = settings.differences()
+    relevant = [(name, value) for name, value in settings.of("lower", "build") if name in changed]
+    return cache.digest(session.archive.identity, relevant, session.partition(settings).blocks)
+
+
+def _distinct_choices(
+    session: Session, settings: Settings, progress: Progress
+) -> Iterator[Settings]:
+    analysis, seen = session.analysis(settings, progress), set()
+    for partitioner in dict.fromkeys([settings.partitioner, *PARTITIONERS]):
+        base = settings.replace(partitioner=partitioner)
+        sizes = [point.min_block_size for point in sweep(analysis, base) if point.engines]
+        spread = sizes[:: -(-len(sizes) // MAX_SIZES) or 1]
+        for size in (settings.min_block_size, *spread):
+            choice = base.replace(min_block_size=size)
+            if (blocks := session.partition(choice).blocks) not in seen:
+                seen.add(blocks)
+                yield choice
+
+
+def _candidate(session: Session, settings: Settings) -> Candidate:
+    engines = len(session.partition(settings).engines)
+    untimed = Candidate(settings.partitioner, settings.min_block_size, engines, None)
+    try:
+        if not session.verify(settings.replace(runner="gpu")).passed:
+            return untimed._replace(problem="its outputs do not match eager PyTorch")
+        return untimed._replace(
+            timing=session.run("compiler.runtime.profiler:time_compiled", settings=settings)
+        )
+    except CheckFailed as error:
+        return untimed._replace(problem=str(error))
