@@ -8,6 +8,7 @@ import torch
 
 from compiler.convert.network import Network
 from compiler.convert.tensor import DYNAMIC, Size, Tensor
+from compiler.program.fakes import size_of
 
 
 def axis_of(dim: int, rank: int) -> int:
@@ -113,14 +114,12 @@ def window(
     return net.add("slice", x, *fixed, inputs=inputs, **attributes)
 
 
-def narrow(x: Tensor, dim: int, start: Size, length: Size, step: int = 1) -> Tensor:
+def narrow(x: Tensor, dim: int, start: Size, length: Size, step: Size = 1) -> Tensor:
     """``length`` elements along one axis, from ``start``, which is within bounds."""
     axis = axis_of(dim, x.rank)
-
-    def along(chosen: Size, others: Sequence[Size]) -> list[Size]:
-        return [*others[:axis], chosen, *others[axis + 1 :]]
-
-    return window(x, along(start, [0] * x.rank), along(length, sizes(x)), along(step, [1] * x.rank))
+    shape = [length if other == axis else size(x, other) for other in range(x.rank)]
+    starts, steps = replaced([0] * x.rank, axis, start), replaced([1] * x.rank, axis, step)
+    return window(x, starts, shape, steps)
 
 
 def expand(x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -155,3 +154,58 @@ def reduce(x: Tensor, operation: str, axes: Iterable[int], keepdim: bool = False
     mask = axis_mask(axis_of(axis, x.rank) for axis in axes) if x.rank else 0
     kind = getattr(x.network.trt.ReduceOperation, operation)
     return x.network.add("reduce", x, kind, mask, keepdim) if mask else x
+
+
+def smaller(first: Size, second: Size) -> Size:
+    if isinstance(first, Tensor):
+        return first.network.binary("MIN", first, second)
+    return smaller(second, first) if isinstance(second, Tensor) else min(first, second)
+
+
+def larger(first: Size, second: Size) -> Size:
+    if isinstance(first, Tensor):
+        return first.network.binary("MAX", first, second)
+    return larger(second, first) if isinstance(second, Tensor) else max(first, second)
+
+
+def from_front(index: Size, length: Size) -> Size:
+    """An index, or a tensor of them, with the negative ones counted from the end."""
+    if isinstance(index, int):
+        return index if index >= 0 else length + index
+    if index.weight and isinstance(length, int):
+        return index.map(lambda known: torch.where(known < 0, known + length, known))
+    return index.network.where(index < 0, index + length, index)
+
+
+def replaced(values: Sequence[Size], axis: int, *chosen: Size) -> list[Size]:
+    return [*values[:axis], *chosen, *values[axis + 1 :]]
+
+
+def flatten(x: Tensor, first: int = 0, last: int = -1) -> Tensor:
+    """Merge the axes from ``first`` to ``last``. A rank-0 tensor becomes a vector."""
+    first, last = axis_of(first, x.rank), axis_of(last, x.rank)
+    if x.rank and first == last:
+        return x
+    shape = sizes(x)
+    return reshape(x, [*shape[:first], product(shape[first : last + 1]), *shape[last + 1 :]])
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """``x`` with axes of size 1 around it, so that its first axis broadcasts at ``axis``."""
+    return (
+        x if rank == x.rank else reshape(x, [*[1] * axis, *sizes(x), *[1] * (rank - axis - x.rank)])
+    )
+
+
+def gather(x: Tensor, dim: int, index: Size) -> Tensor:
+    """The axis is replaced by those of ``index``, which holds no negative number."""
+    net = x.network
+    is_usable = isinstance(index, Tensor) and index.dtype == torch.int32
+    positions = index if is_usable else net.tensor(index, torch.int64)
+    return net.add("gather", x, positions, axis_of(dim, x.rank))
+
+
+def settled(net: Network, shape: Sequence[Size]) -> list[Size]:
+    """The shape of the node's result, with each size fixed that PyTorch knows to be."""
+    known = map(size_of, net.result.shape)
+    return [fixed if isinstance(fixed, int) else given for fixed, given in zip(known, shape)]

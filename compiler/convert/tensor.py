@@ -14,9 +14,6 @@ if TYPE_CHECKING:
     from compiler.convert.network import Network
 
 DYNAMIC = -1
-Operand: TypeAlias = "Tensor | bool | int | float"
-Size: TypeAlias = "Tensor | int"
-"""A size that is fixed, or else a rank-0 int64 tensor."""
 
 
 def _operator(operation: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -96,3 +93,8 @@ class Tensor:
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor's value is not known while converting")
+
+
+Operand: TypeAlias = Tensor | bool | int | float
+Size: TypeAlias = Tensor | int
+"""A size that is fixed, or else a rank-0 int64 tensor."""
