@@ -93,7 +93,7 @@ def _verdict(node: fx.Node, record: Node, snapshot: Snapshot, library: Library |
 
 
 def _computes(node: fx.Node, record: Node) -> bool:
-    if record.value.kind not in ("tensor", "tuple"):
+    if record.value.kind not in ("tensor", "tuple") or record.origin.made_by == "autocast":
         return False
     is_view = may_alias(node.target) and not mutates(node.target)
     return record.short_op not in VIEW_COPIES and (

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar, overload
 
 from compiler.errors import InputError, did_you_mean
+from compiler.lowering.passes.autocast import autocast
+from compiler.lowering.passes.clamp_fp16 import clamp_fp16
 from compiler.lowering.passes.clean_up import clean_up
 from compiler.program.program import Program
 
@@ -25,6 +27,8 @@ class Pass(NamedTuple):
 
 PASSES = [
     Pass(clean_up),
+    Pass(autocast, lossy=True),
+    Pass(clamp_fp16, lossy=True),
 ]
 DEFAULT_PLACE = "clean_up"
 """Users' passes go before this one unless they say otherwise."""

@@ -41,6 +41,22 @@ class Fakes:
     def like(self, dtype: torch.dtype, shape: Iterable[int]) -> Any:
         return self.fake(Value("tensor", dtype_name(dtype), tuple(shape)))
 
+    def retyped(self, fake: torch.Tensor, dtype: torch.dtype) -> Any:
+        """A fake tensor of the same sizes, symbols included, in another dtype."""
+        if all(isinstance(size, int) for size in fake.shape):
+            return self.like(dtype, fake.shape)
+        return private.fake_tensor(self.mode, lambda: torch.empty(fake.shape, dtype=dtype), True)
+
+    def example(self, scalar: Any) -> Any:
+        """What a size or scalar is on the example inputs. One that depends on data counts as 2."""
+        if not isinstance(scalar, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return scalar
+        sizes = {name: self._examples.get(name) or 2 for name in symbols_in(str(scalar))}
+        try:
+            return evaluate(str(scalar), sizes)
+        except (KeyError, ValueError, ArithmeticError):
+            return 2
+
     def _make(self, value: Value) -> Any:
         if value.kind == "tensor":
             return self._tensor(value)

@@ -31,7 +31,7 @@ def load_exported(exported: Exported, store: WeightStore, settings: Settings) ->
         return store.weight(stored)
 
     program = load_snapshot(exported.snapshot, weight, Fakes(exported.symbols, exported.bounds))
-    program.settings = settings
+    program.settings, program.exported_ops = settings, exported.snapshot.ops
     return program
 
 

@@ -119,6 +119,15 @@ def arguments(node: fx.Node) -> dict[str, Any]:
     return named
 
 
+def set_argument(node: fx.Node, name: str, value: Any) -> None:
+    """Change the argument of that name in the schema, however the node passes it."""
+    index = list(arguments(node)).index(name)
+    if index < len(node.args):
+        node.update_arg(index, value)
+    else:
+        node.update_kwarg(name, value)
+
+
 def written_by(node: fx.Node) -> Iterator[fx.Node]:
     """The tensors that a node writes in place."""
     if node.op == "call_function" and mutates(node.target):

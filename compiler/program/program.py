@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from compiler.graph.origin import NO_ORIGIN, Origin
-from compiler.graph.snapshot import Snapshot, short_op
+from compiler.graph.snapshot import Node, Snapshot, short_op
 from compiler.program.fakes import Fakes
 from compiler.program.ops import Op, is_pure, op_name
 from compiler.program.weights import Weight
@@ -43,6 +43,7 @@ class Program:
         self.fakes = fakes
         self.settings = settings or Settings()
         self.example_inputs: Callable[[], list[Any]] = list
+        self.exported_ops: tuple[Node, ...] = ()
         self.warnings: list[str] = []
         self.current_pass = ""
         self._subject: fx.Node | None = None

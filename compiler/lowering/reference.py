@@ -1,0 +1,24 @@
+"""Running a program on its example inputs, for the passes and checks that need real values."""
+
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.program.interpret import Interpreter, Observer, Outcome
+from compiler.program.ops import is_random
+from compiler.program.program import Program
+
+
+def reference_run(program: Program, observe: Observer | None = None) -> Outcome:
+    """A run on the CPU. A random op draws the same numbers whichever others a pass removed."""
+
+    def follow(node: fx.Node, value: Any) -> None:
+        if is_random(node.target):
+            torch.default_generator.manual_seed(0)
+        if observe:
+            observe(node, value)
+
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return Interpreter().run(program, program.example_inputs(), follow)
