@@ -129,11 +129,11 @@ def _call_of(node: fx.Node, function: Converter) -> tuple[list[Any], dict[str, A
 
 @cache
 def _accepted(function: Converter) -> tuple[int, frozenset[str] | None]:
-    """How many positional arguments follow the network, and which names are keyword-only."""
+    """How many positional arguments follow the network, and which can be given by name."""
     _, *declared = inspect.signature(function).parameters.values()
     kinds = [parameter.kind for parameter in declared]
     room = 99 if inspect.Parameter.VAR_POSITIONAL in kinds else sum(kind <= 1 for kind in kinds)
-    names = frozenset(p.name for p in declared if p.kind == inspect.Parameter.KEYWORD_ONLY)
+    names = frozenset(p.name for p in declared if p.kind in (1, inspect.Parameter.KEYWORD_ONLY))
     return room, None if inspect.Parameter.VAR_KEYWORD in kinds else names
 
 

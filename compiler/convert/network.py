@@ -25,6 +25,7 @@ TRT_DTYPES = {
     torch.float8_e4m3fn: "FP8",
 }
 TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
+BYTES = (torch.int8, torch.uint8)
 MAX_RANK = 8
 LOG_NOISE = re.compile(r"^.*?Error Code \d+: |\s*\(?In \w+ at \S+:\d+\)?")
 
@@ -98,7 +99,7 @@ class Network:
         """A constant from a weight, a torch tensor, a number or a list of numbers."""
         if not isinstance(content, Weight):
             if not isinstance(content, torch.Tensor):
-                # Through the widest type, so that a number out of range rounds or wraps as in torch.
+                # Through the widest type, so that what is out of range rounds or wraps as in torch.
                 exact = torch.tensor(content)
                 exact = (
                     torch.tensor(content, dtype=torch.float64)
@@ -132,6 +133,8 @@ class Network:
             return x
         if x.weight:
             return self.constant(Weight(dtype, x.weight.shape, lambda: x.weight.tensor().to(dtype)))  # type: ignore[union-attr]
+        if dtype in BYTES and x.dtype != torch.bool and not x.dtype.is_floating_point:
+            x = _wrapped(x.to(torch.int32) if x.dtype in BYTES else x, torch.iinfo(dtype).min)
         return self.add("cast", x, self.trt_dtype(dtype))
 
     def unary(self, operation: str, x: Tensor) -> Tensor:
@@ -212,6 +215,11 @@ def promoted(*operands: Operand) -> torch.dtype:
     for other in others:
         dtype = torch.promote_types(dtype, other)
     return dtype
+
+
+def _wrapped(x: Tensor, lowest: int) -> Tensor:
+    """Into a byte's range, as torch wraps. TensorRT leaves a cast out of range undefined."""
+    return x - (x - lowest) // 256 * 256
 
 
 def _unwrapped(argument: Any) -> Any:

@@ -85,6 +85,13 @@ class Tensor:
     def __ge__(self, other: Operand) -> Tensor:
         return (self > other) | self.equals(other)
 
+    def __abs__(self) -> Tensor:
+        return self.network.unary("ABS", self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        """For integers. The result has the sign of ``other``, as in Python."""
+        return self - self // other * other
+
     def __neg__(self) -> Tensor:
         return self.network.unary("NEG", self)
 

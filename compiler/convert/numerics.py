@@ -1,0 +1,145 @@
+"""The dtypes that converters compute in, and the functions that TensorRT has no layer for."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from compiler.convert.network import Network
+from compiler.convert.tensor import Operand, Tensor
+
+HALVES = (torch.float16, torch.bfloat16)
+NARROW = (torch.bool, torch.int8, torch.uint8)
+SERIES_LIMIT = 0.125
+"""Nearer to zero than this, ``log(1 + x)`` and ``exp(x) - 1`` lose digits, so a series is used."""
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """TensorRT has no arithmetic on bool or uint8, and treats int8 as quantized."""
+    return torch.int32 if dtype in NARROW else dtype
+
+
+def widened(x: Tensor) -> Tensor:
+    return x.to(working_dtype(x.dtype))
+
+
+def precise(x: Tensor) -> Tensor:
+    """As torch holds the intermediate values of one op: halves become fp32."""
+    return x.to(torch.float32) if x.dtype in HALVES else widened(x)
+
+
+def floats(net: Network, *given: Operand) -> list[Tensor]:
+    return [net.tensor(x, torch.float32) for x in given]
+
+
+def operands(net: Network, *given: Operand, dtype: torch.dtype | None = None) -> list[Tensor]:
+    """Rounded to ``dtype``, by default the result's, and then in a dtype that has arithmetic."""
+    return [widened(net.tensor(x, dtype or net.dtype)) for x in given]
+
+
+def scaled_operands(net: Network, *given: Operand) -> list[Tensor]:
+    """As ``operands``, but in fp32 if a scalar may not fit in half precision, as torch has it."""
+    if net.dtype in HALVES and not all(_fits(x, net.dtype) for x in given):
+        return floats(net, *given)
+    return operands(net, *given)
+
+
+def _fits(x: Operand, dtype: torch.dtype) -> bool:
+    if isinstance(x, Tensor):
+        if x.rank or x.dtype in (dtype, *NARROW):
+            return True
+        return x.constant is not None and _fits(x.constant.item(), dtype)
+    limits = torch.finfo(dtype)
+    return x == 0 or not math.isfinite(x) or limits.tiny <= abs(x) <= limits.max
+
+
+def is_number(x: object, value: float) -> bool:
+    return not isinstance(x, Tensor) and x == value
+
+
+def extreme(dtype: torch.dtype, largest: bool) -> float:
+    if dtype.is_floating_point:
+        return math.inf if largest else -math.inf
+    return torch.iinfo(dtype).max if largest else torch.iinfo(dtype).min
+
+
+def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+    return condition.network.where(condition, chosen, otherwise)
+
+
+def maximum(x: Tensor, y: Operand) -> Tensor:
+    return x.network.binary("MAX", x, y)
+
+
+def minimum(x: Tensor, y: Operand) -> Tensor:
+    return x.network.binary("MIN", x, y)
+
+
+def exp(x: Tensor) -> Tensor:
+    return x.network.unary("EXP", x)
+
+
+def log(x: Tensor) -> Tensor:
+    return x.network.unary("LOG", x)
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return x.network.unary("SQRT", x)
+
+
+def floor(x: Tensor) -> Tensor:
+    return x.network.unary("FLOOR", x)
+
+
+def trunc(x: Tensor) -> Tensor:
+    return where(x < 0, x.network.unary("CEIL", x), floor(x))
+
+
+def activate(x: Tensor, kind: str, **parameters: float) -> Tensor:
+    return x.network.add("activation", x, getattr(x.network.trt.ActivationType, kind), **parameters)
+
+
+def never(x: Tensor) -> Tensor:
+    """False, in the shape of ``x``."""
+    flags = x.to(torch.bool)
+    return flags & ~flags
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return x.network.unary("ISNAN", x) if x.dtype.is_floating_point else never(x)
+
+
+def is_inf(x: Tensor) -> Tensor:
+    return x.network.unary("ISINF", x) if x.dtype.is_floating_point else never(x)
+
+
+def is_finite(x: Tensor) -> Tensor:
+    return abs(x) < math.inf if x.dtype.is_floating_point else ~never(x)
+
+
+def is_negative(x: Tensor) -> Tensor:
+    """The sign bit, which -0.0 has too. No layer can read that of a NaN."""
+    return (x < 0) | (1 / x < 0) if x.dtype.is_floating_point else widened(x) < 0
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """The constant term comes first."""
+    total = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def log1p(x: Tensor) -> Tensor:
+    series = x * polynomial(x, [(-1) ** n / (n + 1) for n in range(7)])
+    return where(abs(x) < SERIES_LIMIT, series, log(x + 1))
+
+
+def expm1(x: Tensor) -> Tensor:
+    series = x * polynomial(x, [1 / math.factorial(n + 1) for n in range(5)])
+    return where(abs(x) < SERIES_LIMIT, series, exp(x) - 1)
+
+
+def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+    gap = where(x.equals(y), 0.0, abs(x - y))  # equal infinities have no difference
+    return maximum(x, y) + log1p(exp(-gap))
