@@ -104,6 +104,7 @@ class Settings:
         900.0, "run", "seconds after which one engine's build counts as hung", minimum=0.1
     )
     runner: str = _option("auto", "run", "what runs engines", choices=("auto", "gpu", "emulator"))
+    cuda_graphs: bool = _option(True, "run", "replay engines of fixed shape as CUDA graphs")
     atol: float | None = _option(
         None, "run", "absolute tolerance; by default it suits the precision and values", kind=float
     )

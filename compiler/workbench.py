@@ -1,7 +1,6 @@
 """One model, open in a process that has torch. Jobs work on this, and it keeps what they share."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from compiler.cache import digest
 from compiler.convert.support import judge
 from compiler.engine.library import LibraryMissing, load_library
 from compiler.engine.source import BlockSource
+from compiler.extensions import unstamped_converters
 from compiler.fingerprint import code_digest, file_stamps
 from compiler.graph.analysis import Analysis
 from compiler.graph.archive import Archive
@@ -64,10 +64,13 @@ class Workbench:
     def ranges(self, settings: Settings) -> Ranges:
         return resolve_ranges(self.exported.symbols, settings.shape_ranges)
 
-    def lowered(self, settings: Settings, progress: Progress = silent) -> Lowered:
+    def lowered(
+        self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
+    ) -> Lowered:
+        """Observers see the passes only if these settings have not been lowered before."""
         key = settings.of("load", "lower")
-        known = key in self._lowered
-        self._lowered[key] = self._lowered.pop(key) if known else self.lower(settings, progress)
+        known = self._lowered.pop(key) if key in self._lowered else None
+        self._lowered[key] = known or self.lower(settings, progress, observers)
         if len(self._lowered) > KEPT_LOWERINGS:
             del self._lowered[next(iter(self._lowered))]
         return self._lowered[key]
@@ -108,9 +111,10 @@ class Workbench:
             title, tuple(names), analysis.lowered, nodes, ranges, library, self._converter_code
         )
 
-    @cached_property
+    @property
     def _converter_code(self) -> str:
-        return digest(code_digest(), sorted(self.plugin_stamps.values()))
+        stamps = self.plugin_stamps
+        return digest(code_digest(), sorted(stamps.values()), unstamped_converters(stamps))
 
 
 def analyse(

@@ -22,9 +22,14 @@ from compiler.results import EngineResult, Verification
 from compiler.settings import Settings
 from compiler.worker import Request
 from trtviz import analyses
+from trtviz.machine import gpu_name
 from trtviz.worker import Executor, InProcess, Worker, WorkerLost
 
-NETWORK = ".network"
+LAYER_VIEWS = {
+    "network": "compiler.engine.jobs:network",
+    "engine": "compiler.runtime.fused:fused_graph",
+}
+"""The jobs behind the stages ``<block>.network`` and ``<block>.engine``."""
 KEPT_PARTITIONS = 16
 
 
@@ -91,8 +96,14 @@ class Session:
         return self.executor.run(request, progress)
 
     def is_lowered(self, settings: Settings | None = None) -> bool:
-        """Whether ``analysis`` and ``partition`` would answer at once."""
+        """Whether ``analysis`` would answer at once."""
         return (settings or self.settings).of("load", "lower") in self._analyses
+
+    def is_partitioned(self, settings: Settings | None = None) -> bool:
+        """Whether ``partition`` would answer without the worker."""
+        settings = settings or self.settings
+        own = settings.target == "trtviz"
+        return settings in self._partitions or (own and self.is_lowered(settings))
 
     def analysis(self, settings: Settings | None = None, progress: Progress = silent) -> Analysis:
         settings = settings or self.settings
@@ -118,41 +129,40 @@ class Session:
         return (*self.analysis().stages, *(Stage(view.name, view) for view in views))
 
     def stage_names(self, progress: Progress = silent) -> list[str]:
-        """Every name that ``snapshot`` takes: the stages, each block, and each engine's network."""
-        names = [stage.name for stage in self.analysis(progress=progress).stages] + [
-            "partitioned",
-            "split",
-        ]
+        """The stages, each block, each engine's network and, on a GPU, its fused layers."""
+        names = [stage.name for stage in self.analysis(progress=progress).stages]
+        names += ["partitioned", "split"]
+        views = self._layer_views()
         for block in self.partition(progress=progress).blocks:
-            names += (
-                [block.name, block.name + NETWORK] if block.kind == "tensorrt" else [block.name]
-            )
+            names.append(block.name)
+            names += (f"{block.name}.{view}" for view in views if block.kind == "tensorrt")
         return names
 
     def snapshot(self, name: str, progress: Progress = silent) -> Snapshot:
+        """The graph of one of ``stage_names``. A block's ``_run_on_`` may be left out."""
         if name == "exported":
             return self.exported.snapshot
-        stages = {stage.name: stage.snapshot for stage in self.stages(progress)}
-        stages["lowered"] = self.analysis().lowered
-        if name in stages:
+        stages = {stage.name: stage.snapshot for stage in self.analysis(progress=progress).stages}
+        if (name := self._full_name(name, progress)) in stages:
             return stages[name]
-        names = self.stage_names()
-        if name not in names and f"_run_on_{name}" not in names:
-            hint = did_you_mean(name, names) or f" The stages are {', '.join(stages)}."
-            raise InputError(f"There is no stage {name!r}.{hint}")
-        block = self.partition().block(name.removesuffix(NETWORK))
-        return (
-            self.network(block, progress)
-            if name.endswith(NETWORK)
-            else block_graph(self.partition(), block)
-        )
+        blocks = self.partition()
+        if name in ("partitioned", "split"):
+            return split_graph(blocks) if name == "split" else partitioned_graph(blocks)
+        block_name, _, view = name.partition(".")
+        block = blocks.block(block_name)
+        return self._layers(block, view, progress) if view else block_graph(blocks, block)
+
+    def snapshot_before(self, name: str, progress: Progress = silent) -> Snapshot:
+        """What a stage is compared with: the pass before it, or the graph that it was made from."""
+        if name == "exported":
+            return self.exported.snapshot
+        names, name = self.stage_names(progress), self._full_name(name, progress)
+        is_block = name.startswith("_run_on_") and "." not in name
+        return self.snapshot("partitioned" if is_block else names[names.index(name) - 1], progress)
 
     def network(self, block: Block, progress: Progress = silent) -> Snapshot:
         """The TensorRT layers that a block of the current partition converts to."""
-        key = (block.name, self._engine_key(self.settings, block))
-        if key not in self._networks:
-            self._networks[key] = self.run("compiler.engine.jobs:network", progress, block=block)
-        return self._networks[key]
+        return self._layers(block, "network", progress)
 
     def engine(self, block: Block, settings: Settings | None = None) -> EngineResult | None:
         """How the build of these very nodes ended, if this session has tried it."""
@@ -175,6 +185,38 @@ class Session:
     def verify(self, settings: Settings | None = None, progress: Progress = silent) -> Verification:
         self.partition(settings, progress).check()
         return self.run("compiler.debug.verify:verify", progress, settings)
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        settings: Settings | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        """Write the engines, and all else that ``trtviz.load`` needs."""
+        self.partition(settings, progress).check()
+        self.run("compiler.runtime.package:save_package", progress, settings, folder=Path(folder))
+
+    def _layer_views(self) -> list[str]:
+        on_gpu = self.settings.runner != "emulator" and gpu_name()
+        return list(LAYER_VIEWS) if on_gpu else ["network"]
+
+    def _full_name(self, name: str, progress: Progress) -> str:
+        names = self.stage_names(progress)
+        if name == "lowered":
+            return self.analysis().stages[-1].name
+        for candidate in (name, f"_run_on_{name}", name.replace("-", "_")):
+            if candidate in names:
+                return candidate
+        if name.endswith(".engine") and "engine" not in self._layer_views():
+            raise InputError(f"{name} can only be inspected on a GPU. Its .network needs none.")
+        hint = did_you_mean(name, names) or " `trtviz show --list` names them."
+        raise InputError(f"There is no stage {name!r}.{hint}")
+
+    def _layers(self, block: Block, view: str, progress: Progress) -> Snapshot:
+        key = (block.name, view, self._engine_key(self.settings, block))
+        if key not in self._networks:
+            self._networks[key] = self.run(LAYER_VIEWS[view], progress, block=block)
+        return self._networks[key]
 
     def _analyse(self, settings: Settings, progress: Progress) -> Analysis:
         # In this process, converters and passes may come from anywhere, which no key can cover.

@@ -46,3 +46,8 @@ def converter_for(op: Op | str) -> Converter | None:
 
 def registered_ops() -> list[str]:
     return sorted(_CONVERTERS)
+
+
+def registrations() -> list[tuple[int, Converter]]:
+    """Each converter, with a number that no earlier registration had."""
+    return list(_CONVERTERS.values())

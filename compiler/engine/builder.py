@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from compiler import cache
 from compiler.convert.network import LOG_NOISE, Network
+from compiler.engine.library import Library
 from compiler.engine.source import BlockSource
 from compiler.errors import CheckFailed
 from compiler.runtime.devices import target_gpu
@@ -57,13 +58,17 @@ def _from_cache(key: str) -> Built | None:
     return Built(plan, True, seconds, tuple(log), tuple(names))
 
 
-def _configuration(source: BlockSource, network: Network) -> Any:
-    trt, builder = network.trt, source.library.builder
-    config = builder.create_builder_config()
+def new_configuration(library: Library) -> Any:
+    trt, config = library.trt, library.builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    if source.library.is_rtx and target_gpu() != "any":
+    if library.is_rtx and target_gpu() != "any":
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+    return config
+
+
+def _configuration(source: BlockSource, network: Network) -> Any:
+    builder, config = source.library.builder, new_configuration(source.library)
     profile, needed = builder.create_optimization_profile(), False
     for index, name in enumerate(source.boundary.inputs):
         tensor = network.definition.get_input(index)

@@ -15,6 +15,8 @@ from compiler.program.program import Body, Program, origin_of
 
 CPU = torch.device("cpu")
 Values = dict[fx.Node, Any]
+Schedule = list[tuple[fx.Node, list[fx.Node]]]
+"""Each op, with the values that can be let go after it."""
 Observer = Callable[[fx.Node, Any], None]
 
 
@@ -28,7 +30,9 @@ class Interpreter:
     """Runs nodes on one device, wherever they were exported."""
 
     def __init__(self, device: torch.device = CPU, keep_weights: bool = False) -> None:
+        """``keep_weights`` is for running one program many times; it must not change meanwhile."""
         self.device = device
+        self._schedules: dict[Program, Schedule] = {}
         self._weights: Values | None = {} if keep_weights else None
 
     def run(
@@ -39,27 +43,27 @@ class Interpreter:
         ``observe`` sees each placeholder and op with its value, which it must copy to keep safe
         from later writes. Values are let go after their last use.
         """
-        given = iter(inputs)
-        start = {
-            node: self.copy(node.meta["weight"].tensor() if "weight" in node.meta else next(given))
-            for node in program.placeholders
-        }
+        start = self.placeholders(program, inputs)
         for node, value in start.items() if observe else ():
             observe(node, value)  # type: ignore[misc]
         with torch.no_grad():
             results = self.run_from(program, dict(start), observe)
         return Outcome(results, {node.name: value for node, value in start.items()})
 
+    def placeholders(self, program: Program, inputs: Sequence[Any]) -> Values:
+        """Copies of the inputs, and of the buffers as they were exported."""
+        given = iter(inputs)
+        return {
+            node: self.copy(node.meta["weight"].tensor() if "weight" in node.meta else next(given))
+            for node in program.placeholders
+        }
+
     def run_from(
         self, program: Program, values: Values, observe: Observer | None = None
     ) -> list[Any]:
         """Run with these very placeholder values, which the model may write."""
         written = {node: values[node] for node in values if node.name in program.output.kwargs}
-        ops = program.ops
-        expiring = last_uses(
-            [*(node.all_input_nodes for node in ops), program.output.all_input_nodes]
-        )
-        for node, expired in zip(ops, expiring):
+        for node, expired in self._schedule(program):
             values[node] = self.evaluate(node, values)
             if observe:
                 observe(node, values[node])
@@ -110,6 +114,16 @@ class Interpreter:
         return (
             value.detach().to(self.device, copy=True) if isinstance(value, torch.Tensor) else value
         )
+
+    def _schedule(self, program: Program) -> Schedule:
+        if program in self._schedules:
+            return self._schedules[program]
+        ops = program.ops
+        reads = [node.all_input_nodes for node in (*ops, program.output)]
+        schedule = list(zip(ops, last_uses(reads)))
+        if self._weights is not None:
+            self._schedules[program] = schedule
+        return schedule
 
     def _bind(self, argument: Any, values: Values) -> Any:
         if isinstance(argument, fx.Node):

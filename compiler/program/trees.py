@@ -28,6 +28,14 @@ def flatten_call(signature: Signature, args: Sequence[Any], kwargs: Mapping[str,
     return [leaf for name, spec in zip(names, specs) for leaf in _leaves(spec, given[name], name)]
 
 
+def flat_arity(signature: Signature) -> int | None:
+    """How many arguments the model takes, if they are all positional and none is nested."""
+    positional, keyword = _parsed(signature.inputs)["children_spec"]
+    specs = positional["children_spec"]
+    is_flat = not keyword["children_spec"] and all(spec["type"] is None for spec in specs)
+    return len(specs) if is_flat else None
+
+
 def nest_results(signature: Signature, results: Sequence[Any]) -> Any:
     """The results as the model returned them; flat, if they were in a type unknown here."""
     try:

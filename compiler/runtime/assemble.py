@@ -1,15 +1,31 @@
 """From a partition to a module that runs."""
 
-from compiler.engine.builder import BlockSource, build_engine
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from compiler.engine.builder import build_engine
+from compiler.engine.source import BlockSource
+from compiler.lowering.driver import Observer
 from compiler.partition.result import Partition
 from compiler.partition.views import executable_graph
 from compiler.program.ops import Engine
 from compiler.progress import Progress, Step, silent
-from compiler.runtime.devices import device_of
+from compiler.runtime.devices import device_of, pick_runner
 from compiler.runtime.engines import EmulatedEngine
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.module import CompiledModule
+from compiler.settings import Settings
 from compiler.workbench import Workbench
+
+
+def compile_file(path: Path, settings: Settings, observers: Iterable[Observer]) -> CompiledModule:
+    bench = Workbench(path, settings)
+    bench.lowered(settings, observers=observers)
+    partition = bench.partition(settings)
+    for warning in partition.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return assemble(bench, partition, pick_runner(settings))
 
 
 def assemble(
@@ -26,7 +42,8 @@ def assemble(
                 limit=settings.build_timeout,
             )
         )
-        engines[block.name] = engine_for(bench.source(settings, block.nodes, block.name), runner)
+        source = bench.source(settings, block.nodes, block.name)
+        engines[block.name] = engine_for(source, runner, settings.cuda_graphs)
     nodes = bench.lowered(settings).nodes
     return CompiledModule(
         executable_graph(partition),
@@ -38,9 +55,11 @@ def assemble(
     )
 
 
-def engine_for(source: BlockSource, runner: str) -> Engine:
+def engine_for(source: BlockSource, runner: str, cuda_graphs: bool = False) -> Engine:
     """On the emulator nothing is built, so the builder's own faults do not show."""
     outputs = [source.snapshot[name].value for name in source.boundary.outputs]
     if runner == "emulator":
         return EmulatedEngine(source.name, source.network(), outputs)
-    return GpuEngine(source.name, source.library, build_engine(source).plan, outputs, source.key)
+    return GpuEngine(
+        source.name, source.library, build_engine(source).plan, outputs, source.key, cuda_graphs
+    )

@@ -1,6 +1,8 @@
 """A built engine, run on torch's tensors and torch's current stream."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from compiler.graph.values import Value
 from compiler.program.ops import Engine
 from compiler.runtime.devices import target_gpu
 from compiler.runtime.engines import RunFailed, as_results, as_tensor
+from compiler.runtime.replay import Replay
 
 ALIGNMENT = 256
 """TensorRT asks this of every address, which a view into another tensor need not meet."""
@@ -25,6 +28,7 @@ class GpuEngine(Engine):
         plan: bytes | memoryview,
         outputs: Sequence[Value],
         key: str = "",
+        cuda_graphs: bool = False,
     ) -> None:
         """``key`` names the engine's compiled kernels in the cache."""
         super().__init__(name)
@@ -52,9 +56,29 @@ class GpuEngine(Engine):
         }
         self._spare = torch.empty(ALIGNMENT, dtype=torch.uint8, device=self.device)
         self._last_stream: torch.cuda.Stream | None = None
+        self._turn = threading.Lock()
+        self._replay: Replay | None = None
+        fixed = not (self._dynamic or self._on_host) and all(v.kind == "tensor" for v in outputs)
+        self._wants_replay = cuda_graphs and fixed
+
+    @property
+    def replays(self) -> bool:
+        return self._replay is not None
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        stream = self._current_stream()
+        with self._turn:
+            if torch.cuda.is_current_stream_capturing():  # into a graph of the caller's own
+                return as_results(self.enqueue(inputs), self.outputs)
+            has_run = self._follow_last_run()
+            if self._wants_replay and has_run:
+                self._start_replaying(inputs)
+            if self._replay:
+                return self._replay(inputs)
+            return as_results(self.enqueue(inputs), self.outputs)
+
+    def enqueue(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """Launch the engine's kernels on the current stream, into fresh tensors."""
+        stream = torch.cuda.current_stream(self.device.index)
         bound = [self._bind_input(name, inputs[index]) for index, name in self._inputs]
         results = [self._bind_output(name) for name in self._outputs]
         if not self.context.execute_async_v3(stream.cuda_stream):
@@ -62,19 +86,24 @@ class GpuEngine(Engine):
         if self._on_host and not torch.cuda.is_current_stream_capturing():
             stream.synchronize()  # host memory must outlive the run, and be complete when read
         del bound
-        placed = [
+        return [
             t.to(self.device) if v.kind == "tensor" else t for t, v in zip(results, self.outputs)
         ]
-        return as_results(placed, self.outputs)
 
-    def _current_stream(self) -> torch.cuda.Stream:
+    def _follow_last_run(self) -> bool:
         """One context has one scratch area, so a run on a new stream waits for the run before."""
-        stream = torch.cuda.current_stream(self.device)
-        if not torch.cuda.is_current_stream_capturing():
-            if self._last_stream is not None and self._last_stream != stream:
-                stream.wait_stream(self._last_stream)
-            self._last_stream = stream
-        return stream
+        stream, last = torch.cuda.current_stream(self.device.index), self._last_stream
+        if last is not None and last.cuda_stream != stream.cuda_stream:
+            stream.wait_stream(last)
+        self._last_stream = stream
+        return last is not None
+
+    def _start_replaying(self, inputs: Sequence[Any]) -> None:
+        """Some engines wait for the GPU as they run, and cannot be captured. Those are enqueued."""
+        self._wants_replay = False
+        if all(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs):
+            with suppress(RuntimeError, RunFailed):
+                self._replay = Replay(self.enqueue, inputs)
 
     def _bind_input(self, name: str, value: Any) -> torch.Tensor:
         tensor = as_tensor(value).to("cpu" if name in self._on_host else self.device).contiguous()

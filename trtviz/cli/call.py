@@ -42,6 +42,10 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("model", type=Path, help="a .pt2 file, as torch.export.save writes")
         self.add_settings()
 
+    def add_view_only(self) -> None:
+        text = "only read the exported graph: nothing is lowered, and nothing in the file is run"
+        self.add_argument("--view-only", action="store_true", help=text)
+
     def add_settings(self) -> None:
         self.add_argument("--settings", type=Path, metavar="FILE.toml", help="flags add to it")
         groups = {title: self.add_argument_group(title) for title in dict.fromkeys(GROUPS.values())}
@@ -61,7 +65,7 @@ class Call:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._erase_progress()
+        self.erase_progress()
         if "session" in vars(self):
             self.session.close()
 
@@ -95,7 +99,7 @@ class Call:
 
     def answer(self, data: dict[str, Any], lines: Iterable[str]) -> None:
         """The command's result: ``data`` with ``--json``, else ``lines``."""
-        self._erase_progress()
+        self.erase_progress()
         self._has_spoken = True
         text = json_text(data) if self.arguments.json else "\n".join(map(printable, lines))
         encoding = sys.stdout.encoding or "utf-8"
@@ -106,7 +110,7 @@ class Call:
             self.tell(f"warning: {warning}")
 
     def tell(self, text: str) -> None:
-        self._erase_progress()
+        self.erase_progress()
         print(printable(text), file=sys.stderr)
 
     def fail(self, message: str) -> None:
@@ -114,7 +118,7 @@ class Call:
         if self.arguments.json and not self._has_spoken:
             self.answer({"error": message}, ())
 
-    def _erase_progress(self) -> None:
+    def erase_progress(self) -> None:
         if self._showing_progress:
             print(ERASE_LINE, end="", file=sys.stderr, flush=True)
             self._showing_progress = False

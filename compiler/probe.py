@@ -1,0 +1,97 @@
+"""What ``trtviz doctor`` finds out by really trying it. Each finding is a line of JSON on stdout."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from compiler.errors import TrtvizError, first_line
+
+MARK = "finding "
+INSTALL_TORCH = "pip install 'torch>=2.11,<2.15'"
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = ""
+
+
+def main() -> None:
+    for finding in _findings(sys.argv[1]):
+        print(f"\n{MARK}{json.dumps(finding)}", flush=True)
+
+
+def _findings(choice: str) -> Iterator[Finding]:
+    try:
+        import torch
+    except Exception as error:
+        yield Finding("torch", False, first_line(error), INSTALL_TORCH)
+        return
+    supported = (2, 11) <= tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 14)
+    yield Finding("torch", supported, str(torch.__version__), "" if supported else INSTALL_TORCH)
+    yield from _engine_findings(choice)
+
+
+def _engine_findings(choice: str) -> Iterator[Finding]:
+    from compiler.engine.library import INSTALL, load_library
+
+    try:
+        library = load_library(choice)
+    except TrtvizError as error:
+        cause, _, remedy = str(error).partition(" Run: ")
+        yield Finding(
+            "TensorRT", False, f"{cause} Support is unchecked, and nothing can be built.", remedy
+        )
+        return
+    yield Finding("TensorRT", True, library.title)
+    try:
+        plan = _tiny_engine(library)
+    except Exception as error:
+        yield Finding("building", False, first_line(error), INSTALL["tensorrt-rtx"])
+        return
+    yield Finding("building", True, "a small engine was built")
+    yield _run_finding(library, plan)
+
+
+def _tiny_engine(library: Any) -> Any:
+    import torch
+
+    from compiler.convert.network import Network
+    from compiler.engine.builder import BuildFailed, new_configuration
+
+    network = Network(library)
+    result = (network.input("input0", torch.float32, (4,)) + 1.0).trt
+    result.name = "output0"
+    network.definition.mark_output(result)
+    plan = library.builder.build_serialized_network(network.definition, new_configuration(library))
+    if plan is None:
+        raise BuildFailed(next(iter(library.take_messages()), "the builder gave no cause"))
+    return memoryview(plan)
+
+
+def _run_finding(library: Any, plan: Any) -> Finding:
+    import torch
+
+    from compiler.engine.library import INSTALL
+    from compiler.graph.values import Value
+    from compiler.runtime.devices import gpu_problem, target_gpu
+    from compiler.runtime.gpu import GpuEngine
+
+    if problem := gpu_problem():
+        return Finding(
+            "GPU",
+            False,
+            "none in use: verify and bisect use the emulator, and profile cannot run",
+            problem,
+        )
+    try:
+        [result] = GpuEngine("A small engine", library, plan, [Value("tensor")])(
+            torch.ones(4).cuda()
+        )
+        if result.tolist() != [2.0] * 4:
+            raise ArithmeticError(f"1 + 1 gave {result.tolist()}")
+    except Exception as error:
+        return Finding("GPU", False, f"{target_gpu()}: {first_line(error)}", INSTALL[library.name])
+    return Finding("GPU", True, f"{target_gpu()}: a small engine ran")

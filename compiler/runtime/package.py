@@ -1,0 +1,189 @@
+"""A built model as a folder: its engines, its PyTorch blocks' weights, and a manifest."""
+
+import json
+import shlex
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compiler.engine.builder import build_engine
+from compiler.engine.library import Library, load_library
+from compiler.errors import InputError, first_line
+from compiler.files import replacing, safe_filename
+from compiler.graph.codec import decode_snapshot, encode_snapshot
+from compiler.graph.exported import Signature
+from compiler.graph.ranges import Range
+from compiler.graph.snapshot import Node, Snapshot
+from compiler.partition.views import executable_graph
+from compiler.program.weights import Weight, raw_bytes
+from compiler.progress import Progress, Step
+from compiler.runtime.devices import device_of, gpu_problem, target_gpu
+from compiler.runtime.engines import RunFailed
+from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.module import CompiledModule
+from compiler.settings import Settings
+from compiler.workbench import Workbench
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+def save_package(bench: Workbench, progress: Progress, settings: Settings, folder: Path) -> None:
+    """The job behind ``trtviz build -o``. No file takes its place until all of them are written."""
+    graph = executable_graph(bench.partition(settings, progress))
+    outdated, checksums = _listed_files(folder), {}
+    with ExitStack() as stack:
+        manifest = stack.enter_context(replacing(folder / MANIFEST))  # so it is renamed last
+        for name, content in _contents(bench, settings, graph):
+            progress(Step(f"Writing {name}"))
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
+            checksums[name] = zlib.crc32(content)
+        manifest.write_text(json.dumps(_manifest(bench, settings, graph, checksums)))
+    for name in outdated - checksums.keys():
+        with suppress(OSError):
+            (folder / name).unlink()
+
+
+def load_package(folder: Path) -> CompiledModule:
+    manifest = _read_manifest(folder)
+    try:
+        return _Package(folder, manifest).module()
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{folder / MANIFEST} is damaged ({first_line(error)}). Build it again."
+        ) from error
+
+
+def _contents(
+    bench: Workbench, settings: Settings, graph: Snapshot
+) -> Iterator[tuple[str, memoryview]]:
+    for block in bench.partition(settings).engines:
+        yield (
+            f"{block.name}.engine",
+            build_engine(bench.source(settings, block.nodes, block.name)).plan,
+        )
+    nodes = bench.lowered(settings).nodes
+    for name, file in _weight_files(graph).items():
+        yield file, raw_bytes(nodes[name].meta["weight"].tensor())
+
+
+def _weight_files(graph: Snapshot) -> dict[str, str]:
+    names = (node.name for node in graph.nodes if node.kind in ("weight", "state"))
+    return {name: f"weight_{index}.bin" for index, name in enumerate(names)}
+
+
+def _manifest(
+    bench: Workbench, settings: Settings, graph: Snapshot, checksums: dict[str, int]
+) -> dict[str, Any]:
+    has_engines = bool(bench.partition(settings).engines)
+    library = load_library(settings.library) if has_engines else None
+    return {
+        "format": FORMAT,
+        "library": library and {"package": library.name, "title": library.title},
+        "gpu": target_gpu(),
+        "model": bench.archive.path.name,
+        "flags": settings.flags(),
+        "cuda_graphs": settings.cuda_graphs,
+        "files": checksums,
+        "signature": bench.exported.signature._asdict(),
+        "ranges": bench.ranges(settings),
+        "graph": encode_snapshot(graph),
+    }
+
+
+def _listed_files(folder: Path) -> set[str]:
+    """What an earlier build wrote here."""
+    try:
+        return {name for name in _read_manifest(folder)["files"] if name == safe_filename(name)}
+    except (InputError, KeyError, TypeError):
+        return set()
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version = manifest["format"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} is not a built model ({first_line(error)}). Make one with "
+            f"`trtviz build MODEL.pt2 -o {folder}`."
+        ) from error
+    if version != FORMAT:
+        raise InputError(
+            f"{folder} has format {version}, and this trtviz reads {FORMAT}. Upgrade trtviz."
+        )
+    return manifest
+
+
+class _Package:
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.graph = decode_snapshot(manifest["graph"])
+        self.weight_files = _weight_files(self.graph)
+        words = ["trtviz", "build", manifest["model"], *manifest["flags"], "-o", str(folder)]
+        self.rebuild = f"Build it again on this machine: {shlex.join(words)}"
+
+    def module(self) -> CompiledModule:
+        calls = [node for node in self.graph.ops if node.op.startswith("engine.")]
+        plans = {call.name: self._read(f"{call.name}.engine") for call in calls}
+        library = self._library() if calls else None
+        engines = {
+            call.name: self._engine(call, plans.pop(call.name), library)
+            for call in calls
+            if library
+        }
+        ranges = {name: Range(*span) for name, span in self.manifest["ranges"].items()}
+        signature = Signature(**self.manifest["signature"])
+        device = device_of("emulator" if gpu_problem() else "gpu")
+        return CompiledModule(self.graph, self._weight, engines, signature, ranges, device)
+
+    def _library(self) -> Library:
+        built_with, built_for = self.manifest["library"], self.manifest["gpu"]
+        library = load_library(built_with["package"])
+        if library.title != built_with["title"]:
+            raise InputError(
+                f"{self.folder} was built by {built_with['title']}, and an engine loads only in "
+                f"that release; this is {library.title}. {self.rebuild}"
+            )
+        if problem := gpu_problem():
+            raise InputError(f"The engines in {self.folder} need a GPU: {problem}")
+        if built_for != "any" and _capability(built_for) != _capability(target_gpu()):
+            raise InputError(
+                f"{self.folder} was built for {built_for}, not {target_gpu()}. {self.rebuild}"
+            )
+        return library
+
+    def _engine(self, call: Node, plan: bytes, library: Library) -> GpuEngine:
+        key = f"{self.manifest['files'][f'{call.name}.engine']}:{len(plan)}"
+        try:
+            return GpuEngine(
+                call.name, library, plan, call.value.items, key, self.manifest["cuda_graphs"]
+            )
+        except RunFailed as error:
+            raise InputError(f"{error} {self.rebuild}") from error
+
+    def _weight(self, node: Node) -> Weight:
+        data, dtype = (
+            bytearray(self._read(self.weight_files[node.name])),
+            getattr(torch, node.value.dtype),
+        )
+        flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+        return Weight.of(flat.reshape([int(size) for size in node.value.shape]))
+
+    def _read(self, name: str) -> bytes:
+        path = self.folder / safe_filename(name)
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {self.rebuild}") from error
+        if zlib.crc32(data) != self.manifest["files"][name]:
+            raise InputError(f"{path} is damaged, or from another build. {self.rebuild}")
+        return data
+
+
+def _capability(gpu: str) -> str:
+    return gpu.rpartition("(")[2]

@@ -1,0 +1,56 @@
+"""``trtviz build``."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from compiler.results import EngineResult
+from compiler.text import plural, scaled
+from trtviz.cli.call import Call, Parser
+from trtviz.cli.tables import table
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+    text = "write the engines, and all that trtviz.load(DIR) needs; without it, only fill the cache"
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=text)
+
+
+def run(call: Call) -> int:
+    session, folder = call.session, call.arguments.output
+    call.warn(*session.partition(progress=call.progress).warnings)
+    results = session.build(progress=call.progress)
+    built, failed = [r for r in results if not r.fault], [r for r in results if r.fault]
+    if not results:
+        call.warn("There is no engine to build. `trtviz report` says why.")
+    if folder and not failed:
+        session.save(folder, progress=call.progress)
+    data = {
+        "library": session.analysis().library,
+        "engines": [
+            {n: getattr(r, n) for n in ("block", "bytes", "cached", "seconds")} for r in built
+        ],
+        "failed": [
+            {n: getattr(r, n) for n in ("block", "message", "fault", "log")} for r in failed
+        ],
+    }
+    call.answer(data, _lines(built, failed, folder))
+    return int(bool(failed))
+
+
+def _lines(
+    built: list[EngineResult], failed: list[EngineResult], folder: Path | None
+) -> Iterator[str]:
+    rows = (
+        (r.block, scaled(r.bytes, "B"), "cached" if r.cached else f"built in {r.seconds:.1f} s")
+        for r in built
+    )
+    yield from table(rows, "<><")
+    yield from (f"  {result.block}  FAILED  {result.message}" for result in failed)
+    if failed:
+        untouched = f", so {folder} was left as it was" if folder else ""
+        yield f"{plural(len(failed), 'engine')} failed{untouched}."
+        yield "`trtviz bisect`, with the same flags, finds the node."
+    elif folder:
+        yield f"Wrote {plural(len(built), 'engine')} to {folder}. Run it with trtviz.load({str(folder)!r})."
+    else:
+        yield f"Built {plural(len(built), 'engine')}. Add -o DIR to take the model away."

@@ -1,0 +1,39 @@
+"""``trtviz demo``."""
+
+import tempfile
+from pathlib import Path
+
+from compiler.errors import CheckFailed
+from compiler.files import replacing
+from compiler.progress import Step
+from trtviz.cli import open as open_command
+from trtviz.cli.call import Call, Parser
+from trtviz.errand import run_errand
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="only save the model")
+    parser.set_defaults(view_only=False)
+    parser.add_settings()
+
+
+def run(call: Call) -> int:
+    call.settings  # noqa: B018  (a bad flag should not cost an export)
+    call.progress(Step("Exporting the demo model"))
+    if path := call.arguments.output:
+        _export(path)
+        call.answer({"model": str(path)}, [f"Saved {path}. Open it with: trtviz {path}"])
+        return 0
+    with tempfile.TemporaryDirectory(prefix="trtviz-") as folder:
+        call.arguments.model = Path(folder) / "demo.pt2"
+        _export(call.arguments.model)
+        return open_command.run(call)
+
+
+def _export(path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.touch()
+        done = run_errand("compiler.demo", str(scratch))
+        if done.returncode:
+            cause = next(reversed(done.stderr.strip().splitlines()), f"status {done.returncode}")
+            raise CheckFailed(f"The demo could not be exported ({cause}). Run `trtviz doctor`.")

@@ -1,0 +1,23 @@
+"""``trtviz MODEL``."""
+
+import sys
+
+from trtviz.cli.call import Call, Parser
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+    parser.add_view_only()
+
+
+def run(call: Call) -> int:
+    if call.arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        from trtviz.cli.report import report
+
+        return report(call)
+    call.session.exported  # noqa: B018  (a bad file gets one line, not a screen)
+    from trtviz.tui.app import run_tui
+
+    call.erase_progress()
+    run_tui(call.session, view_only=call.arguments.view_only)
+    return 0

@@ -1,0 +1,79 @@
+"""The report as JSON."""
+
+from typing import Any
+
+from compiler.graph.analysis import Stage
+from compiler.graph.snapshot import Node
+from compiler.partition.census import op_counts
+from compiler.partition.costs import Meter
+from compiler.partition.result import Partition
+from trtviz.session import Session
+
+FORMAT = 1
+
+
+def report_data(session: Session) -> dict[str, Any]:
+    analysis, partition, ranges = session.analysis(), session.partition(), session.ranges()
+    meter = Meter(analysis, ranges)
+    blocks = [
+        {**b._asdict(), "cost": meter.block(partition, b)._asdict()} for b in partition.blocks
+    ]
+    symbols = [
+        {"name": s.name, "label": s.label, **ranges[s.name]._asdict(), "unbounded": s.max is None}
+        for s in session.exported.symbols
+    ]
+    return {
+        "format": FORMAT,
+        "library": analysis.library or None,
+        "support_checked": bool(analysis.library),
+        "settings": session.settings.differences(),
+        "stages": [_stage(stage) for stage in session.stages()],
+        "nodes": [_placed(node, partition) for node in partition.snapshot.ops],
+        "blocks": blocks,
+        "ops": [count._asdict() for count in op_counts(partition)],
+        "dynamic_sizes": symbols,
+        "summary": partition.summary._asdict(),
+        "cost": meter.split(partition)._asdict(),
+        "warnings": partition.warnings,
+    }
+
+
+def exported_data(session: Session) -> dict[str, Any]:
+    """All that can be said without lowering."""
+    snapshot = session.exported.snapshot
+    stages = [_stage(Stage("exported", snapshot))]
+    return {
+        "format": FORMAT,
+        "view_only": True,
+        "stages": stages,
+        "nodes": list(map(node_data, snapshot.ops)),
+    }
+
+
+def node_data(node: Node) -> dict[str, Any]:
+    source = node.origin.source
+    return {
+        "name": node.name,
+        "op": node.op,
+        "inputs": node.inputs,
+        "value": str(node.value),
+        "module": node.origin.module,
+        "source": str(source) if source else None,
+        "exported_as": node.origin.nodes,
+        "note": node.note,
+    }
+
+
+def _placed(node: Node, partition: Partition) -> dict[str, Any]:
+    block, reason = partition.block_of[node.name], partition.reasons.get(node.name)
+    return {
+        **node_data(node),
+        "block": block.name,
+        "placement": block.kind,
+        "reason": reason and reason._asdict(),
+    }
+
+
+def _stage(stage: Stage) -> dict[str, Any]:
+    details = {name: getattr(stage, name) for name in ("changed", "note", "valid")}
+    return {"name": stage.name, "nodes": len(stage.snapshot.ops), **details}

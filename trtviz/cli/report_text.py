@@ -1,0 +1,116 @@
+"""The report as text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from compiler.graph.analysis import Analysis, Reason
+from compiler.graph.snapshot import Node
+from compiler.partition.census import op_counts
+from compiler.partition.costs import Meter
+from compiler.partition.result import Partition
+from compiler.text import percent, plural, scaled
+from trtviz.cli.tables import table
+from trtviz.session import Session
+
+PLACES = {"tensorrt": "TensorRT", "torch": "PyTorch"}
+
+
+def report_lines(session: Session) -> Iterator[str]:
+    analysis, partition = session.analysis(), session.partition()
+    meter = Meter(analysis, session.ranges())
+    yield _heading(session)
+    yield from _headline(partition, meter)
+    sections = {
+        "Stages": _stages(analysis),
+        "Dynamic sizes": _dynamic_sizes(session),
+        "Blocks": _blocks(partition, meter),
+        "Ops": _ops(partition),
+        "In PyTorch": _fallbacks(partition),
+    }
+    for title, section in sections.items():
+        if lines := list(section):
+            yield from ("", title, *lines)
+    if partition.blockers:
+        yield from ("", "`trtviz advise` ranks these by what fixing each would gain.")
+
+
+def exported_lines(session: Session) -> Iterator[str]:
+    exported = session.exported
+    yield f"{session.path.name}   exported by torch {exported.torch_version}   view only"
+    yield f"{plural(len(exported.snapshot.ops), 'node')}. Drop --view-only to see the partition."
+    yield from ("", "Ops")
+    yield from table(Counter(node.op for node in exported.snapshot.ops).most_common(), "<>")
+
+
+def _heading(session: Session) -> str:
+    settings, library = session.settings, session.analysis().library
+    parts = [settings.partitioner, f"min block {settings.min_block_size}", settings.precision]
+    return "   ".join([session.path.name, *parts, library or "no TensorRT: support unchecked"])
+
+
+def _headline(partition: Partition, meter: Meter) -> Iterator[str]:
+    nodes, supported, placed, engines = partition.summary
+    if not nodes:
+        yield "The lowered graph has no operators: there is nothing to compile."
+        return
+    cost = meter.split(partition)
+    yield (
+        f"{plural(engines, 'engine')}. Of {plural(nodes, 'node')}, {supported:,} are supported "
+        f"({percent(supported, nodes)}) and {placed:,} are in TensorRT ({percent(placed, nodes)})."
+    )
+    crossing = f"{plural(cost.crossing_tensors, 'tensor')}, {scaled(cost.crossing_bytes, 'B')}"
+    yield (
+        f"TensorRT has {percent(cost.flops_in_tensorrt, cost.flops)} of "
+        f"{scaled(cost.flops, 'FLOPs')}. Crossing between blocks: {crossing}."
+    )
+
+
+def _stages(analysis: Analysis) -> Iterator[str]:
+    rows: list[tuple[object, ...]] = [("exported", len(analysis.stages[0].snapshot.ops), "", "")]
+    for before, stage in pairwise(analysis.stages):
+        count = len(stage.snapshot.ops)
+        growth = count - len(before.snapshot.ops)
+        change = f"{growth:+,}" if growth else "rewrote" if stage.changed else "."
+        rows.append((stage.name, count, change, stage.note))
+    return table(rows, "<>><")
+
+
+def _dynamic_sizes(session: Session) -> Iterator[str]:
+    ranges, rows = session.ranges(), []
+    for symbol in session.exported.symbols:
+        hint = f"unbounded as exported; set it with --shape-range {symbol.label}=MIN:OPT:MAX"
+        low, opt, high = ranges[symbol.name]
+        span = f"min {low}  opt {opt}  max {high}"
+        rows.append((symbol.name, symbol.label, span, hint if symbol.max is None else ""))
+    return table(rows, "<<<<")
+
+
+def _blocks(partition: Partition, meter: Meter) -> Iterator[str]:
+    rows: list[tuple[object, ...]] = [("", "runs in", "nodes", "FLOPs", "weights", "in", "out")]
+    for block in partition.blocks:
+        cost = meter.block(partition, block)
+        sizes = scaled(cost.flops, "").rstrip(), scaled(cost.weight_bytes, "B")
+        entering = f"{cost.tensors_in} / {scaled(cost.bytes_in, 'B')}"
+        leaving = f"{cost.tensors_out} / {scaled(cost.bytes_out, 'B')}"
+        rows.append((block.name, PLACES[block.kind], cost.nodes, *sizes, entering, leaving))
+    return table(rows if partition.blocks else [], "<<>>>>>")
+
+
+def _ops(partition: Partition) -> Iterator[str]:
+    rows = [(*count[:4], ", ".join(sorted(count.reasons))) for count in op_counts(partition)]
+    return table([("", "nodes", "supported", "in TensorRT", ""), *rows] if rows else [], "<>>><")
+
+
+def _fallbacks(partition: Partition) -> Iterator[str]:
+    """Each node under its reason; the blockers first, then the nodes that they strand."""
+    groups: dict[Reason, list[Node]] = defaultdict(list)
+    for name in dict.fromkeys([*partition.blockers, *partition.fallbacks]):
+        groups[partition.reasons[name]].append(partition.snapshot[name])
+    for reason, nodes in groups.items():
+        yield f"  {reason.code}: {reason.message} {reason.remedy}"
+        rows = (
+            (n.name, n.op, n.origin.source.short if n.origin.source else "", n.origin.module)
+            for n in nodes
+        )
+        yield from ("    " + line for line in table(rows, "<<<<"))

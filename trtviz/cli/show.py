@@ -1,0 +1,145 @@
+"""``trtviz show``."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from compiler.errors import InputError
+from compiler.files import safe_filename, write_atomically
+from compiler.graph.diff import diff, node_line, tally
+from compiler.graph.snapshot import Node, Snapshot
+from compiler.partition.result import Partition
+from compiler.text import plural, printable
+from trtviz.cli.call import Call, Parser
+from trtviz.cli.report_data import node_data
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+    parser.add_view_only()
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--stage", metavar="NAME", help="a stage that --list names (default partitioned)"
+    )
+    which.add_argument(
+        "--block", metavar="NAME", help="a block's subgraph; add .network for its layers"
+    )
+    which.add_argument("--all", action="store_true", help="every stage, one file each, in -o DIR")
+    which.add_argument("--list", action="store_true", help="name the stages")
+    parser.add_argument("--diff", action="store_true", help="what changed since the stage before")
+    parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="write here")
+
+
+def run(call: Call) -> int:
+    arguments = call.arguments
+    if arguments.list:
+        names = _stage_names(call)
+        call.answer({"stages": names}, names)
+    elif arguments.all:
+        _write_all(call)
+    elif arguments.output:
+        _write(call, _chosen(call), arguments.output)
+        call.answer({"files": [str(arguments.output)]}, [f"Wrote {arguments.output}."])
+    else:
+        name = _chosen(call)
+        call.answer(_data(call, name) if arguments.json else {}, _lines(call, name))
+    if call.session.is_lowered():
+        call.warn(*call.session.partition().warnings)
+    return 0
+
+
+def _stage_names(call: Call) -> list[str]:
+    return ["exported"] if call.arguments.view_only else call.session.stage_names(call.progress)
+
+
+def _chosen(call: Call) -> str:
+    asked = call.arguments.stage or call.arguments.block
+    if call.arguments.view_only:
+        if asked not in (None, "exported"):
+            raise InputError(f"--view-only has only the exported stage. Drop it to see {asked}.")
+        return "exported"
+    if call.arguments.block:
+        call.session.partition(progress=call.progress).block(asked.partition(".")[0])
+    return asked or "partitioned"
+
+
+def _write_all(call: Call) -> None:
+    if not (folder := call.arguments.output):
+        raise InputError("--all writes one file for each stage. Name a folder with -o DIR.")
+    names = _stage_names(call)
+    digits = max(len(str(len(names))), 2)
+    paths = [folder / f"{i:0{digits}}_{safe_filename(name)}.txt" for i, name in enumerate(names)]
+    for name, path in zip(names, paths):
+        _write(call, name, path)
+    call.answer(
+        {"files": list(map(str, paths))}, [f"Wrote {plural(len(paths), 'stage')} to {folder}."]
+    )
+
+
+def _write(call: Call, name: str, path: Path) -> None:
+    write_atomically(path, "".join(f"{printable(line)}\n" for line in _lines(call, name)))
+
+
+def _data(call: Call, name: str) -> dict[str, Any]:
+    snapshot = call.session.snapshot(name, call.progress)
+    data: dict[str, Any] = {"stage": snapshot.name}
+    data["nodes"] = [
+        {**node_data(node), "kind": node.kind, "call": node.call} for node in snapshot.nodes
+    ]
+    if call.arguments.diff:
+        changes = diff(call.session.snapshot_before(name), snapshot)
+        data["diff"] = [
+            {"name": c.node.name, "status": c.status} for c in changes if c.status != "same"
+        ]
+    return data
+
+
+def _lines(call: Call, name: str) -> Iterator[str]:
+    session = call.session
+    snapshot = session.snapshot(name, call.progress)
+    if call.arguments.diff:
+        yield from _diff_lines(session.snapshot_before(name), snapshot)
+    else:
+        yield f"# {snapshot.name}: {plural(len(snapshot.ops), 'node')}"
+        is_placed = name == "partitioned" or snapshot.name.startswith("_run_on_gpu")
+        yield from _graph_lines(snapshot, session.partition() if is_placed else None)
+
+
+def _graph_lines(
+    snapshot: Snapshot, partition: Partition | None, indent: str = ""
+) -> Iterator[str]:
+    block = None
+    for node in snapshot.nodes:
+        if partition and partition.block_of.get(node.name, block) is not block:
+            block = partition.block_of[node.name]
+            yield from ("", f"# {block.name}: {plural(len(block.nodes), 'node')}")
+        yield indent + node_line(node) + _remarks(node, partition)
+        for body in node.bodies:
+            yield f"{indent}    # {body.name}"
+            yield from _graph_lines(body, None, indent + "    ")
+
+
+def _remarks(node: Node, partition: Partition | None) -> str:
+    reason, source = partition and partition.reasons.get(node.name), node.origin.source
+    remarks = [
+        source and source.short,
+        node.origin.module,
+        node.note,
+        reason and f"{reason.code}: {reason.message}",
+    ]
+    text = "  ".join(remark for remark in remarks if remark)
+    return f"  # {text}" if text and node.kind == "op" else ""
+
+
+def _diff_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    changes = diff(before, after)
+    counts = tally(changes)
+    summary = ", ".join(
+        f"{counts[status]:,} {status}" for status in ("added", "removed", "changed")
+    )
+    yield f"# {before.name} -> {after.name}: {summary}"
+    for change in (change for change in changes if change.status != "same"):
+        if change.before:
+            yield f"- {node_line(change.before)}"
+        if change.after:
+            yield f"+ {node_line(change.after)}"
