@@ -1,0 +1,160 @@
+"""Scaled dot-product attention, in the forms that TensorRT fuses into one kernel."""
+
+import math
+
+import torch
+from torch import ops
+
+from compiler.convert.families.matrix import multiply
+from compiler.convert.network import Network
+from compiler.convert.registry import Decline, converter
+from compiler.convert.shaping import arange, expand, reduce, reshape, size, sizes, unsqueeze
+from compiler.convert.tensor import DYNAMIC, Operand, Tensor
+
+aten = ops.aten
+_USE_ATTENTION_LAYER = False
+Results = list[Tensor | None]
+
+
+@converter(aten.scaled_dot_product_attention)
+def attention(
+    net: Network,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+    enable_gqa: bool,
+) -> Tensor:
+    if dropout:
+        raise Decline("its dropout is random", "Pass dropout_p=0 outside training.")
+    query, key, value = (x.to(net.dtype) for x in (query, key, value))
+    if enable_gqa:
+        key, value = (_repeat_heads(x, query) for x in (key, value))
+    # Scaling the query rather than the scores keeps fp16 from overflowing.
+    query = _scaled(query, scale)
+    if mask is None:
+        return _attend(query, key, value, None, is_causal)
+    bias = _additive(mask, query.dtype)
+    if is_causal:
+        bias = bias + _causal_bias(query, key)
+    return _without_empty_rows(_attend(query, key, value, bias, False), bias)
+
+
+@converter(aten._scaled_dot_product_flash_attention_for_cpu)
+def flash_for_cpu(
+    net: Network,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout: float,
+    is_causal: bool,
+    *,
+    attn_mask: Tensor | None,
+    scale: Operand | None,
+) -> Results:
+    return efficient(net, query, key, value, attn_mask, False, dropout, is_causal, scale=scale)
+
+
+@converter(aten._scaled_dot_product_flash_attention.default)
+def flash(
+    net: Network,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+) -> Results:
+    """This kernel alone aligns its causal mask with the last key."""
+    if is_causal and (query.shape[-2] != key.shape[-2] or query.shape[-2] == DYNAMIC):
+        mask = _causal_bias(query, key, size(key, -2) - size(query, -2))
+        return efficient(net, query, key, value, mask, False, dropout, False, scale=scale)
+    return efficient(net, query, key, value, None, False, dropout, is_causal, scale=scale)
+
+
+@converter(aten._scaled_dot_product_efficient_attention, aten._scaled_dot_product_cudnn_attention)
+def efficient(
+    net: Network,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    compute_log_sumexp: bool,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+) -> Results:
+    """The other results serve the backward pass; a node whose users read them is declined."""
+    y = attention(net, query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=True)
+    return [y, *[None] * (len(net.result) - 1)]
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
+    net = query.network
+    if _USE_ATTENTION_LAYER and _suits_the_layer(query, key, value):
+        return _attention_layer(query, key, value, bias, causal)
+    scores = multiply(query, key, transposed=True)
+    bias = _causal_bias(query, key) if causal else bias
+    scores = scores if bias is None else scores + bias
+    return multiply(net.add("softmax", scores, axes=1 << scores.rank - 1), value)
+
+
+def _suits_the_layer(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    alike = query.shape[:2] == key.shape[:2] == value.shape[:2]
+    has_layer = hasattr(query.network.definition, "add_attention")
+    return has_layer and alike and query.rank == key.rank == value.rank == 4
+
+
+def _attention_layer(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool
+) -> Tensor:
+    net = query.network
+    softmax = net.trt.AttentionNormalizationOp.SOFTMAX
+    layer = net.layer("attention", query, key, value, softmax, causal, decomposable=True)
+    if bias is not None:
+        layer.mask = net.tensor(bias, query.dtype, 4).trt
+    return net.output(layer)
+
+
+def _scaled(query: Tensor, scale: Operand | None) -> Tensor:
+    net, width = query.network, size(query, -1)
+    if scale is None:
+        scale = max(width, 1) ** -0.5 if isinstance(width, int) else width.to(torch.float32) ** -0.5
+    return query if scale == 1 else query * net.tensor(scale, query.dtype)
+
+
+def _repeat_heads(x: Tensor, query: Tensor) -> Tensor:
+    if x.shape[-3] == 1 or x.shape[-3] == query.shape[-3] != DYNAMIC:
+        return x
+    (*batch, shared, length, width), heads = sizes(x), size(query, -3)
+    repeated = expand(unsqueeze(x, -3), [*batch, shared, heads // shared, length, width])
+    return reshape(repeated, [*batch, heads, length, width])
+
+
+def _additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    net = mask.network
+    if mask.dtype == torch.bool:
+        return net.where(mask, net.tensor(0, dtype), -math.inf)
+    if torch.finfo(mask.dtype).max > torch.finfo(dtype).max:
+        # A finite mask stays finite: a row of those is averaged, where one of -inf gives zeros.
+        finite = net.binary("MAX", mask, torch.finfo(dtype).min)
+        mask = net.where(mask.equals(-math.inf), mask, finite)
+    return mask.to(dtype)
+
+
+def _causal_bias(query: Tensor, key: Tensor, diagonal: Operand = 0) -> Tensor:
+    net = query.network
+    rows, columns = unsqueeze(arange(net, size(query, -2)), 1), arange(net, size(key, -2))
+    return _additive(columns < rows + (diagonal + 1), query.dtype)
+
+
+def _without_empty_rows(y: Tensor, bias: Tensor) -> Tensor:
+    """A query that may see no key gives zeros, not NaN. Mending it last leaves the fusion whole."""
+    is_empty = reduce(bias, "MAX", [-1], keepdim=True).equals(-math.inf)
+    return y.network.where(is_empty, 0, y)

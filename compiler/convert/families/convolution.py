@@ -1,0 +1,121 @@
+"""Convolutions, plain and transposed, in one to three dimensions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import ops
+
+from compiler.convert.network import Network
+from compiler.convert.registry import Decline, converter
+from compiler.convert.shaping import reshape
+from compiler.convert.spatial import Images, pad_with_zeros, per_axis
+from compiler.convert.tensor import DYNAMIC, Tensor
+
+aten = ops.aten
+Ints = Sequence[int]
+
+
+@converter(aten.conv1d, aten.conv2d, aten.conv3d, aten._convolution_mode)
+def conv(
+    net: Network,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    images = Images(x.to(net.dtype), weight.rank - 2)
+    before, after = _padding(padding, weight.shape[2:], dilation)
+    settings = _settings(images, stride, before, after, dilation, groups)
+    return images.restore(_layer("convolution_nd", images, weight, bias, weight.shape[0], settings))
+
+
+@converter(aten.conv_transpose1d, aten.conv_transpose2d, aten.conv_transpose3d)
+def conv_transpose(
+    net: Network,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    groups: int,
+    dilation: Ints,
+) -> Tensor:
+    """One that is both strided and dilated is not declined: only some builders refuse it."""
+    images = Images(x.to(net.dtype), weight.rank - 2)
+    pairs = zip(per_axis(padding, images.count), per_axis(output_padding, images.count))
+    cuts = [cut - added for cut, added in pairs]
+    settings = _settings(images, stride, padding, [max(cut, 0) for cut in cuts], dilation, groups)
+    channels = weight.shape[1] * groups
+    if min(cuts) >= 0:
+        return images.restore(_layer("deconvolution_nd", images, weight, bias, channels, settings))
+    # TensorRT ignores negative padding. Nothing reaches the added elements but the bias.
+    y = images.restore(_layer("deconvolution_nd", images, weight, None, channels, settings))
+    y = pad_with_zeros(y, [0] * images.count, [max(-cut, 0) for cut in cuts])
+    return y if bias is None else y + reshape(bias.to(y.dtype), [channels] + [1] * images.count)
+
+
+@converter(aten.convolution, aten._convolution)
+def convolution(
+    net: Network,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    *backend_flags: bool,
+) -> Tensor:
+    if not transposed:
+        return conv(net, x, weight, bias, stride, padding, dilation, groups)
+    return conv_transpose(net, x, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def _padding(padding: Ints | str, kernel: Ints, dilation: Ints) -> tuple[Ints, Ints]:
+    if not isinstance(padding, str):
+        return padding, padding
+    if padding == "valid":
+        return [0], [0]
+    totals = [step * (size - 1) for size, step in zip(kernel, per_axis(dilation, len(kernel)))]
+    return [total // 2 for total in totals], [total - total // 2 for total in totals]
+
+
+def _settings(
+    images: Images, stride: Ints, before: Ints, after: Ints, dilation: Ints, groups: int
+) -> dict[str, Any]:
+    if not isinstance(groups, int):
+        raise Decline("the number of groups is dynamic", shape=True)
+    return {
+        "stride_nd": images.setting(stride, 1),
+        "pre_padding": images.setting(before, 0),
+        "post_padding": images.setting(after, 0),
+        "dilation_nd": images.setting(dilation, 1),
+        "num_groups": groups,
+    }
+
+
+def _layer(
+    kind: str,
+    images: Images,
+    weight: Tensor,
+    bias: Tensor | None,
+    channels: int,
+    settings: dict[str, Any],
+) -> Tensor:
+    x, net = images.batch, weight.network
+    if weight.is_dynamic or x.shape[1] == DYNAMIC:
+        raise Decline("TensorRT needs a fixed kernel size and number of channels", shape=True)
+    kernel_size = images.setting(weight.shape[2:], 1)
+    kernel = reshape(weight.to(x.dtype), (*weight.shape[:2], *kernel_size))
+    given = {"kernel": kernel, "bias": None if bias is None else bias.to(x.dtype)}
+    inputs = {i: t for i, t in enumerate(given.values(), 1) if t is not None and not t.weight}
+    layer = net.weighted_layer(
+        kind, x, channels, kernel_size, weights=given, inputs=inputs, **settings
+    )
+    return net.output(layer)

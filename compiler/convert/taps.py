@@ -1,0 +1,71 @@
+"""Pooling that TensorRT's layer cannot do, by gathering each window, one axis at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from compiler.convert.shaping import arange, product, reduce, reshape, size, sizes, unsqueeze
+from compiler.convert.spatial import take
+from compiler.convert.tensor import Tensor
+
+NOWHERE = 1 << 62
+
+
+class Taps(NamedTuple):
+    """The windows along one axis: a row for each output element."""
+
+    axis: int
+    positions: Tensor
+    valid: Tensor
+    """Which of the positions belong to the window."""
+
+    def read(self, x: Tensor, otherwise: float) -> Tensor:
+        """``x``, with the two axes of ``positions`` in place of ``axis``."""
+        values = take(x, self.axis, self.positions, size(x, self.axis))
+        return x.network.where(_trailed(self.valid, x.rank - self.axis - 1), values, otherwise)
+
+
+def average(x: Tensor, windows: Sequence[Taps]) -> Tensor:
+    x = x.to(torch.float32)
+    for taps in windows:
+        counts = _trailed(reduce(taps.valid.to(x.dtype), "SUM", [1]), x.rank - taps.axis - 1)
+        x = reduce(taps.read(x, 0), "SUM", [taps.axis + 1]) / counts
+    return x
+
+
+def maximum(x: Tensor, windows: Sequence[Taps]) -> Tensor:
+    x = _comparable(x)
+    for taps in windows:
+        x = reduce(taps.read(x, _lowest(x)), "MAX", [taps.axis + 1])
+    return x
+
+
+def maximum_with_indices(x: Tensor, windows: Sequence[Taps]) -> tuple[Tensor, Tensor]:
+    """Indices count through the pooled axes. torch gives the last NaN, else the first maximum."""
+    net, x = x.network, _comparable(x)
+    pooled = sizes(x)[windows[0].axis :]
+    indices = net.tensor(reshape(arange(net, product(pooled)), pooled), torch.int64, x.rank)
+    # The lowest key wins, so a NaN's is negative and falls as its index rises.
+    keys = net.where(x.equals(x), indices, -1 - indices)
+    for taps in windows:
+        values, rivals = taps.read(x, _lowest(x)), taps.read(keys, NOWHERE)
+        x = reduce(values, "MAX", [taps.axis + 1])
+        wins = values.equals(unsqueeze(x, taps.axis + 1)) | (rivals < 0)
+        keys = reduce(net.where(wins, rivals, NOWHERE), "MIN", [taps.axis + 1])
+    return x, net.where(keys < 0, -1 - keys, keys)
+
+
+def _comparable(x: Tensor) -> Tensor:
+    return x if x.dtype.is_floating_point else x.to(torch.int64)
+
+
+def _lowest(x: Tensor) -> float:
+    return -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
+
+
+def _trailed(x: Tensor, count: int) -> Tensor:
+    for _ in range(count):
+        x = unsqueeze(x, -1)
+    return x
