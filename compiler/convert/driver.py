@@ -74,7 +74,7 @@ def convert_block(
 
 def convert_node(network: Network, node: fx.Node, read: Callable[[fx.Node], Any]) -> Any:
     """Add one node's layers, and check that they give the dtype and shape that PyTorch gives."""
-    network.node_name, network.result = node.name, fake_of(node)
+    network.node, network.node_name, network.result = node, node.name, fake_of(node)
     if node.target is operator.getitem:
         return read(node.all_input_nodes[0])[node.args[1]]
     if isinstance(fake := network.result, torch.Tensor) and _is_fixed_and_empty(fake):

@@ -39,6 +39,8 @@ class Network:
         self.trial = trial
         """True when the network only shows that a node converts, so large weights are not read."""
         self.node_name = ""
+        self.node: Any = None
+        """The fx node being converted, for the rare op whose arguments do not say it all."""
         self.result: Any = None
         """The fake value of the node being converted: what PyTorch says it gives."""
         self._weights: dict[tuple[str, str], torch.Tensor] = {}

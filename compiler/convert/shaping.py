@@ -209,3 +209,19 @@ def settled(net: Network, shape: Sequence[Size]) -> list[Size]:
     """The shape of the node's result, with each size fixed that PyTorch knows to be."""
     known = map(size_of, net.result.shape)
     return [fixed if isinstance(fixed, int) else given for fixed, given in zip(known, shape)]
+
+
+def reshape_like(x: Tensor, other: Tensor) -> Tensor:
+    """Axes were merged or added on the way from ``other`` to ``x``; this undoes that."""
+    return x if x.rank == other.rank else reshape(x, sizes(other))
+
+
+def unpermute(x: Tensor, order: Sequence[int]) -> Tensor:
+    return permute(x, [order.index(axis) for axis in range(x.rank)])
+
+
+def common_shape(first: Tensor, second: Tensor) -> list[Size]:
+    """The shape that two tensors broadcast to."""
+    rank = max(first.rank, second.rank)
+    ours, theirs = ([*[1] * (rank - x.rank), *sizes(x)] for x in (first, second))
+    return [other if length == 1 else length for length, other in zip(ours, theirs)]

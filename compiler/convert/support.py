@@ -63,6 +63,8 @@ def _signature(
         decides = weight.shape.numel() == 1 or not weight.dtype.is_floating_point
         return value[:3], id(weight) if decides else None
 
+    if record.short_op.startswith("as_strided"):
+        return record.name  # it also depends on how its input lies in memory
     used = frozenset(user.args[1] for user in node.users) if record.value.kind == "tuple" else None
     return record.op, describe(record.args), describe(record.kwargs), record.value[:5], used
 

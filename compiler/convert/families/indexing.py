@@ -9,7 +9,7 @@ from torch import ops
 from compiler.convert import shaping
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import axis_of, from_front, size, sizes
+from compiler.convert.shaping import axis_of, from_front, size
 from compiler.convert.tensor import Size, Tensor
 
 aten = ops.aten
@@ -28,14 +28,19 @@ class Selection(NamedTuple):
         """Where the index's axes go in the result: first, unless the indexed axes are adjacent."""
         return self.axes[0] if self.axes[-1] - self.axes[0] < len(self.axes) else 0
 
-    def order(self, rank: int, place: int) -> list[int]:
-        """The permutation that brings the indexed axes together at ``place``."""
-        others = [axis for axis in range(rank) if axis not in self.axes]
-        return [*others[:place], *self.axes, *others[place:]]
+    def merged(self, x: Tensor) -> Tensor:
+        together = shaping.permute(x, self._order(x.rank))
+        return shaping.flatten(together, self.place, self.place + len(self.axes) - 1)
 
-    def merged(self, x: Tensor, place: int) -> Tensor:
-        together = shaping.permute(x, self.order(x.rank, place))
-        return shaping.flatten(together, place, place + len(self.axes) - 1)
+    def unmerged(self, merged: Tensor, x: Tensor) -> Tensor:
+        if len(self.axes) == 1:
+            return merged
+        order = self._order(x.rank)
+        return shaping.unpermute(shaping.reshape(merged, [size(x, axis) for axis in order]), order)
+
+    def _order(self, rank: int) -> list[int]:
+        others = [axis for axis in range(rank) if axis not in self.axes]
+        return [*others[: self.place], *self.axes, *others[self.place :]]
 
 
 def selection(net: Network, x: Tensor, indices: Indices) -> Selection:
@@ -63,7 +68,7 @@ def _as_integers(net: Network, index: Tensor | None) -> Indices:
 @converter(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(net: Network, x: Tensor, indices: Indices) -> Tensor:
     chosen = selection(net, x, indices)
-    return shaping.gather(chosen.merged(x, chosen.place), chosen.place, chosen.positions)
+    return shaping.gather(chosen.merged(x), chosen.place, chosen.positions)
 
 
 @converter(aten.embedding)
@@ -83,7 +88,7 @@ def gather(
     data, positions = (net.tensor(part, part.dtype, 1) for part in (x, index))
     mode = net.trt.GatherMode.ELEMENT
     result = net.add("gather_v2", data, positions, mode, axis=axis_of(dim, x.rank))
-    return result if index.rank else shaping.reshape(result, [])
+    return shaping.reshape_like(result, index)
 
 
 @converter(aten.take.default)
@@ -98,7 +103,7 @@ def take_along_dim(net: Network, x: Tensor, positions: Tensor, dim: int | None) 
     if not x.rank:
         return x
     axis, length = axis_of(dim, x.rank), size(x, dim)
-    common = [theirs if ours == 1 else ours for ours, theirs in zip(sizes(x), sizes(positions))]
+    common = shaping.common_shape(x, positions)
     wrapped = net.tensor(from_front(positions, length), torch.int64)
     data = shaping.expand(x, shaping.replaced(common, axis, length))
     shape = shaping.replaced(common, axis, size(positions, axis))

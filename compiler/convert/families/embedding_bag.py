@@ -1,0 +1,63 @@
+"""Embeddings that are pooled over bags of ids."""
+
+import torch
+from torch import ops
+
+from compiler.convert import shaping
+from compiler.convert.families.scatter import accumulated
+from compiler.convert.network import Network
+from compiler.convert.registry import converter
+from compiler.convert.shaping import size
+from compiler.convert.tensor import Tensor
+
+aten = ops.aten
+MODES = ("sum", "mean", "amax")
+
+
+@converter(aten.embedding_bag, aten._embedding_bag.default)
+@converter(aten._embedding_bag_forward_only.default)
+def embedding_bag(
+    net: Network,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None = None,
+) -> list[Tensor | None]:
+    """The other three results only serve the backward pass."""
+    ids = shaping.flatten(ids)
+    rows = shaping.gather(table, 0, ids)
+    if weights is not None:
+        rows = rows * shaping.unsqueeze(shaping.flatten(weights), 1)
+    if padding_idx == -1 and "._" in str(net.node.target):
+        padding_idx = None  # the inner ops' way to say that there is none
+    width = None if padding_idx is not None else _width(offsets, ids, include_last_offset)
+    if width:
+        bags = shaping.reshape(rows, [-1, width, size(rows, 1)]).to(torch.float32)
+        return [shaping.reduce(bags, ("SUM", "AVG", "MAX")[mode], [1]), None, None, None]
+    bag = _bag_of_each(ids, offsets)
+    if padding_idx is not None:
+        bag = net.where(ids.equals(shaping.from_front(padding_idx, size(table, 0))), -1, bag)
+    shape = [size(offsets, 0) - int(include_last_offset), size(table, 1)]
+    empty = shaping.expand(net.tensor(0, table.dtype), shape)
+    pooled = accumulated(empty, 0, shaping.unsqueeze(bag, 1), rows, MODES[mode], include_self=False)
+    return [pooled, None, None, None]
+
+
+def _width(offsets: Tensor, ids: Tensor, include_last_offset: bool) -> int | None:
+    """The length of the bags, if it is known to be the same for all, as for a 2-D input."""
+    if offsets.constant is None or ids.is_dynamic:
+        return None
+    ends = offsets.constant.tolist() + ([] if include_last_offset else [ids.shape[0]])
+    widths = set(torch.tensor(ends).diff().tolist())
+    return widths.pop() if len(widths) == 1 and ends[-1] == ids.shape[0] else None
+
+
+def _bag_of_each(ids: Tensor, offsets: Tensor) -> Tensor:
+    positions = shaping.arange(ids.network, size(ids, 0))
+    has_begun = ~(shaping.unsqueeze(offsets, 1) > positions)
+    return shaping.reduce(has_begun.to(torch.int32), "SUM", [0]) - 1

@@ -1,0 +1,225 @@
+"""Writing at positions that a tensor gives."""
+
+import math
+
+import torch
+from torch import ops
+
+from compiler.convert import shaping
+from compiler.convert.families.indexing import MASKS, Indices, Selection, selection
+from compiler.convert.network import Network
+from compiler.convert.registry import Decline, converter
+from compiler.convert.shaping import axis_of, replaced, size, sizes
+from compiler.convert.tensor import DYNAMIC, Operand, Tensor
+
+aten = ops.aten
+REDUCTIONS = {"sum": "SUM", "mean": "SUM", "prod": "PROD", "amax": "MAX", "amin": "MIN"}
+OLD_NAMES = {"add": "sum", "multiply": "prod"}
+MAX_PAIRS = 1 << 24
+MAX_GROWTH = 32
+"""Accumulating pairs each update with each place. Pairs must be few, or a small multiple."""
+
+
+@converter(aten.scatter)
+def scatter(
+    net: Network, x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str = ""
+) -> Tensor:
+    return scatter_reduce(net, x, dim, index, source, OLD_NAMES.get(reduce, ""))
+
+
+@converter(aten.scatter_add.default)
+def scatter_add(net: Network, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return scatter_reduce(net, x, dim, index, source, "sum")
+
+
+@converter(aten.scatter_reduce.two)
+def scatter_reduce(
+    net: Network,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Operand,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    if 0 in index.shape:
+        return x
+    data, index = net.tensor(x, x.dtype, 1), net.tensor(index, torch.int64, 1)
+    axis, updates = axis_of(dim, x.rank), net.tensor(source, x.dtype, data.rank)
+    # The source may be larger than the index, and a number stands for all of it.
+    steps = [int(n != 1) for n in updates.shape]
+    if updates.is_dynamic or updates.shape != index.shape:
+        updates = shaping.window(updates, [0] * data.rank, sizes(index), steps)
+    if not reduce:
+        return shaping.reshape_like(_written(data, axis, index, updates), x)
+    index, updates = _widened(index, data, axis, -1), _widened(updates, data, axis, 0)
+    return shaping.reshape_like(accumulated(data, axis, index, updates, reduce, include_self), x)
+
+
+def _widened(x: Tensor, data: Tensor, axis: int, fill: int) -> Tensor:
+    """``x``, padded to the size of ``data`` along the other axes."""
+    shape = replaced(sizes(data), axis, size(x, axis))
+    if shape == list(x.shape):
+        return x
+    net = x.network
+    filled = {"mode": net.trt.SampleMode.FILL, "inputs": {4: net.tensor(fill, x.dtype)}}
+    return shaping.window(x, [0] * x.rank, shape, [1] * x.rank, **filled)
+
+
+@converter(aten.index_put.default, aten._unsafe_index_put)
+def index_put(
+    net: Network, x: Tensor, indices: Indices, values: Operand, accumulate: bool = False
+) -> Tensor:
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    updates = net.tensor(values, x.dtype)
+    if len(given) == 1 and given[0][1].dtype in MASKS:
+        return _put_masked(x, *given[0], updates, accumulate)
+    return put_at(x, selection(net, x, indices), updates, "sum" if accumulate else "")
+
+
+@converter(aten.index_copy.default, aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_copy(net: Network, x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    return index_reduce(net, x, dim, index, source, "")
+
+
+@converter(aten.index_add.default)
+def index_add(
+    net: Network, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1
+) -> Tensor:
+    scaled = source if alpha == 1 else source * alpha
+    return index_reduce(net, x, dim, index, scaled, "sum")
+
+
+@converter(aten.index_reduce.default)
+def index_reduce(
+    net: Network,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Operand,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    data = net.tensor(x, x.dtype, 1)
+    chosen = selection(net, data, [*[None] * axis_of(dim, x.rank), shaping.flatten(index)])
+    result = put_at(data, chosen, net.tensor(source, x.dtype), reduce, include_self)
+    return shaping.reshape_like(result, x)
+
+
+@converter(aten.put.default)
+def put(net: Network, x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    flat = shaping.flatten(x)
+    result = index_put(net, flat, [shaping.flatten(index)], shaping.flatten(source), accumulate)
+    return shaping.reshape_like(result, x)
+
+
+@converter(aten.masked_scatter.default)
+def masked_scatter(net: Network, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    shape = shaping.common_shape(x, mask)
+    data, chosen = (shaping.flatten(shaping.expand(part, shape)) for part in (x, mask))
+    return shaping.reshape(_put_masked(data, 0, chosen, shaping.flatten(source)), shape)
+
+
+def put_at(
+    x: Tensor, chosen: Selection, values: Tensor, reduce: str = "", include_self: bool = True
+) -> Tensor:
+    """``x[chosen] = values``, or else the two combined by ``reduce``."""
+    if 0 in chosen.positions.shape:
+        return x
+    axis, positions = chosen.place, shaping.flatten(chosen.positions)
+    data = chosen.merged(x)
+    shape = replaced(sizes(data), axis, size(positions, 0))
+    selected = replaced(shape, axis, *sizes(chosen.positions))
+    updates = shaping.expand(_with_rank(values, len(selected)), selected)
+    updates = updates if chosen.positions.rank == 1 else shaping.reshape(updates, shape)
+    index = shaping.along(positions, axis, data.rank)
+    if reduce:
+        return chosen.unmerged(accumulated(data, axis, index, updates, reduce, include_self), x)
+    return chosen.unmerged(_written(data, axis, shaping.expand(index, shape), updates), x)
+
+
+def _written(data: Tensor, axis: int, index: Tensor, updates: Tensor) -> Tensor:
+    net = data.network
+    return net.add("scatter", data, index, updates, net.trt.ScatterMode.ELEMENT, axis=axis)
+
+
+def _with_rank(values: Tensor, rank: int) -> Tensor:
+    """An assigned value may have surplus leading axes, if their size is 1."""
+    return values.network.tensor(
+        shaping.squeeze(values, range(values.rank - rank)), values.dtype, rank
+    )
+
+
+def _put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, add: bool = False) -> Tensor:
+    """The mask covers the axes from ``axis`` on. No size here depends on what it holds."""
+    net, mask = x.network, mask.to(torch.bool)
+    values = _with_rank(values, x.rank - mask.rank + 1)
+    if 0 in values.shape:
+        return x
+    if values.shape[axis] == 1:
+        spread = shaping.reshape(values, replaced(sizes(values), axis, *[1] * mask.rank))
+    else:
+        turns = shaping.smaller(_count_before(mask), size(values, axis) - 1)
+        spread = shaping.gather(values, axis, turns)
+    new = _combined(x, spread, "SUM") if add else spread
+    return net.where(shaping.along(mask, axis, x.rank), new, x)
+
+
+def _count_before(mask: Tensor) -> Tensor:
+    net, flat = mask.network, shaping.flatten(mask).to(torch.int32)
+    axis, total = net.constant(0, torch.int32), net.trt.CumulativeOperation.SUM
+    return shaping.reshape_like(net.add("cumulative", flat, axis, total, True, False), mask)
+
+
+def accumulated(
+    data: Tensor, axis: int, index: Tensor, updates: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    """TensorRT's scatter cannot accumulate, so each place reduces the updates that name it."""
+    _check_pairs(data, axis, updates)
+    net, operation, wide = data.network, REDUCTIONS[reduce], _wide(data.dtype)
+    places = shaping.along(shaping.arange(net, size(data, axis)), axis, data.rank + 1)
+    hits = shaping.unsqueeze(index, axis).equals(places)
+    pairs = net.where(hits, shaping.unsqueeze(updates.to(wide), axis), _neutral(operation, wide))
+    total = shaping.reduce(pairs, operation, [axis + 1])
+    if include_self:
+        total = _combined(data.to(wide), total, operation)
+    if include_self and reduce != "mean":
+        return total.to(data.dtype)
+    count = shaping.reduce(hits.to(torch.int32), "SUM", [axis + 1])
+    if reduce == "mean":
+        divisor = net.binary("MAX", count + int(include_self), 1).to(wide)
+        total = total / divisor if wide.is_floating_point else total // divisor
+    return net.where(count > 0, total.to(data.dtype), data)
+
+
+def _check_pairs(data: Tensor, axis: int, updates: Tensor) -> None:
+    lengths = (data.shape[axis], updates.shape[axis])
+    if any(0 <= length <= MAX_GROWTH for length in lengths):
+        return
+    factors = [*data.shape, lengths[1]]
+    if DYNAMIC in factors or math.prod(factors) > MAX_PAIRS:
+        count = "a dynamic number of" if DYNAMIC in factors else f"{math.prod(factors):,}"
+        raise Decline(
+            f"TensorRT's scatter cannot accumulate, and doing without takes {count} temporaries",
+            "Leave it in PyTorch; if no index repeats, read, add and assign instead.",
+            shape=True,
+        )
+
+
+def _combined(first: Tensor, second: Tensor, operation: str) -> Tensor:
+    wide = _wide(first.dtype)
+    return first.network.binary(operation, first.to(wide), second.to(wide)).to(first.dtype)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int32)
+
+
+def _neutral(operation: str, dtype: torch.dtype) -> float:
+    if operation in ("SUM", "PROD"):
+        return int(operation == "PROD")
+    if dtype.is_floating_point:
+        return -math.inf if operation == "MAX" else math.inf
+    return torch.iinfo(dtype).min if operation == "MAX" else torch.iinfo(dtype).max
