@@ -115,6 +115,9 @@ class Settings:
     imports: tuple[str, ...] = _list(
         "--import", "MODULE", "load", "module or .py file with custom ops, converters or passes"
     )
+    trust: bool = _option(
+        False, "load", "let the model file run code: unpickle anything, call any op"
+    )
     program: str = _option("", "load", "the program, in a file that has several", metavar="NAME")
     inputs: str = _option(
         "", "load", "inputs saved by torch.save, in place of the model's own", metavar="FILE"
@@ -144,7 +147,10 @@ class Settings:
 
     def of(self, *phases: Phase) -> tuple[tuple[str, Any], ...]:
         """The settings of some phases, as a key."""
-        return tuple((o.name, getattr(self, o.name)) for o in OPTIONS.values() if o.phase in phases)
+        names = [option.name for option in OPTIONS.values() if option.phase in phases]
+        if self.validate_passes and "lower" in phases:  # the passes are judged by the tolerances
+            names += ["atol", "rtol"]
+        return tuple((name, getattr(self, name)) for name in names)
 
     def flags(self) -> list[str]:
         """The command-line arguments that give these settings."""

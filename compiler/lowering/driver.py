@@ -9,6 +9,8 @@ from compiler.graph.analysis import Stage
 from compiler.graph.exported import collector_paused
 from compiler.graph.snapshot import Snapshot
 from compiler.lowering.pipeline import PASSES, Pass, position
+from compiler.lowering.repair import Repair
+from compiler.lowering.validation import Validator
 from compiler.program.capture import Camera
 from compiler.program.program import Program
 from compiler.progress import Progress, Step, silent
@@ -25,6 +27,7 @@ def lower(
     """Rewrite ``program`` in place. The first stage is ``exported`` itself."""
     skipped, camera, observers = _skipped(program), Camera(program), list(observers)
     stages = [Stage("exported", exported)]
+    validator = Validator(program) if program.settings.validate_passes else None
     previous = camera.capture("loaded").nodes
     for index, step in enumerate(PASSES):
         progress(Step(f"Lowering: {step.name}", index, len(PASSES)))
@@ -38,22 +41,24 @@ def lower(
             snapshot = camera.capture(step.name)
         for observe in observers:
             observe("after", step.name, program)
-        stages.append(Stage(step.name, snapshot, snapshot.nodes is not previous, seconds))
+        stage = Stage(step.name, snapshot, snapshot.nodes is not previous, seconds)
+        stages.append(validator.judge(step, stage) if validator else stage)
         previous = snapshot.nodes
     return stages
 
 
 def _run(step: Pass, program: Program) -> float:
+    repair = None if step.is_ours else Repair(program)
     program.current_pass, start = step.name, time.perf_counter()
     try:
         step.function(program)
+        if repair:
+            repair.finish()
     except TrtvizError:
         raise
     except Exception as error:
-        remedy = "Please report it." if step.required else f"Pass --skip-pass {step.name} to go on."
-        raise CheckFailed(
-            f"The pass {step.name} failed with {first_line(error)}. {remedy}"
-        ) from error
+        message = f"The pass {step.name} failed with {first_line(error)}. {step.remedy}"
+        raise CheckFailed(message) from error
     return time.perf_counter() - start
 
 

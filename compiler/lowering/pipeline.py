@@ -24,6 +24,14 @@ class Pass(NamedTuple):
     def name(self) -> str:
         return self.function.__name__
 
+    @property
+    def is_ours(self) -> bool:
+        return self.function.__module__.startswith("compiler.lowering.")
+
+    @property
+    def remedy(self) -> str:
+        return "Please report it." if self.required else f"Pass --skip-pass {self.name} to go on."
+
 
 PASSES = [
     Pass(clean_up),

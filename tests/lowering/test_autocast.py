@@ -1,0 +1,358 @@
+"""Autocast and the fp16 clamp: the four rules, each trap, and what must stay as written."""
+
+import math
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from compiler.lowering import reference
+from compiler.lowering.passes import autocast_rules
+from compiler.lowering.passes.autocast import autocast
+from compiler.lowering.passes.autocast_depth import depth_of_reduction
+from compiler.program.program import Program
+from compiler.program.weights import WeightStore
+from compiler.settings import Settings
+from compiler.workbench import Workbench
+from tests.support import export
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+class Lowered:
+    """A model after lowering, checked to run in the dtypes that its nodes claim."""
+
+    def __init__(self, model, *inputs, dynamic=None, precision="fp16", run=True, **settings):
+        self.settings = Settings(precision=precision, min_block_size=1, **settings)
+        self.bench = Workbench(export(model, *inputs, dynamic=dynamic), self.settings)
+        self.program, self.analysis, _ = self.bench.lowered(self.settings)
+        self.graph = self.analysis.lowered
+        self.casts = [node for node in self.graph.ops if node.origin.made_by == "autocast"]
+        if run:
+            self.actual = reference.reference_run(self.program, _has_its_dtype)
+            self.expected = reference.reference_run(self.bench.exported_program(self.settings))
+
+    def assert_close(self, tolerance=2e-2):
+        for got, wanted in zip(self.actual, self.expected):
+            torch.testing.assert_close(got, wanted, atol=tolerance, rtol=tolerance)
+
+    def dtype(self, name):
+        return self.graph[name].value.dtype
+
+
+def _has_its_dtype(node, value):
+    if isinstance(value, torch.Tensor):
+        assert value.dtype == node.meta["val"].dtype, node.name
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4), nn.Softmax(-1))
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", "float16"), ("bf16", "bfloat16")])
+def test_nodes_go_low_and_the_outputs_keep_their_dtypes(precision, dtype):
+    low = Lowered(mlp(), torch.randn(2, 8), precision=precision)
+    names = ["linear", "relu", "linear_1", "softmax"]
+    assert [(low.dtype(n), low.graph[n].note) for n in names] == [(dtype, precision)] * 4
+    assert [cast.value.dtype for cast in low.casts] == [dtype, "float32"]
+    assert {n.value.dtype for n in low.graph.nodes if n.kind == "weight"} == {dtype}
+    assert not any(cast.name in low.analysis.stages[0].snapshot for cast in low.casts)
+    low.assert_close()
+
+
+def test_fp32_changes_nothing():
+    low = Lowered(lambda x: x.clamp(-1e9, 1e9) + 1, torch.randn(3), precision="fp32")
+    assert [s.changed for s in low.analysis.stages if s.name in ("autocast", "clamp_fp16")] == [
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept", "note"),
+    [
+        ({"fp32_nodes": "linear"}, ["linear"], "its name matches fp32_nodes linear"),
+        ({"fp32_nodes": "lin*"}, ["linear", "linear_1"], "its name matches fp32_nodes lin*"),
+        (
+            {"fp32_ops": "torch.ops.aten.ReLU"},
+            ["relu"],
+            "its op is in fp32_ops as torch.ops.aten.ReLU",
+        ),
+        (
+            {"max_depth_of_reduction": 8},
+            ["linear_1"],
+            "reduces over 32 elements, over max_depth_of_reduction 8",
+        ),
+    ],
+)
+def test_a_rule_keeps_its_nodes_in_fp32_and_says_so(settings, kept, note):
+    low = Lowered(mlp(), torch.randn(2, 8), **settings)
+    notes = {n.name: n.note for n in low.graph.ops if n not in low.casts and n.note != "fp16"}
+    assert notes == dict.fromkeys(kept, f"fp32: {note}")
+    assert {low.dtype(name) for name in kept} == {"float32"}
+    low.assert_close()
+
+
+def test_a_name_that_lowering_removed_still_counts():
+    weight, bias = torch.randn(4, 4), torch.randn(4)
+    low = Lowered(lambda x: (x @ weight + bias).relu(), torch.randn(2, 4), fp32_nodes="matmul")
+    kept = [node for node in low.graph.ops if "fp32_nodes matmul" in node.note]
+    assert ["matmul" in node.origin.nodes for node in kept] == [True]
+
+
+def test_a_pattern_that_matches_nothing_gets_a_warning():
+    low = Lowered(mlp(), torch.randn(2, 8), fp32_nodes="rellu")
+    assert low.analysis.warnings == (
+        "--fp32-node rellu matches nothing in this model. Did you mean relu?",
+    )
+
+
+def test_the_threshold_looks_at_outputs_and_inputs():
+    def model(x):
+        return (x * x).rsqrt().tanh()
+
+    low = Lowered(model, torch.tensor([3.0, -400.0]))
+    assert [low.graph[name].note for name in ("mul", "rsqrt", "tanh")] == [
+        "fp32: output reaches 1.6e+05, over max_output_threshold 512",
+        "fp32: input mul reaches 1.6e+05, over max_output_threshold 512",
+        "fp16",
+    ]
+    low.assert_close(1e-3)
+
+
+def test_no_threshold_means_no_run_and_no_weight_read(monkeypatch):
+    monkeypatch.setattr(autocast_rules, "reference_run", None)
+    monkeypatch.setattr(WeightStore, "_read", None)
+    model = nn.Sequential(nn.Linear(128, 128, bias=False), nn.ReLU())
+    path, settings = export(model, torch.randn(2, 128)), Settings(precision="fp16")
+    program = Workbench(path, settings).exported_program(
+        settings.replace(max_output_threshold="inf")
+    )
+    monkeypatch.setattr(Program, "infer", None)  # fake mode is too slow for 10,000 nodes
+    autocast(program)
+    assert program.by_name()["relu"].meta["val"].dtype == torch.float16
+
+
+def test_reference_tensors_are_let_go(monkeypatch):
+    seen, most_alive, measure = [], [], autocast_rules.peak_of
+
+    def counting(value):
+        seen.append(weakref.ref(value))
+        most_alive.append(sum(tensor() is not None for tensor in seen))
+        return measure(value)
+
+    monkeypatch.setattr(autocast_rules, "peak_of", counting)
+    Lowered(nn.Sequential(*(nn.Tanh() for _ in range(20))), torch.randn(4), run=False)
+    assert len(seen) > 20
+    assert max(most_alive) <= 3
+
+
+def test_a_model_without_weights_is_cast_with_a_warning():
+    with torch.device("meta"):
+        model, x = mlp(), torch.randn(2, 8)
+    low = Lowered(model, x, run=False)
+    assert low.dtype("relu") == "float16"
+    assert "max_output_threshold was not applied" in " ".join(low.analysis.warnings)
+
+
+def test_integers_and_bools_are_never_cast():
+    table = nn.Embedding(3000, 4)
+    low = Lowered(
+        lambda ids: (torch.where(ids[:, None] > 5, table(ids), 0.0), ids + 1),
+        torch.tensor([2999, 1]),
+    )
+    assert low.graph["embedding"].note == "fp16"  # a large index is no large value
+    assert (low.dtype("gt"), low.dtype("add"), low.graph["add"].note) == ("bool", "int64", "")
+    assert all("float" in low.graph[cast.inputs[0]].value.dtype for cast in low.casts)
+    low.assert_close()
+
+
+def test_one_cast_serves_every_use():
+    low = Lowered(lambda x: (y := x.sin() + x.cos() * x, y), torch.randn(3))
+    assert [cast.inputs for cast in low.casts] == [("args_0",), ("add",)]
+
+
+@pytest.mark.parametrize("kept", [(), ("topk",), ("getitem",)])
+def test_items_follow_their_producer(kept):
+    low = Lowered(lambda x: tuple(x.relu().topk(2)), torch.arange(5.0), fp32_nodes=kept)
+    dtype = "float32" if kept else "float16"
+    assert [item.dtype for item in low.graph["topk"].value.items] == [dtype, "int64"]
+    assert (low.dtype("getitem"), low.dtype("getitem_1")) == (dtype, "int64")
+    assert all(cast.inputs != ("topk",) for cast in low.casts)
+    low.assert_close()
+
+
+class Regions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 4)
+
+    def forward(self, x):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            mixed = self.linear(x.tanh())
+        with torch.autocast("cpu", enabled=False):
+            exact = x.sin()
+        return mixed.float().relu() * exact
+
+
+def test_autocast_regions_stay_as_written():
+    low = Lowered(Regions(), torch.randn(2, 4))
+    dtypes = {name: low.dtype(name) for name in ("tanh", "linear", "sin", "mul")}
+    assert dtypes == {"tanh": "float32", "linear": "bfloat16", "sin": "float32", "mul": "float16"}
+    assert low.graph["sin"].note == "fp32: as the model's torch.autocast region has it"
+    low.assert_close()
+
+
+def test_excluding_an_op_leaves_no_engine_of_casts():
+    low = Lowered(torch.relu, torch.randn(3), exclude_ops="relu")
+    partition = low.bench.partition(low.settings)
+    assert not partition.engines
+    assert [n for n, reason in partition.reasons.items() if reason.code == "excluded"] == ["relu"]
+    assert low.casts[0].origin.stack == low.graph["relu"].origin.stack
+
+
+def test_an_infinite_mask_leaves_attention_low():
+    def model(q, mask):
+        return F.scaled_dot_product_attention(q, q, q, mask)
+
+    low = Lowered(model, torch.randn(1, 2, 4, 8), torch.full((4, 4), -math.inf).triu(1))
+    assert low.graph["scaled_dot_product_attention"].note == "fp16"
+    low.assert_close()
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_scalar_beyond_the_range_stays_in_fp32_though_the_example_never_uses_it(precision):
+    def model(x, mask):
+        return x.masked_fill(mask, LOWEST).softmax(-1)
+
+    low = Lowered(model, torch.randn(4), torch.zeros(4, dtype=torch.bool), precision=precision)
+    note = f"fp32: its argument -3.4e+38 is outside the range of {precision}"
+    assert (low.graph["masked_fill"].note, low.graph["softmax"].note) == (note, precision)
+
+
+@torch.library.custom_op("trtviz_autocast::fp32_only", mutates_args=())
+def fp32_only(x: torch.Tensor) -> torch.Tensor:
+    assert x.dtype == torch.float32
+    return x * 2
+
+
+fp32_only.register_fake(torch.empty_like)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4, 4))
+
+    def forward(self, x):
+        x[0].mul_(2)
+        return self.total.add_(x.sin()).cos()
+
+
+def _quantized(x):
+    import torch.ao.quantization.fx._decomposed
+
+    ops, scheme = torch.ops.quantized_decomposed, (0.5, 0, -128, 127, torch.int8)
+    return ops.dequantize_per_tensor(ops.quantize_per_tensor(x.round(), *scheme), *scheme).relu()
+
+
+HARD = {
+    "dtype argument": (lambda x: x.softmax(-1, torch.float32).sum(0, dtype=torch.float32), "fp16"),
+    "creation": (lambda x: x + torch.ones(x.shape[0], 1) * torch.full_like(x, 2), "fp16"),
+    "from integers": (lambda x: x + (x > 9).float() + x.argmax() / 3, "default dtype"),
+    "own casts": (lambda x: x.sin().bfloat16().cos().float().tanh(), "own cast"),
+    "float64": (lambda x: x.sin().double().cumsum(0), "fp64: as the model wrote it"),
+    "complex": (lambda x: torch.fft.rfft(x.sin()).abs(), "as the model wrote it"),
+    "bits": (lambda x: x.view(torch.int32), "reinterprets bits"),
+    "strides": (lambda x: x.sin()[1:].as_strided((2, 2), (1, 1), 1).cos(), "in place"),
+    "random": (lambda x: x + torch.rand_like(x), "random numbers"),
+    "tiny scalar": (lambda x: x * 1e-9, "outside the range of fp16"),
+    "no CPU kernel": (lambda x: torch.cdist(x, x + 1, p=1), "cannot run"),
+    "custom op": (lambda x: fp32_only(x.sin()).cos(), "custom op"),
+    "quantized": (_quantized, "quantized layers"),
+    "cond": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.tanh(),)), "graphs that"),
+    "writes": (Counter(), "fp16"),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_nodes_still_compute_what_eager_does(name):
+    model, note = HARD[name]
+    low = Lowered(model, torch.randn(4, 4), max_output_threshold=math.inf)
+    assert any(note in node.note for node in low.graph.ops if node not in low.casts)
+    low.assert_close()
+
+
+def test_dynamic_sizes_survive():
+    low = Lowered(
+        lambda x: x.sin().reshape(x.shape[0] * 2, -1).sum(0),
+        torch.randn(5, 4),
+        dynamic=[{0: torch.export.Dim("batch", min=2, max=9)}],
+        max_depth_of_reduction=9,
+    )
+    assert low.casts[0].value.shape == low.graph["args_0"].value.shape != (5, 4)
+    assert low.graph["sum_1"].note.startswith("fp32: reduces over 10 elements")
+    low.assert_close()
+
+
+@pytest.mark.parametrize(
+    ("model", "depth"),
+    [
+        (lambda x: x.mean((1, 3)), 6 * 5),
+        (lambda x: x.softmax(1), 6),
+        (lambda x: x @ x.mT, 5),
+        (lambda x: torch.einsum("abcd,abce->ade", x, x), 6 * 7),
+        (lambda x: F.scaled_dot_product_attention(x, x, x), 7),
+        (nn.Conv2d(6, 4, 3, groups=2), 3 * 9),
+        (nn.ConvTranspose2d(6, 4, 2), 6 * 4),
+        (nn.AvgPool2d(3), 9),
+        (nn.LayerNorm((7, 5)), 35),
+        (nn.GroupNorm(3, 6), 2 * 35),
+    ],
+)
+def test_depth_of_reduction(model, depth):
+    path, settings = export(model, torch.randn(2, 6, 7, 5)), Settings()
+    program = Workbench(path, settings).exported_program(settings)
+    assert max(depth_of_reduction(node, program.fakes) for node in program.ops) == depth
+
+
+def test_a_rule_raises_a_node_of_a_model_exported_in_fp16():
+    low = Lowered(
+        lambda x: (x * x).sqrt(), torch.tensor([300.0]).half(), fp32_nodes=["mul", "sqrt"]
+    )
+    assert low.expected.results[0].isinf()
+    assert low.actual.results == [torch.tensor([300.0]).half()]
+
+
+@pytest.mark.parametrize(
+    ("model", "bounds"),
+    [
+        (lambda x: x.clamp(-1e9, 1e9), (-65504, 65504)),
+        (lambda x: x.clamp(-1, 1e9), (-1, 65504)),
+        (lambda x: x.clamp(-1e9, 2), (-65504, 2)),
+        (lambda x: x.clamp(max=1e9), (None, 65504)),
+        (lambda x: x.clamp(-1e9, math.inf), (-65504, math.inf)),
+        (lambda x: x.clamp_min(-100_000), (-65504,)),
+        (lambda x: F.hardtanh(x, 0, 1e6), (0, 65504)),
+    ],
+)
+def test_each_bound_of_a_clamp_is_brought_in_by_itself(model, bounds):
+    low = Lowered(model, torch.randn(4))
+    [clamp] = (node for node in low.graph.ops if node not in low.casts)
+    assert (clamp.value.dtype, clamp.args[1:]) == ("float16", bounds)
+    low.assert_close()
+
+
+@pytest.mark.parametrize(
+    "settings", [{"fp32_ops": "clamp"}, {"precision": "bf16"}, {"skip_passes": "clamp-fp16"}]
+)
+def test_other_clamps_are_left_alone(settings):
+    low = Lowered(lambda x: x.clamp(-1e9, 1e9), torch.randn(4), **settings)
+    assert low.graph["clamp"].args[1:] == (-1e9, 1e9)
+
+
+def test_the_clamp_rule_covers_a_model_exported_in_fp16():
+    low = Lowered(lambda x: x.clamp(max=1e9), torch.randn(4).half(), precision="fp32", run=False)
+    assert low.graph["clamp"].args[1:] == (None, 65504)
