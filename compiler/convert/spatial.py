@@ -5,7 +5,16 @@ from collections.abc import Sequence
 import torch
 
 from compiler.convert.registry import Decline
-from compiler.convert.shaping import are_fixed, sizes, squeeze, unsqueeze, window
+from compiler.convert.shaping import (
+    are_fixed,
+    gather,
+    larger,
+    sizes,
+    smaller,
+    squeeze,
+    unsqueeze,
+    window,
+)
 from compiler.convert.tensor import Size, Tensor
 
 
@@ -48,6 +57,4 @@ def pad_with_zeros(x: Tensor, before: Sequence[int], after: Sequence[int]) -> Te
 
 def take(x: Tensor, axis: int, positions: Tensor, length: Size) -> Tensor:
     """The elements at ``positions`` along an axis of ``length``. Those outside read the edge."""
-    net = x.network
-    inside = net.binary("MAX", net.binary("MIN", positions.to(torch.int64), length - 1), 0)
-    return net.add("gather", x, inside, axis)
+    return gather(x, axis, larger(smaller(positions.to(torch.int64), length - 1), 0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from compiler.convert.shaping import arange, product, reduce, reshape, size, sizes, unsqueeze
+from compiler.convert.shaping import along, arange, product, reduce, reshape, size, sizes, unsqueeze
 from compiler.convert.spatial import take
 from compiler.convert.tensor import Tensor
 
@@ -24,13 +24,13 @@ class Taps(NamedTuple):
     def read(self, x: Tensor, otherwise: float) -> Tensor:
         """``x``, with the two axes of ``positions`` in place of ``axis``."""
         values = take(x, self.axis, self.positions, size(x, self.axis))
-        return x.network.where(_trailed(self.valid, x.rank - self.axis - 1), values, otherwise)
+        return x.network.where(along(self.valid, self.axis, values.rank), values, otherwise)
 
 
 def average(x: Tensor, windows: Sequence[Taps]) -> Tensor:
     x = x.to(torch.float32)
     for taps in windows:
-        counts = _trailed(reduce(taps.valid.to(x.dtype), "SUM", [1]), x.rank - taps.axis - 1)
+        counts = along(reduce(taps.valid.to(x.dtype), "SUM", [1]), taps.axis, x.rank)
         x = reduce(taps.read(x, 0), "SUM", [taps.axis + 1]) / counts
     return x
 
@@ -63,9 +63,3 @@ def _comparable(x: Tensor) -> Tensor:
 
 def _lowest(x: Tensor) -> float:
     return -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
-
-
-def _trailed(x: Tensor, count: int) -> Tensor:
-    for _ in range(count):
-        x = unsqueeze(x, -1)
-    return x

@@ -1,0 +1,78 @@
+import pytest
+import torch
+from torch import nn, randn
+from torch.nn.functional import scaled_dot_product_attention as attend
+
+from compiler.convert.families import attention
+from tests.convert.layer_cases import ANY, check, reason_for
+
+
+@pytest.fixture(params=[False, True], ids=["products", "layer"])
+def _either_form(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(attention, "_USE_ATTENTION_LAYER", request.param)
+
+
+def variants(query, key, value, mask):
+    bias = torch.where(mask, query[0, 0, :, :1], -torch.inf)
+    return (
+        attend(query, key, value),
+        attend(query, key, value, scale=0.1),
+        attend(query, key, value, is_causal=True),
+        attend(query, key, value, mask),
+        attend(query, key, value, bias),
+        attend(query, key[:, :2], value[:, :2], is_causal=True, enable_gqa=True),
+    )
+
+
+def operands(batch, queries, keys, dtype=torch.float32):
+    """The mask leaves one query no key, and the others none of the first half, as padding does."""
+    mask = torch.rand(queries, keys) > 0.3
+    mask[1], mask[:, : keys // 2] = False, False
+    return *(randn(batch, 4, length, 32).to(dtype) for length in (queries, keys, keys)), mask
+
+
+@pytest.mark.usefixtures("_either_form")
+class TestEitherForm:
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+    def test_variants(self, dtype):
+        check(variants, *operands(2, 24, 320, dtype))
+
+    def test_dynamic(self):
+        dynamic = (*[{0: ANY, 2: ANY}] * 3, {0: ANY, 1: ANY})
+        check(variants, *operands(2, 6, 9), dynamic=dynamic, also=[operands(3, 11, 7)])
+
+
+def test_any_rank_and_broadcasting():
+    def ranks(x, wide):
+        return (
+            attend(x[0, 0, 0], x[1, 0, 0], wide),
+            attend(x[0, 0], x[1, 0], x[1, 1], is_causal=True),
+            attend(x, x[:1], x[:1, :, :1]),
+        )
+
+    check(ranks, randn(2, 2, 3, 5, 4), randn(5, 7))
+
+
+def test_scores_that_fit_fp16_only_once_scaled():
+    x = (randn(1, 2, 4, 64) * 40).half()
+    check(lambda x: attend(x, x, x), x)
+
+
+def test_the_fused_form_of_a_decomposed_export():
+    def fused(query, key, value, mask):
+        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        return flash(query, key, value, attn_mask=mask, scale=0.3)[0]
+
+    check(fused, *operands(1, 4, 6)[:3], randn(4, 6))
+
+
+def test_torchs_own_transformer():
+    model = nn.Transformer(16, 2, 1, 1, 32, batch_first=True).eval()
+    check(model, randn(2, 5, 16), randn(2, 3, 16))
+
+
+def test_dropout_is_declined():
+    assert (
+        "random" in reason_for(lambda x: attend(x, x, x, dropout_p=0.5), randn(1, 2, 4, 8)).message
+    )

@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch import nn, randn
+from torch.nn import functional
+
+from tests.convert.layer_cases import ANY, Each, check, check_resizable, reason_for
+from tests.support import session_of
+
+CONVOLUTIONS = [
+    {"kernel_size": 3},
+    {"kernel_size": 3, "stride": 2, "padding": 1, "bias": False},
+    {"kernel_size": 2, "padding": "same"},
+    {"kernel_size": 4, "padding": "same", "dilation": 3, "groups": 2},
+    {"kernel_size": 1, "padding": "valid", "groups": 4},
+    {"kernel_size": 1, "padding": 2},
+]
+TRANSPOSED = [
+    {"kernel_size": 2, "stride": 2},
+    {"kernel_size": 3, "stride": 2, "padding": 1, "output_padding": 1, "groups": 2},
+    {"kernel_size": 2, "stride": 3, "output_padding": 2},
+    {"kernel_size": 3, "dilation": 2, "padding": 1, "bias": False},
+]
+
+
+def every_convolution(count):
+    plain, transposed = getattr(nn, f"Conv{count}d"), getattr(nn, f"ConvTranspose{count}d")
+    return Each(
+        *(plain(4, 8, **settings) for settings in CONVOLUTIONS),
+        *(transposed(4, 6, **settings) for settings in TRANSPOSED),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+class TestEverySetting:
+    @pytest.mark.parametrize("count", [1, 2, 3])
+    def test_batched(self, count):
+        check(every_convolution(count), randn(2, 4, *(5, 6, 7)[:count]))
+
+    @pytest.mark.parametrize("count", [1, 2])
+    def test_unbatched_in_fp16(self, count):
+        check(every_convolution(count).half(), randn(4, *(5, 6)[:count]).half())
+
+    def test_dynamic(self):
+        check_resizable(every_convolution(2), (2, 4, 8, 9), [0, 2, 3], (3, 4, 11, 6))
+
+
+def test_weights_that_are_inputs():
+    def convolve(x, weight, bias):
+        return (
+            functional.conv2d(x, weight, bias, stride=(1, 2), padding=(0, 1)),
+            functional.conv1d(x[0], weight[..., 0], bias),
+            functional.conv_transpose2d(x, weight, bias, stride=2),
+            torch.convolution(x, weight, None, [1], [0], [1], False, [0], 1),
+        )
+
+    check(convolve, randn(2, 4, 4, 6), randn(4, 4, 3, 2), randn(4))
+
+
+def test_a_dynamic_kernel_is_declined():
+    reason = reason_for(functional.conv1d, randn(1, 2, 9), randn(2, 2, 3), dynamic=({}, {2: ANY}))
+    assert reason.code == "shape"
+
+
+def test_a_strided_and_dilated_deconvolution_is_left_to_the_builder():
+    model = nn.ConvTranspose2d(2, 2, 3, stride=2, dilation=2)
+    with session_of(model, randn(1, 2, 5, 5), min_block_size=1) as session:
+        assert not session.partition().reasons
