@@ -51,8 +51,12 @@ class Meter:
             n.name: self._flops(n) if verdicts[n.name].computes else 0 for n in self.snapshot.ops
         }
 
+    @cached_property
+    def total_flops(self) -> int:
+        return sum(self.flops.values())
+
     def split(self, partition: Partition) -> SplitCost:
-        total = sum(self.flops.values())
+        total = self.total_flops
         outside = sum(map(self.flops.__getitem__, partition.reasons))
         crossing = crossing_values(partition)
         return SplitCost(total, total - outside, len(crossing), self.bytes(crossing))

@@ -1,0 +1,70 @@
+"""``trtviz export``."""
+
+from pathlib import Path
+
+from compiler.errors import InputError
+from trtviz.cli.call import Call, Parser
+from trtviz.maps import DETAILS, OVERLAYS, TIME_LIMIT, export_map
+from trtviz.maps.subject import PREVIOUS
+
+PASSED_ON = (
+    "detail",
+    "block",
+    "node",
+    "radius",
+    "diff",
+    "overlay",
+    "profile",
+    "fold",
+    "time_limit",
+)
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help=".svg, .dot, .png or .pdf")
+    add("--stage", metavar="NAME", help="any stage that `trtviz show` takes (default partitioned)")
+    add("--detail", choices=DETAILS, help="by default, the finest that fits on two screens")
+    add("--block", metavar="NAME", help="only this block")
+    add("--node", metavar="NAME", help="only this node's neighbourhood")
+    add("--radius", type=int, default=3, metavar="N", help="its reach, in edges (default 3)")
+    add("--diff", nargs="?", const=PREVIOUS, metavar="STAGE", help="what changed since STAGE")
+    add("--overlay", choices=OVERLAYS, help="put this figure on each box")
+    add("--profile", type=Path, metavar="FILE", help="saved timings, for the time overlay")
+    add("--no-fold", dest="fold", action="store_false", help="draw every instance of a repeat")
+    add(
+        "--time-limit",
+        type=float,
+        default=TIME_LIMIT,
+        metavar="SECONDS",
+        help=f"stop the layout after this long (default {TIME_LIMIT:g})",
+    )
+    add(
+        "--view-only", action="store_true", help="map the exported graph; run nothing from the file"
+    )
+
+
+def run(call: Call) -> int:
+    options = {name: getattr(call.arguments, name) for name in PASSED_ON}
+    stage = _view_only_stage(call) if call.arguments.view_only else call.arguments.stage
+    result = export_map(
+        call.session, call.arguments.output, stage=stage, progress=call.progress, **options
+    )
+    call.warn(*result.warnings)
+    data = {**result._asdict(), "path": str(result.path)}
+    call.answer(data, [f"Wrote {result.path} ({result.stage}, by {result.detail})."])
+    if result.stage == "partitioned":
+        call.session.partition().check()
+    return 0
+
+
+def _view_only_stage(call: Call) -> str:
+    given = call.arguments
+    lowers = given.block or given.diff or given.profile or given.overlay in ("error", "time")
+    if lowers or given.stage not in (None, "exported"):
+        raise InputError(
+            "--view-only shows only the exported graph, and this map needs the model to be "
+            "lowered. Drop --view-only if you trust the file."
+        )
+    return "exported"

@@ -1,0 +1,193 @@
+"""The words on a box, and in its tooltip."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from os.path import commonprefix
+
+from compiler.graph.analysis import Reason
+from compiler.graph.diff import node_line
+from compiler.graph.snapshot import Node
+from compiler.partition.rules import producer_of
+from compiler.text import listed, percent, plural, scaled
+from trtviz.maps.drawing import LOOKS, TEXT, Box, Frame, Line
+from trtviz.maps.groups import Group
+from trtviz.maps.subject import Subject
+
+WIDTH = 44
+"""Characters in a line of a box. The tooltip has what is cut."""
+REASONS_SHOWN = 3
+TOOLTIP_NODES = 12
+SIGNS = {"added": "+ ", "removed": "− ", "changed": "~ "}
+KINDS = {"tensorrt": "TensorRT engine", "torch": "PyTorch"}
+
+
+def box_of(subject: Subject, group: Group) -> Box:
+    if group.kind == "block":
+        box = _block_box(subject, group)
+    elif len(group.nodes) == 1:
+        box = _node_box(subject, group.nodes[0])
+    else:
+        box = _module_box(subject, group)
+    title = SIGNS.get(box.look, "") + box.title
+    marked = any(node.name in subject.centre for node in group.nodes)
+    return box._replace(title=title, frames=group.frames, marked=marked)
+
+
+def block_frame(subject: Subject, first: Group) -> Frame:
+    """A block that is one box has its name on the box."""
+    block = subject.block_of(first.key)
+    assert block is not None
+    title = "" if first.kind == "block" else f"{block.short_name} · {KINDS[block.kind]}"
+    summary = f"{block.name}: {KINDS[block.kind]}, {plural(len(block.nodes), 'node')}"
+    return Frame(block.name, block.kind, title, (summary,))
+
+
+def clipped(text: str, width: int = WIDTH) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def tail(path: str, width: int = WIDTH) -> str:
+    """The end of a module's path, which says the most."""
+    if len(path) <= width:
+        return path
+    end = path[1 - width :]
+    return "…" + (end.partition(".")[2] or end)
+
+
+def typed(node: Node) -> str:
+    return f"{clipped(node.name, 28)} {clipped(str(node.value), 32)}".rstrip()
+
+
+def _node_box(subject: Subject, node: Node) -> Box:
+    look = subject.look(node)
+    lines = [Line(clipped(str(node.value)), TEXT), Line(tail(node.origin.module, 34))]
+    lines += [*_reason_lines(subject, [node]), *_change_lines(subject, node)]
+    named_for_op = node.name.rstrip("0123456789").rstrip("_") == node.short_op.rstrip("0123456789_")
+    subtitle = "" if named_for_op else clipped(node.short_op, 24)
+    tooltip = tuple(_node_tooltip(subject, node))
+    return Box(node.name, look, clipped(node.name, 32), subtitle, tuple(lines), tooltip)
+
+
+def _module_box(subject: Subject, group: Group) -> Box:
+    nodes, (path, kind) = group.nodes, group.module
+    count = plural(len(nodes), "node")
+    title, subtitle = (tail(path, 34), clipped(kind, 28)) if path else (count, "")
+    size = f"{count} → " if path else "→ "
+    lines = [Line(clipped(size + str(nodes[-1].value)), TEXT), Line(_op_mix(nodes))]
+    lines += _reason_lines(subject, nodes)
+    tooltip = (f"{path} ({kind})" if path else count, *_members_tooltip(subject, nodes))
+    return Box(group.key, subject.look(nodes[0]), title, subtitle, tuple(lines), tooltip)
+
+
+def _block_box(subject: Subject, group: Group) -> Box:
+    block, nodes = subject.block_of(group.key), group.nodes
+    assert block is not None and subject.meter is not None and subject.partition is not None
+    cost = subject.meter.block(subject.partition, block)
+    share = percent(cost.flops, subject.meter.total_flops)
+    weights = f" · {scaled(cost.weight_bytes, 'B')} weights" if cost.weight_bytes else ""
+    lines = [Line(f"{plural(cost.nodes, 'node')} · {share} of FLOPs{weights}", TEXT)]
+    lines.append(Line(_module_span(nodes)))
+    lines += [Line(_op_mix(nodes))] if block.kind == "tensorrt" else _reason_lines(subject, nodes)
+    look = min(map(subject.look, nodes))  # a blocker comes before a stranded node
+    tooltip = (f"{block.name}: {scaled(cost.flops, 'FLOP')}", *_members_tooltip(subject, nodes))
+    return Box(group.key, look, block.short_name, KINDS[block.kind], tuple(lines), tooltip)
+
+
+def _op_mix(nodes: Iterable[Node]) -> str:
+    counts = Counter(node.short_op for node in nodes).most_common()
+    names = [clipped(op, 20) + (f" ×{count}" if count > 1 else "") for op, count in counts]
+    shown = len(names)
+    while shown > 1 and len(", ".join(names[:shown])) > WIDTH - 6:
+        shown -= 1
+    return ", ".join(names[:shown]) + (", …" if shown < len(names) else "")
+
+
+def _module_span(nodes: Sequence[Node]) -> str:
+    paths = [node.origin.module.split(".") for node in nodes if node.origin.module]
+    if not paths:
+        return ""
+    shared = len(commonprefix(paths))
+    first, last = (".".join(path[: shared + 2]) for path in (paths[0], paths[-1]))
+    if first == last:
+        return tail(".".join(paths[0][:shared]) or first)
+    return f"{tail(first, 26)} → {tail('.'.join(paths[-1][shared : shared + 2]), 20)}"
+
+
+def _causes(subject: Subject, nodes: Iterable[Node]) -> list[tuple[Reason, list[Node]]]:
+    """The nodes in PyTorch, by op and reason. The stranded ones are one entry, and the last."""
+    causes: dict[tuple[str, str], tuple[Reason, list[Node]]] = {}
+    for node in nodes:
+        if reason := subject.reason(node):
+            by_op = reason.code not in ("small_block", "excluded")
+            op = producer_of(subject.snapshot, node).op if by_op else ""
+            key = op, reason.message if reason.code == "excluded" else reason.code
+            causes.setdefault(key, (reason, []))[1].append(node)
+    return sorted(causes.values(), key=lambda cause: cause[0].code == "small_block")
+
+
+def _reason_lines(subject: Subject, nodes: Sequence[Node]) -> Iterator[Line]:
+    causes = _causes(subject, nodes)
+    for reason, members in causes[:REASONS_SHOWN]:
+        ink, code = LOOKS[subject.look(members[0])].ink, reason.code.replace("_", " ")
+        who = f": {_op_mix(members)}" if len(causes) > 1 or len(nodes) > 1 else ""
+        yield Line(clipped(code + who, WIDTH + 8), ink, bold=True)
+        if reason.code != "small_block":
+            wrapped = textwrap.wrap(reason.message, WIDTH, max_lines=3, placeholder=" …")
+            yield from (Line(text, ink) for text in wrapped)
+    if len(causes) > REASONS_SHOWN:
+        yield Line(f"and {plural(len(causes) - REASONS_SHOWN, 'more reason')}")
+
+
+def _change_lines(subject: Subject, node: Node) -> Iterator[Line]:
+    status, before, after = subject.changes.get(node.name, ("same", None, None))
+    if status != "changed" or before is None or after is None:
+        return
+    if before.op != after.op or before.kind != after.kind:
+        was = before.op if after.kind == "op" else f"{before.short_op}; now a {after.kind}"
+    elif str(before.value) != str(after.value):
+        was = str(before.value)
+    else:
+        was = before.call.removeprefix(before.op)
+    yield Line(clipped(f"was {was}"), LOOKS["changed"].ink)
+
+
+def _node_tooltip(subject: Subject, node: Node) -> Iterator[str]:
+    change = subject.changes.get(node.name)
+    if change and change.status == "changed" and change.before:
+        yield f"Before: {node_line(change.before)}"
+    yield node_line(node)
+    if node.inputs:
+        read = (f"{name} {subject.snapshot[name].value}" for name in node.inputs)
+        yield f"Reads: {listed(read, 8)}"
+    if node.origin.module:
+        yield "Module: {} ({})".format(*node.origin.modules[-1])
+    if block := subject.block_of(node.name):
+        yield f"Block: {block.name}"
+    if node.note:
+        yield f"Note: {node.note}"
+    yield from _reason_tooltip(subject.reason(node))
+    yield from _source_tooltip(node)
+
+
+def _members_tooltip(subject: Subject, nodes: Sequence[Node]) -> Iterator[str]:
+    for reason, members in _causes(subject, nodes)[:TOOLTIP_NODES]:
+        yield from ("", listed(node.name for node in members))
+        yield from (*_reason_tooltip(reason), *_source_tooltip(members[0]))
+    yield ""
+    for node in nodes[:TOOLTIP_NODES]:
+        source = f"  ({node.origin.source.short})" if node.origin.source else ""
+        yield f"{node.name}: {node.value} = {node.op}{source}"
+    if len(nodes) > TOOLTIP_NODES:
+        yield f"and {len(nodes) - TOOLTIP_NODES:,} more, up to {nodes[-1].name}"
+
+
+def _reason_tooltip(reason: Reason | None) -> tuple[str, ...]:
+    if reason is None:
+        return ()
+    return f"In PyTorch ({reason.code}): {reason.message}", f"Remedy: {reason.remedy}"
+
+
+def _source_tooltip(node: Node) -> Iterator[str]:
+    if source := node.origin.source:
+        yield f"{source}: {source.code}" if source.code else str(source)

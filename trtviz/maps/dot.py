@@ -1,0 +1,155 @@
+"""A drawing as Graphviz's DOT. No text from a model becomes an identifier or markup."""
+
+import html
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count, groupby
+
+import graphviz
+
+from compiler.text import printable
+from trtviz.maps.columns import JOINT
+from trtviz.maps.drawing import FRAME_LOOKS, LOOKS, MUTED, TEXT, Box, Drawing, Frame, Link, Look
+
+FONT = "Helvetica,Arial,sans-serif"
+GRAPH = {
+    **{"fontname": FONT, "fontsize": "10", "bgcolor": "white", "pad": "0.25"},
+    **{"labelloc": "t", "labeljust": "l", "nodesep": "0.22", "ranksep": "0.24"},
+}
+NODE = {"fontname": FONT, "fontsize": "9", "shape": "box", "margin": "0.08,0.03", "height": "0.2"}
+EDGE = {"fontname": FONT, "fontsize": "8", "color": "#6b7682", "arrowsize": "0.6"}
+HURRIED = {"nslimit": "1", "nslimit1": "1", "mclimit": "0.2", "splines": "line"}
+HURRY_ABOVE = 600
+"""Boxes. Past this, Graphviz's search for the neatest layout costs more than it gives."""
+NOTE_WIDTH = 130
+TOOLTIP_LINE, TOOLTIP_BYTES = 300, 3000  # older Graphviz refuses a string of over 16 kB
+TABLE = '<<table border="0" cellspacing="0" cellpadding="{}">{}</table>>'
+
+
+def dot_source(drawing: Drawing) -> str:
+    boxes = [box for column in drawing.columns for box in column]
+    names = {box.key: f"n{index}" for index, box in enumerate(boxes)}
+    settings = GRAPH | (HURRIED if len(boxes) > HURRY_ABOVE else {})
+    graph = graphviz.Digraph("map", node_attr=NODE, edge_attr=EDGE, graph_attr=settings)
+    numbers = count()
+    for column in drawing.columns:
+        with graph.subgraph(name=f"column_{next(numbers)}") as inner:
+            _add_boxes(inner, column, 0, names, numbers)
+    for link in drawing.links:
+        graph.edge(names[link.source], names[link.target], **_link(link))
+    graph.attr(label=_heading(drawing, boxes), tooltip=_tooltip([drawing.title]))
+    return graph.source
+
+
+def _add_boxes(
+    graph: graphviz.Digraph,
+    boxes: Sequence[Box],
+    depth: int,
+    names: Mapping[str, str],
+    numbers: Iterator[int],
+) -> None:
+    loose = [box for box in boxes if len(box.frames) == depth]
+    framed = (box for box in boxes if len(box.frames) > depth)
+    for box in loose:
+        graph.node(names[box.key], **_box(box))
+    for frame, inside in groupby(framed, lambda box: box.frames[depth]):
+        # A block's name is ours, not the model's.
+        name = "_repeat" if frame.look == "repeat" else frame.key
+        with graph.subgraph(name=f"cluster_{next(numbers)}{name}") as cluster:
+            cluster.attr(**_frame(frame))
+            _add_boxes(cluster, list(inside), depth + 1, names, numbers)
+
+
+def _frame(frame: Frame) -> dict[str, str]:
+    look = FRAME_LOOKS[frame.look]
+    label = f"<{_text(frame.title, look.ink, bold=True)}>" if frame.title else ""
+    outline = {"margin": "8"} if frame.title else {"margin": "4", "penwidth": "0"}
+    return _painted(look) | outline | {"label": label, "tooltip": _tooltip(frame.tooltip)}
+
+
+def _box(box: Box) -> dict[str, str]:
+    if box.look == JOINT:
+        shape = {"shape": "circle", "width": "0.26", "fixedsize": "true", "fontcolor": "white"}
+        paint = _painted(Look("", MUTED, MUTED, "solid"))
+        return shape | paint | {"label": f"<<b>{box.title}</b>>", "tooltip": _tooltip(box.tooltip)}
+    title = _text(box.title, TEXT, bold=True, size=10)
+    rows = [title + (_text(f"  {box.subtitle}", MUTED) if box.subtitle else "")]
+    rows += [_text(*line) for line in box.lines if line.text]
+    look = LOOKS[box.look]
+    paint = _painted(look._replace(fill=box.fill or look.fill))
+    mark = {"peripheries": "2", "penwidth": "2"} if box.marked else {}
+    return paint | mark | {"label": _table(rows), "tooltip": _tooltip(box.tooltip or [box.title])}
+
+
+def _link(link: Link) -> dict[str, str]:
+    attributes = {"tooltip": _tooltip(link.tooltip)}
+    if link.label:
+        attributes["label"] = _table(_text(f"  {line}", TEXT) for line in link.label)
+        attributes["labeltooltip"] = attributes["tooltip"]
+    if link.look:
+        style = "dashed" if link.look == "removed" else "bold"
+        attributes |= {"color": LOOKS[link.look].ink, "style": style}
+    return attributes
+
+
+def _painted(look: Look) -> dict[str, str]:
+    style = f"filled,{look.style}"
+    return {"style": style, "fillcolor": look.fill, "color": look.ink, "penwidth": f"{look.weight}"}
+
+
+def _heading(drawing: Drawing, boxes: list[Box]) -> str:
+    lines = (
+        part for note in drawing.notes for part in textwrap.wrap(note, NOTE_WIDTH, max_lines=6)
+    )
+    rows = [_text(drawing.title, TEXT, bold=True, size=16), *(_text(line, TEXT) for line in lines)]
+    rows.append(_swatches("Legend", _legend(boxes)))
+    rows += [_swatches("Fill", drawing.scale)] if drawing.scale else []
+    return _table([*rows, " "], padding=2)
+
+
+def _legend(boxes: list[Box]) -> Iterator[Look]:
+    frames = {frame.look for box in boxes for frame in box.frames if frame.title}
+    looks, painted = {box.look for box in boxes}, any(box.fill for box in boxes)
+    yield from (look for name, look in FRAME_LOOKS.items() if name in frames)
+    for name, look in LOOKS.items():
+        if name in looks:
+            yield look._replace(fill="#ffffff") if painted and name != "port" else look
+    if any(box.marked for box in boxes):
+        yield Look("double outline: the chosen node", "#ffffff", "#ffffff")
+    if JOINT in looks:
+        yield Look("A, B…: goes on at the same letter", "#ffffff", "#ffffff")
+
+
+def _swatches(title: str, looks: Iterable[Look]) -> str:
+    cells = [_swatch(look) for look in looks]
+    rows = (
+        f'<tr><td align="left">{_text(title if not start else " ", MUTED, size=9)}</td>'
+        f"{''.join(cells[start : start + 5])}</tr>"
+        for start in range(0, len(cells) or 1, 5)
+    )
+    return f'<table border="0" cellspacing="4" cellpadding="3" align="left">{"".join(rows)}</table>'
+
+
+def _swatch(look: Look) -> str:
+    style = ' style="dashed"' if "dashed" in look.style else ""
+    paint = f'bgcolor="{look.fill}" color="{look.ink}" border="{look.weight:.0f}"{style}'
+    return f"<td {paint}>{_text(look.meaning, TEXT, size=9)}</td>"
+
+
+def _table(rows: Iterable[str], padding: int = 0) -> str:
+    return TABLE.format(padding, "".join(f'<tr><td align="left">{row}</td></tr>' for row in rows))
+
+
+def _text(text: str, colour: str, bold: bool = False, size: int = 0) -> str:
+    """Graphviz reads ``\\N`` and its like even in HTML, and some versions trip over a lone ``]``."""
+    safe = html.escape(printable(text)).replace("\\", "\\\\").replace("]", "&#93;") or " "
+    sized = f' point-size="{size}"' if size else ""
+    return f'<font color="{colour}"{sized}>{f"<b>{safe}</b>" if bold else safe}</font>'
+
+
+def _tooltip(lines: Iterable[str]) -> str:
+    """Graphviz unescapes a tooltip twice, so no spelling of a backslash suits every version."""
+    text = "\n".join(printable(line)[:TOOLTIP_LINE] for line in lines)
+    text = text.encode()[:TOOLTIP_BYTES].decode(errors="ignore")
+    safe = text.replace("&", "&amp;amp;").replace("\\", "\\\\\\\\").replace("\n", "&#10;")
+    return graphviz.nohtml(safe.replace('"', "&quot;") or " ")

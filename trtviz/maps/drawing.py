@@ -1,0 +1,80 @@
+"""A map as plain data: what is in it, with no word on where."""
+
+from typing import NamedTuple
+
+
+class Look(NamedTuple):
+    """How a box is drawn. Looks differ in outline or in words too, never in colour alone."""
+
+    meaning: str
+    fill: str
+    ink: str
+    style: str = "rounded"
+    weight: float = 1.0
+
+
+# The inks are from Okabe and Ito's palette for colour-blind readers, darkened for use as text.
+LOOKS = {
+    "tensorrt": Look("in TensorRT", "#ffffff", "#0068a3"),
+    "blocker": Look("in PyTorch: blocks TensorRT", "#fde3d0", "#b34700", "solid", 2.0),
+    "stranded": Look("in PyTorch: block too small", "#fdf6d3", "#7d6400", "dashed"),
+    "plain": Look("operators", "#f4f6f8", "#56616c"),
+    "added": Look("+ added", "#d9ecf9", "#0068a3", "rounded", 2.0),
+    "removed": Look("− removed", "#fde3d0", "#b34700", "dashed"),
+    "changed": Look("~ changed", "#fdf6d3", "#7d6400", "solid"),
+    "same": Look("unchanged", "#f4f6f8", "#77818b"),
+    "port": Look("input or output", "#e6e9ec", "#e6e9ec"),
+}
+FRAME_LOOKS = {
+    "tensorrt": Look("TensorRT engine", "#dcecf8", "#0068a3"),
+    "torch": Look("PyTorch block", "#fff6ef", "#b34700", "solid"),
+    "repeat": Look("×N repeats; the first is drawn", "#ffffff", "#56616c", "rounded,dashed"),
+}
+TEXT, MUTED = "#1b2026", "#56616c"
+
+
+class Line(NamedTuple):
+    text: str
+    colour: str = MUTED
+    bold: bool = False
+
+
+class Frame(NamedTuple):
+    """A cluster around neighbouring boxes: a block, or the first instance of a repeat."""
+
+    key: str
+    look: str
+    title: str
+    tooltip: tuple[str, ...] = ()
+
+
+class Box(NamedTuple):
+    key: str
+    look: str
+    title: str
+    subtitle: str = ""
+    lines: tuple[Line, ...] = ()
+    tooltip: tuple[str, ...] = ()
+    frames: tuple[Frame, ...] = ()
+    """Outermost first."""
+    fill: str = ""
+    """An overlay's colour, in place of the look's."""
+    marked: bool = False
+
+
+class Link(NamedTuple):
+    source: str
+    target: str
+    label: tuple[str, ...] = ()
+    tooltip: tuple[str, ...] = ()
+    look: str = ""
+    """``added`` or ``removed``, in a diff."""
+
+
+class Drawing(NamedTuple):
+    title: str
+    notes: tuple[str, ...]
+    scale: tuple[Look, ...]
+    """The legend of the overlay."""
+    columns: list[list[Box]]
+    links: list[Link]

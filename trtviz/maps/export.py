@@ -1,0 +1,190 @@
+"""From a session to a map on disk."""
+
+import os
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from compiler.errors import InputError, TrtvizError, did_you_mean
+from compiler.files import write_atomically
+from compiler.progress import Progress, Step, silent
+from compiler.timings import Profile
+from trtviz import profiling
+from trtviz.maps import subject as subjects
+from trtviz.maps.captions import box_of
+from trtviz.maps.columns import wrap
+from trtviz.maps.dot import dot_source
+from trtviz.maps.drawing import Drawing
+from trtviz.maps.groups import Group
+from trtviz.maps.heading import settings_line, summary_line
+from trtviz.maps.layout import NoGraphviz, lay_out
+from trtviz.maps.levels import choose_groups
+from trtviz.maps.overlays import (
+    ErrorOverlay,
+    Overlay,
+    PrecisionOverlay,
+    TimeOverlay,
+    profile_mismatch,
+)
+from trtviz.maps.subject import Subject
+from trtviz.maps.wiring import wire
+from trtviz.session import Session
+from trtviz.worker import Cancelled
+
+FORMATS = ("svg", "dot", "png", "pdf")
+DETAILS = ("blocks", "modules", "nodes")
+OVERLAYS = ("precision", "error", "time")
+TIME_LIMIT = 60.0
+
+
+class MapResult(NamedTuple):
+    path: Path
+    """The file that was written: a ``.dot`` beside the one asked for if there is no Graphviz."""
+    stage: str
+    detail: str
+    boxes: int
+    warnings: tuple[str, ...] = ()
+
+
+def export_map(
+    session: Session,
+    path: str | os.PathLike[str],
+    *,
+    stage: str | None = None,
+    detail: str | None = None,
+    block: str | None = None,
+    node: str | None = None,
+    radius: int = 3,
+    diff: str | None = None,
+    overlay: str | None = None,
+    profile: Profile | str | os.PathLike[str] | None = None,
+    fold: bool = True,
+    time_limit: float = TIME_LIMIT,
+    cancel: threading.Event | None = None,
+    progress: Progress = silent,
+) -> MapResult:
+    """Write a map to ``path``, whose extension picks the format: svg, dot, png or pdf.
+
+    With no ``stage`` it shows the partition, or the exported graph if the model cannot be lowered.
+    ``block`` or ``node`` narrows it. ``diff`` names an earlier stage, or is ``"previous"``.
+    ``detail`` is by default the finest that fits. Setting ``cancel`` stops the layout.
+    """
+    target, overlay = Path(path), overlay or ("time" if profile else None)
+    _check(target, detail, overlay, radius, time_limit)
+    warnings: list[str] = []
+    if stage is None:
+        needs_lowering = bool(block or diff or overlay in ("error", "time"))
+        stage = "partitioned" if needs_lowering else _default_stage(session, progress, warnings)
+    if detail == "blocks" and warnings:
+        detail = None
+    subject = _subject(session, stage, block, node, radius, diff, progress)
+    warnings += subject.partition.warnings if subject.partition else ()
+    painter = _overlay(session, subject, overlay, profile, progress, warnings) if overlay else None
+    progress(Step("Drawing the map"))
+    detail = detail or ("blocks" if stage == "split" and subject.partition else None)
+    detail, groups = choose_groups(subject, detail, painter, fold)
+    source = dot_source(_drawing(session, subject, stage, groups, painter))
+    step = Step(f"Laying out {len(groups):,} boxes")
+
+    def poll() -> None:
+        if cancel and cancel.is_set():
+            raise Cancelled("Cancelled.")
+        progress(step)
+
+    poll()
+    try:
+        kind = _format(target)
+        content = source if kind == "dot" else lay_out(source, kind, time_limit, poll)
+    except NoGraphviz as missing:
+        target, content = target.with_suffix(".dot"), source
+        warnings.append(f"{missing} The map's source is in {target}.")
+    write_atomically(target, content)
+    return MapResult(target, stage, detail, len(groups), tuple(warnings))
+
+
+def _format(path: Path) -> str:
+    return path.suffix.lower().lstrip(".")
+
+
+def _check(path: Path, detail: str | None, overlay: str | None, radius: int, limit: float) -> None:
+    if _format(path) not in FORMATS:
+        raise InputError(f"{path} must end in .svg, .dot, .png or .pdf, which picks the format.")
+    for name, given, choices in (("detail", detail, DETAILS), ("overlay", overlay, OVERLAYS)):
+        if given is not None and given not in choices:
+            hint = did_you_mean(given, choices)
+            raise InputError(f"{name} must be one of {', '.join(choices)}, not {given!r}.{hint}")
+    if radius < 0:
+        raise InputError(f"The radius must be 0 or more, not {radius}.")
+    if not limit > 0:
+        raise InputError(f"The time limit must be more than 0 seconds, not {limit:g}.")
+
+
+def _default_stage(session: Session, progress: Progress, warnings: list[str]) -> str:
+    session.snapshot("exported")  # a file that cannot even be read is an error, not a warning
+    try:
+        session.partition(progress=progress)
+    except Cancelled:
+        raise
+    except TrtvizError as error:
+        warnings.append(f"The map shows the exported graph, since lowering failed: {error}")
+        return "exported"
+    return "partitioned"
+
+
+def _subject(
+    session: Session,
+    stage: str,
+    block: str | None,
+    node: str | None,
+    radius: int,
+    diff: str | None,
+    progress: Progress,
+) -> Subject:
+    if block and (node or diff):
+        raise InputError(f"--block does not go with --{'node' if node else 'diff'}. Drop one.")
+    if diff:
+        stage = "lowered" if stage in subjects.PARTITIONED else stage
+        whole = subjects.diff_subject(session, diff, stage, progress)
+    else:
+        whole = subjects.stage_subject(session, stage, progress)
+    if block:
+        return subjects.block_subject(whole, block)
+    return subjects.neighbourhood(whole, node, radius) if node else whole
+
+
+def _overlay(
+    session: Session,
+    subject: Subject,
+    name: str,
+    profile: Profile | str | os.PathLike[str] | None,
+    progress: Progress,
+    warnings: list[str],
+) -> Overlay:
+    if name == "precision":
+        return PrecisionOverlay()
+    if subject.partition is None:
+        raise InputError(f"The {name} overlay is for the partition. Drop --stage and --diff.")
+    if name == "error":
+        from trtviz.bisection import node_errors
+
+        return ErrorOverlay(*node_errors(session, progress=progress))
+    if profile is None:
+        profile = profiling.saved_profile(session) or profiling.profile(session, progress=progress)
+    elif not isinstance(profile, Profile):
+        profile = profiling.read_profile(Path(profile))
+    warnings += filter(None, [profile_mismatch(profile, subject.partition)])
+    return TimeOverlay(profile)
+
+
+def _drawing(
+    session: Session, subject: Subject, stage: str, groups: list[Group], overlay: Overlay | None
+) -> Drawing:
+    boxes = [box_of(subject, group) for group in groups]
+    notes = [summary_line(subject)]
+    if stage != "exported":
+        notes.append(settings_line(session.settings, session.analysis().library))
+    if overlay:
+        boxes = [overlay.paint(box, group) for box, group in zip(boxes, groups)]
+        notes.append(overlay.note)
+    title, scale = f"{session.path.name}: {subject.title}", overlay.scale if overlay else ()
+    return Drawing(title, tuple(notes), scale, *wrap(*wire(subject, groups, boxes)))

@@ -1,0 +1,118 @@
+"""Drawing a repeat once, with a count. Whole blocks fold, and so do the boxes inside a block."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import groupby, takewhile
+from typing import NamedTuple
+
+from compiler.graph.repeats import Item, find_runs
+from compiler.graph.snapshot import Node
+from compiler.text import listed
+from trtviz.maps.captions import block_frame
+from trtviz.maps.drawing import Frame
+from trtviz.maps.groups import Group
+from trtviz.maps.subject import Subject
+
+LEAST_SAVING = 4
+"""Boxes that a fold must hide to be worth its frame."""
+Likeness = Mapping[str, Hashable]
+
+
+class Unit(NamedTuple):
+    """What may be repeated: a block with its groups, or one group."""
+
+    groups: list[Group]
+    block: str = ""
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for group in self.groups for node in group.nodes]
+
+
+def framed(subject: Subject, groups: list[Group], likeness: Likeness | None) -> list[Group]:
+    """The groups inside their blocks' frames. Those of equal ``likeness`` fold, if it is given."""
+    if subject.partition is None:
+        return list(_fold(subject, [Unit([group]) for group in groups], likeness))
+    block_of = subject.partition.block_of
+    blocks = groupby(groups, lambda group: block_of[group.key].name)
+    return list(_fold(subject, [Unit(list(run), name) for name, run in blocks], likeness))
+
+
+def _fold(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[Group]:
+    least = 1 if any(len(unit.groups) > 1 for unit in units) else LEAST_SAVING
+    runs = find_runs(_items(units, likeness), least) if likeness and len(units) > 1 else []
+    done = 0
+    for run in runs:
+        instances = [units[at : at + run.period] for at in range(run.start, run.end, run.period)]
+        if sum(len(unit.groups) for unit in instances[0]) * (run.times - 1) < LEAST_SAVING:
+            continue
+        yield from _opened(subject, units[done : run.start], likeness)
+        first = [_merged(twins) for twins in zip(*instances)]
+        yield from _inside(_repeat_frame(instances), _fold(subject, first, likeness))
+        done = run.end
+    yield from _opened(subject, units[done:], likeness)
+
+
+def _opened(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[Group]:
+    for unit in units:
+        if unit.block:
+            inner = _fold(subject, [Unit([group]) for group in unit.groups], likeness)
+            yield from _inside(block_frame(subject, unit.groups[0]), inner)
+        else:
+            yield from unit.groups
+
+
+def _inside(frame: Frame, groups: Iterator[Group]) -> Iterator[Group]:
+    return (group._replace(frames=(frame, *group.frames)) for group in groups)
+
+
+def _merged(twins: Sequence[Unit]) -> Unit:
+    groups = [
+        first._replace(twins=first.twins + tuple(n for other in rest for n in other.members))
+        for first, *rest in zip(*(unit.groups for unit in twins))
+    ]
+    return twins[0]._replace(groups=groups)
+
+
+def _items(units: list[Unit], likeness: Likeness) -> list[Item]:
+    members = [unit.nodes for unit in units]
+    unit_of = {node.name: index for index, nodes in enumerate(members) for node in nodes}
+    items = []
+    for index, (unit, nodes) in enumerate(zip(units, members)):
+        place = {node.name: at for at, node in enumerate(nodes)}
+        wired = tuple(
+            (likeness[n.name], *[place[i] for i in n.inputs if i in place]) for n in nodes
+        )
+        inputs = {unit_of[name] for node in nodes for name in node.inputs if name in unit_of}
+        depth = len(_shared_path(members[index - 1][-1], nodes[0])) if index else 0
+        items.append(Item((wired, *[len(g.nodes) for g in unit.groups]), tuple(inputs), depth))
+    return items
+
+
+def _repeat_frame(instances: list[list[Unit]]) -> Frame:
+    nodes = [[node for unit in instance for node in unit.nodes] for instance in instances]
+    first = {node.name for node in nodes[0]}
+    chained = any(name in first for node in nodes[1] for name in node.inputs)
+    parts = [f"×{len(instances)} {'in a row' if chained else 'side by side'}", _span(nodes)]
+    if any(a.value[:3] != b.value[:3] for other in nodes[1:] for a, b in zip(nodes[0], other)):
+        parts.append("shapes vary")
+    blocks = [unit.block for instance in instances for unit in instance if unit.block]
+    tooltip = [f"{len(instances)} instances, from {nodes[0][0].name} to {nodes[-1][-1].name}"]
+    tooltip += [f"Blocks: {listed(blocks, 60)}"] if blocks else []
+    key = f"repeat {nodes[0][0].name} {len(nodes[0])}"
+    return Frame(key, "repeat", " · ".join(filter(None, parts)), tuple(tooltip))
+
+
+def _span(instances: list[list[Node]]) -> str:
+    """The numbered modules that the instances stand for, such as ``layer.0–11``."""
+    middle = len(instances[0]) // 2
+    paths = [nodes[middle].origin.module.split(".") for nodes in instances]
+    depth = len(_shared_path(instances[0][middle], instances[-1][middle]))
+    numbers = [path[depth] for path in paths if len(path) > depth and path[depth].isdecimal()]
+    if len(set(numbers)) < len(instances):
+        return ""
+    return ".".join([*paths[0][:depth][-2:], f"{numbers[0]}–{numbers[-1]}"])
+
+
+def _shared_path(first: Node, second: Node) -> list[str]:
+    pairs = zip(first.origin.module.split("."), second.origin.module.split("."))
+    return [part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]

@@ -1,0 +1,79 @@
+"""Which nodes share a box, at each level of detail."""
+
+from collections.abc import Hashable, Iterable
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from compiler.graph.snapshot import Node
+from trtviz.maps.drawing import Frame
+from trtviz.maps.subject import Subject
+
+
+class Group(NamedTuple):
+    kind: Literal["nodes", "module", "block"]
+    nodes: tuple[Node, ...]
+    module: tuple[str, str] = ("", "")
+    """The path and class of the module that the nodes are in."""
+    twins: tuple[Node, ...] = ()
+    """The nodes of the later instances of a repeat, for which this group also stands."""
+    frames: tuple[Frame, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.nodes[0].name
+
+    @property
+    def members(self) -> tuple[Node, ...]:
+        return self.nodes + self.twins
+
+
+def by_node(subject: Subject) -> list[Group]:
+    """In a diff, unchanged nodes that do not touch a change share a box with their like."""
+    if not subject.changes or subject.centre:
+        return [Group("nodes", (node,)) for node in subject.nodes]
+    changed = {node.name for node in subject.nodes if subject.look(node) != "same"}
+    snapshot = subject.snapshot
+    context = (other for n in changed for other in (*snapshot[n].inputs, *snapshot.users[n]))
+    shown = changed.union(context)
+    runs = groupby(subject.nodes, lambda node: node.name in shown and node.name)
+    return [Group("nodes", tuple(nodes)) for _, nodes in runs]
+
+
+def by_module(subject: Subject, depth: int) -> list[Group]:
+    """Only neighbours in execution order are grouped, so no cycle can form."""
+    runs = groupby(subject.nodes, lambda node: (_module_at(node, depth), _side(subject, node)))
+    return [Group("module", tuple(nodes), module) for (module, _), nodes in runs]
+
+
+def by_block(subject: Subject) -> list[Group]:
+    runs = groupby(subject.nodes, lambda node: _block_name(subject, node))
+    return [Group("block", tuple(nodes)) for _, nodes in runs]
+
+
+def in_pieces(groups: Iterable[Group], size: int) -> list[Group]:
+    return [
+        group._replace(nodes=group.nodes[start : start + size])
+        for group in groups
+        for start in range(0, len(group.nodes), size)
+    ]
+
+
+def deepest_module(subject: Subject) -> int:
+    return max((len(node.origin.modules) for node in subject.nodes), default=0)
+
+
+def _module_at(node: Node, depth: int) -> tuple[str, str]:
+    modules = node.origin.modules[:depth]
+    return modules[-1] if modules else ("", "")
+
+
+def _side(subject: Subject, node: Node) -> Hashable:
+    reason = subject.reason(node)
+    cause = reason and (reason.code if reason.code == "small_block" else reason.message)
+    status = subject.look(node) if subject.changes else ""
+    return _block_name(subject, node), cause, status
+
+
+def _block_name(subject: Subject, node: Node) -> str:
+    block = subject.block_of(node.name)
+    return block.name if block else ""

@@ -1,0 +1,48 @@
+"""The lines under a map's title: what it shows, and the settings that gave it."""
+
+import shlex
+from collections.abc import Iterator
+
+from compiler.graph.diff import tally
+from compiler.settings import Settings
+from compiler.text import percent, plural, scaled
+from trtviz.maps.subject import Subject
+
+ALWAYS_TOLD = ("partitioner", "min_block_size", "precision")
+
+
+def summary_line(subject: Subject) -> str:
+    return " · ".join(_figures(subject))
+
+
+def settings_line(settings: Settings, library: str) -> str:
+    plain = settings.replace(**{name: getattr(Settings(), name) for name in ALWAYS_TOLD})
+    parts = [
+        f"{settings.partitioner} partitioner",
+        f"min_block_size {settings.min_block_size}",
+        settings.precision,
+        library or "support unchecked: no TensorRT",
+        shlex.join(plain.flags()),
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _figures(subject: Subject) -> Iterator[str]:
+    partition, total = subject.partition, len(subject.snapshot.ops)
+    if subject.changes:
+        counts = tally(subject.changes[node.name] for node in subject.nodes)
+        yield from (f"{counts[status]:,} {status}" for status in ("added", "removed", "changed"))
+        yield f"{counts['same']:,} unchanged"
+    elif len(subject.nodes) < total:
+        yield f"{len(subject.nodes):,} of {plural(total, 'node')}"
+    elif partition and subject.meter:
+        cost = subject.meter.split(partition)
+        yield plural(len(partition.engines), "engine")
+        yield f"{partition.summary.in_tensorrt:,} of {plural(total, 'node')} in TensorRT"
+        if cost.flops:
+            yield f"{percent(cost.flops_in_tensorrt, cost.flops)} of FLOPs"
+        if cost.crossing_tensors:
+            crossing = plural(cost.crossing_tensors, "tensor")
+            yield f"{crossing} ({scaled(cost.crossing_bytes, 'B')}) between blocks"
+    else:
+        yield plural(total, "node")

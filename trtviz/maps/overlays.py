@@ -1,0 +1,127 @@
+"""Overlays: a figure on each box, with a fill that says the same."""
+
+import shlex
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+
+from compiler.graph.snapshot import Node
+from compiler.graph.values import DATA_TYPES
+from compiler.partition.result import Partition
+from compiler.results import Comparison
+from compiler.text import percent
+from compiler.timings import Profile
+from trtviz.maps.captions import clipped
+from trtviz.maps.drawing import MUTED, TEXT, Box, Line, Look
+from trtviz.maps.groups import Group
+
+BLANK = "#ffffff"
+HEAT = ("#fffbe6", "#ffeda8", "#fed06e", "#fda55a", "#f47d62")
+"""Each step is darker than the last, so the order survives any colour blindness, and grey print."""
+
+
+class Overlay(ABC):
+    note: str
+    scale: tuple[Look, ...]
+
+    @abstractmethod
+    def measure(self, group: Group) -> tuple[str, list[str]]:
+        """The fill, and the lines that put it in words."""
+
+    def likeness(self, node: Node) -> Hashable:
+        """What two nodes must share for one to stand for the other in a repeat."""
+        return None
+
+    def paint(self, box: Box, group: Group) -> Box:
+        fill, texts = self.measure(group)
+        lines = (Line(clipped(text), TEXT, bold=not at) for at, text in enumerate(texts))
+        return box._replace(fill=fill, lines=(*box.lines, *lines), tooltip=(*texts, *box.tooltip))
+
+
+class PrecisionOverlay(Overlay):
+    FILLS = {"16 bits or fewer": "#bfe3f7", "mixed": "#fff3b8", "32 bits or more": "#fdb77e"}
+    note = "Overlay: the floating-point type that each node gives, and the rule that chose it"
+    scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in FILLS.items())
+
+    def likeness(self, node: Node) -> Hashable:
+        return bool(node.note)
+
+    def measure(self, group: Group) -> tuple[str, list[str]]:
+        counts = Counter(dtype for node in group.nodes if (dtype := _float_type(node)))
+        if not counts:
+            return BLANK, []
+        narrow = {DATA_TYPES[dtype].bytes <= 2 for dtype in counts}
+        low, mixed, high = self.FILLS.values()
+        names = [
+            DATA_TYPES[dtype].short + (f" ×{count}" if len(counts) > 1 else "")
+            for dtype, count in counts.most_common()
+        ]
+        widest = max(group.nodes, key=lambda n: (bool(n.note), _float_type(n) == "float32"))
+        fill = mixed if len(narrow) > 1 else low if True in narrow else high
+        return fill, [", ".join(names), *filter(None, [widest.note])]
+
+
+class ErrorOverlay(Overlay):
+    STEPS = (1e-5, 1e-3, 1e-1)
+    MEANINGS = ("error under 1e-5", "under 1e-3", "under 0.1", "0.1 or more", "FAILS the tolerance")
+    scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
+
+    def __init__(self, errors: Mapping[str, Comparison], runner: str) -> None:
+        self.errors = errors
+        how = "emulated on the CPU" if runner == "emulator" else "measured on the GPU"
+        self.note = f"Overlay: the largest absolute error against eager PyTorch, {how}"
+
+    def likeness(self, node: Node) -> Hashable:
+        return node.name not in self.errors or self.errors[node.name].passed
+
+    def measure(self, group: Group) -> tuple[str, list[str]]:
+        found = {n.name: self.errors[n.name] for n in group.members if n.name in self.errors}
+        if not found:
+            return BLANK, []
+        failed = [name for name, error in found.items() if not error.passed]
+        name = failed[0] if failed else max(found, key=lambda at: found[at].max_abs_error)
+        error, where = found[name], f" at {name}" if len(group.members) > 1 else ""
+        if failed:
+            return HEAT[-1], [f"FAILS{where}", error.problem or f"error {error.max_abs_error:.2g}"]
+        step = bisect_right(self.STEPS, error.max_abs_error)
+        return HEAT[step], [f"error {error.max_abs_error:.2g}{where}"]
+
+
+class TimeOverlay(Overlay):
+    STEPS = (0.01, 0.03, 0.1, 0.3)
+    MEANINGS = ("under 1% of the time", "1 to 3%", "3 to 10%", "10 to 30%", "30% or more")
+    scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
+
+    def __init__(self, profile: Profile) -> None:
+        self.times = profile.node_times()
+        self.total = sum(layer.milliseconds for layer in profile.layers)
+        self.note = (
+            f"Overlay: time per layer on {profile.gpu}. End to end, eager takes "
+            f"{profile.eager.median:.3f} ms and compiled {profile.compiled.median:.3f} ms"
+        )
+
+    def measure(self, group: Group) -> tuple[str, list[str]]:
+        if not (spent := self._spent(group.members)):
+            return BLANK, []
+        repeats = " in all repeats" if group.twins else ""
+        text = f"{spent:.3f} ms{repeats} · {percent(spent, self.total)}"
+        return HEAT[bisect_right(self.STEPS, spent / self.total)], [text]
+
+    def _spent(self, nodes: Sequence[Node]) -> float:
+        return sum(self.times.get(node.name, 0.0) for node in nodes)
+
+
+def profile_mismatch(profile: Profile, partition: Partition) -> str:
+    """A warning if the times were not measured on this partition."""
+    block_of = {name: block.name for name, block in partition.block_of.items()}
+    timed = ((name, layer.block) for layer in profile.layers for name in layer.nodes)
+    if all(block_of.get(name) == block for name, block in timed):
+        return ""
+    flags = shlex.join(profile.flags) or "the default settings"
+    return f"The profile is of another model or partition. It was measured with {flags}."
+
+
+def _float_type(node: Node) -> str:
+    dtypes = (part.dtype for part in node.value.parts() if part.dtype in DATA_TYPES)
+    return next((dtype for dtype in dtypes if "float" in dtype), "")

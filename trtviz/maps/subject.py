@@ -1,0 +1,128 @@
+"""What a map is of: a stage, a block, a node's neighbourhood, or the diff of two stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from compiler.errors import InputError, did_you_mean
+from compiler.graph.analysis import Reason
+from compiler.graph.diff import Change, diff
+from compiler.graph.snapshot import Node, Snapshot
+from compiler.partition.costs import Meter
+from compiler.partition.result import Block, Partition
+from compiler.partition.views import partitioned_graph
+from compiler.progress import Progress
+from trtviz.session import Session
+
+PARTITIONED = ("partitioned", "split")
+PREVIOUS = "previous"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    title: str
+    snapshot: Snapshot
+    nodes: tuple[Node, ...]
+    """The operators to draw, in order. The rest of the snapshot shows only where it touches them."""
+    partition: Partition | None = None
+    meter: Meter | None = None
+    changes: Mapping[str, Change] = field(default_factory=dict)
+    centre: frozenset[str] = frozenset()
+
+    def block_of(self, name: str) -> Block | None:
+        return self.partition.block_of.get(name) if self.partition else None
+
+    def reason(self, node: Node) -> Reason | None:
+        return self.partition.reasons.get(node.name) if self.partition else None
+
+    def look(self, node: Node) -> str:
+        if self.changes:
+            return self.changes[node.name].status
+        if reason := self.reason(node):
+            return "stranded" if reason.code == "small_block" else "blocker"
+        return "tensorrt" if self.partition else "plain"
+
+    def link_look(self, source: str, target: str) -> str:
+        """Whether a diff adds or removes this edge."""
+        if not self.changes:
+            return ""
+        _, before, after = self.changes[target]
+        was, stays = (node is not None and source in node.inputs for node in (before, after))
+        return "" if was == stays else "removed" if was else "added"
+
+
+def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
+    if stage in PARTITIONED:
+        partition = session.partition(progress=progress)
+        snapshot, meter = partitioned_graph(partition), Meter(session.analysis(), session.ranges())
+        return Subject("partition", snapshot, snapshot.ops, partition, meter)
+    snapshot = session.snapshot(stage, progress)
+    if stage != "exported" and any(snapshot.name == b.name for b in session.partition().blocks):
+        return block_subject(stage_subject(session, "partitioned", progress), stage)
+    graph = f"{stage} graph" if stage in ("exported", "lowered") else f"after {stage}"
+    return Subject(stage if snapshot.name.endswith(".network") else graph, snapshot, snapshot.ops)
+
+
+def block_subject(whole: Subject, name: str) -> Subject:
+    if whole.partition is None:
+        raise InputError("Only the partitioned stage has blocks. Drop --stage or --block.")
+    block = whole.partition.block(name)
+    nodes = tuple(whole.snapshot[name] for name in block.nodes)
+    return replace(whole, title=f"block {block.short_name}", nodes=nodes)
+
+
+def neighbourhood(whole: Subject, name: str, radius: int) -> Subject:
+    """What a node reads and what reads it, up to ``radius`` edges away."""
+    snapshot, centre = whole.snapshot, _nodes_named(whole, name)
+    near = _within(radius, centre, lambda at: snapshot[at].inputs)
+    near |= _within(radius, centre, snapshot.users.__getitem__)
+    nodes = tuple(node for node in whole.nodes if node.name in near)
+    return replace(whole, title=f"{whole.title}, around {name}", nodes=nodes, centre=centre)
+
+
+def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Subject:
+    """Both graphs as one, in which a changed node has its old inputs as well as its new ones."""
+    after = session.snapshot(new, progress)
+    old = _stage_before(session, new, progress) if old == PREVIOUS else old
+    changes = {c.node.name: c for c in diff(session.snapshot(old, progress), after)}
+    merged = [_merged(change) for change in changes.values()]
+    snapshot = Snapshot(new, tuple(sorted(merged, key=lambda node: node.kind == "output")))
+    return Subject(f"{old} → {new}", snapshot, snapshot.ops, changes=changes)
+
+
+def _stage_before(session: Session, stage: str, progress: Progress) -> str:
+    """For the end of lowering, that is the start: the last pass alone is rarely what is meant."""
+    names = [found.name for found in session.analysis(progress=progress).stages]
+    if stage in ("lowered", *PARTITIONED):
+        return names[0]
+    if stage not in names[1:]:
+        raise InputError(f"No stage comes before {stage}. Name the other one: --diff STAGE.")
+    return names[names.index(stage) - 1]
+
+
+def _merged(change: Change) -> Node:
+    before, after = change.before, change.after
+    if before is None or after is None or change.status == "same":
+        return change.node
+    inputs = tuple(dict.fromkeys(after.inputs + before.inputs))
+    return after._replace(inputs=inputs, kind="op" if before.kind == "op" else after.kind)
+
+
+def _nodes_named(subject: Subject, name: str) -> frozenset[str]:
+    """The node so named, or else those that lowering made of the exported node so named."""
+    if name in subject.snapshot:
+        return frozenset([name])
+    if made := frozenset(node.name for node in subject.nodes if name in node.origin.nodes):
+        return made
+    hint = did_you_mean(name, subject.snapshot.by_name) or " `trtviz show` lists them."
+    raise InputError(f"There is no node {name!r} in this stage.{hint}")
+
+
+def _within(radius: int, start: frozenset[str], step: Callable[[str], Iterable[str]]) -> set[str]:
+    found, edge = set(start), set(start)
+    for _ in range(radius):
+        if not (edge := {other for name in edge for other in step(name)} - found):
+            break
+        found |= edge
+    return found
