@@ -153,6 +153,8 @@ def _conformed(network: Network, result: Any, fake: Any) -> Tensor:
 
 def _mark_output(network: Network, name: str, node: fx.Node, tensor: Tensor) -> None:
     network.node_name = node.name
+    if tensor.dtype == torch.uint8:  # which is held as int32 up to here
+        tensor = network.add("cast", tensor, network.trt_dtype(torch.uint8))
     # An output can be neither an input, another output, nor a bare constant.
     if tensor.weight or tensor.trt.is_network_input or tensor.trt.is_network_output:
         tensor = network.add("identity", tensor)

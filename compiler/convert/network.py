@@ -59,6 +59,8 @@ class Network:
         self, kind: str, *args: Any, inputs: Mapping[int, Tensor] | None = None, **attributes: Any
     ) -> Any:
         """Call ``add_<kind>(*args)``, then set further ``inputs`` by index, and ``attributes``."""
+        if kind == "dequantize" and args[0].weight:
+            args = (self._bare_constant(args[0].weight), *args[1:])
         layer = getattr(self.definition, f"add_{kind}")(*map(_unwrapped, args))
         if layer is None:
             raise self.refusal()
@@ -95,7 +97,10 @@ class Network:
         return self._weights.get((layer.name, role))
 
     def input(self, name: str, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-        return Tensor(self, dtype, self.definition.add_input(name, self.trt_dtype(dtype), shape))
+        x = Tensor(self, dtype, self.definition.add_input(name, self.trt_dtype(dtype), shape))
+        if dtype == torch.uint8:  # allowed only at the network's edge; within, it is held as int32
+            return _labelled(self.add("cast", x, self.trt_dtype(torch.int32)), dtype)
+        return x
 
     def constant(self, content: Any, dtype: torch.dtype | None = None) -> Tensor:
         """A constant from a weight, a torch tensor, a number or a list of numbers."""
@@ -115,9 +120,14 @@ class Network:
         return Tensor(self, content.dtype, weight=content).to(dtype or content.dtype)
 
     def constant_layer(self, weight: Weight) -> Any:
-        if weight.dtype == torch.uint8:  # TensorRT has no uint8 constants
-            wide = self.constant(weight.map(lambda tensor: tensor.float()))
-            return self.add("cast", wide, self.trt_dtype(torch.uint8)).trt
+        if weight.dtype not in BYTES:
+            return self._bare_constant(weight)
+        wide = self.constant(weight, torch.int32)
+        if weight.dtype == torch.int8:  # bare, only a dequantize layer may read it
+            return self.add("cast", wide, self.trt_dtype(torch.int8)).trt
+        return wide.trt
+
+    def _bare_constant(self, weight: Weight) -> Any:
         weights = {"weights": Tensor(self, weight.dtype, weight=weight)}
         return self.weighted_layer("constant", tuple(weight.shape), weights=weights).get_output(0)
 
@@ -135,8 +145,13 @@ class Network:
             return x
         if x.weight:
             return self.constant(Weight(dtype, x.weight.shape, lambda: x.weight.tensor().to(dtype)))  # type: ignore[union-attr]
+        if x.dtype == torch.uint8:
+            return _labelled(x, torch.int32).to(dtype)
         if dtype in BYTES and x.dtype != torch.bool and not x.dtype.is_floating_point:
             x = _wrapped(x.to(torch.int32) if x.dtype in BYTES else x, torch.iinfo(dtype).min)
+        if dtype == torch.uint8:
+            whole = x.to(torch.int32)
+            return _labelled(_wrapped(whole, 0) if x.dtype.is_floating_point else whole, dtype)
         return self.add("cast", x, self.trt_dtype(dtype))
 
     def unary(self, operation: str, x: Tensor) -> Tensor:
@@ -217,6 +232,13 @@ def promoted(*operands: Operand) -> torch.dtype:
     for other in others:
         dtype = torch.promote_types(dtype, other)
     return dtype
+
+
+def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same TensorRT tensor, standing for another of torch's dtypes."""
+    result = Tensor(x.network, dtype, x.trt)
+    result.shape = x.shape
+    return result
 
 
 def _wrapped(x: Tensor, lowest: int) -> Tensor:
