@@ -55,7 +55,6 @@ FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
     "rad2deg": lambda x: x * (180 / math.pi),
     "angle": lambda x: where(is_nan(x), x, where(x < 0, math.pi, 0.0)),
 }
-"""These are computed in fp32, and rounded once."""
 
 
 def _layer(operation: str, net: Network, x: Tensor) -> Tensor:
@@ -66,10 +65,15 @@ def _formula(function: Callable[[Tensor], Tensor], net: Network, x: Tensor) -> T
     return function(x.to(torch.float32))
 
 
+def register_formulas(formulas: dict[str, Callable[[Tensor], Tensor]]) -> None:
+    """Each is computed in fp32, and rounded once. Its key holds the names of its ops."""
+    for names, function in formulas.items():
+        converter(*(f"aten.{name}.default" for name in names.split()))(partial(_formula, function))
+
+
 for _operation, _names in LAYERS.items():
     converter(*(f"aten.{name}.default" for name in _names.split()))(partial(_layer, _operation))
-for _names, _function in FORMULAS.items():
-    converter(*(f"aten.{name}.default" for name in _names.split()))(partial(_formula, _function))
+register_formulas(FORMULAS)
 
 
 @converter(aten.rsqrt.default)
