@@ -7,6 +7,11 @@ from compiler.errors import InputError, did_you_mean
 from compiler.lowering.passes.autocast import autocast
 from compiler.lowering.passes.clamp_fp16 import clamp_fp16
 from compiler.lowering.passes.clean_up import clean_up
+from compiler.lowering.passes.decompose import decompose
+from compiler.lowering.passes.fold_constants import fold_constants
+from compiler.lowering.passes.inline_wrappers import inline_wrappers
+from compiler.lowering.passes.remove_casts import remove_casts
+from compiler.lowering.passes.remove_mutation import remove_mutation
 from compiler.program.program import Program
 
 PassFunction = Callable[[Program], None]
@@ -34,6 +39,11 @@ class Pass(NamedTuple):
 
 
 PASSES = [
+    Pass(inline_wrappers, required=True),
+    Pass(remove_mutation, required=True),
+    Pass(decompose),
+    Pass(fold_constants),
+    Pass(remove_casts),
     Pass(clean_up),
     Pass(autocast, lossy=True),
     Pass(clamp_fp16, lossy=True),

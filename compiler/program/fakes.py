@@ -33,6 +33,12 @@ class Fakes:
         self._made: dict[Value, Any] = {}
         self._opaque = count(1_000_000)
 
+    def fresh(self) -> "Fakes":
+        """The same symbols in another mode, so that what is assumed of them there stays there."""
+        other = Fakes((), self._bounds)
+        other._examples = self._examples
+        return other
+
     def fake(self, value: Value) -> Any:
         if value not in self._made:
             self._made[value] = self._make(value)

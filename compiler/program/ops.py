@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -28,25 +28,20 @@ PYTHON_OPS: dict[str, Op] = {
 """The only callables outside ``torch.ops`` that a file may name."""
 _PYTHON_NAMES = {function: name for name, function in reversed(PYTHON_OPS.items())}
 
-HIDDEN_ALIASES = frozenset(
-    {
-        "dropout",
-        "feature_dropout",
-        "alpha_dropout",
-        "feature_alpha_dropout",
-        "type_as",
-        "_unsafe_view",
-    }
-    | {
-        "atleast_1d",
-        "atleast_2d",
-        "atleast_3d",
-        "broadcast_tensors",
-        "unsafe_split",
-        "unsafe_chunk",
-    }
+DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+_HIDDEN_ALIASES = (
+    "type_as _unsafe_view atleast_1d atleast_2d atleast_3d broadcast_tensors meshgrid "
+    "unsafe_split unsafe_split_with_sizes unsafe_chunk"
 )
+HIDDEN_ALIASES = frozenset([*DROPOUTS, *_HIDDEN_ALIASES.split()])
 """Ops that can return their input, or a view of it, though their schemas do not say so."""
+_BATCH_NORMS = "batch_norm native_batch_norm _batch_norm_impl_index cudnn_batch_norm"
+HIDDEN_WRITES = {
+    **{f"aten.{name}.default": "training" for name in _BATCH_NORMS.split()},
+    "aten.instance_norm.default": "use_input_stats",
+}
+"""Ops that update their running statistics if this flag is set, though their schemas do not say."""
+ON_COPIES = "_on_copies"
 
 
 class Engine:
@@ -57,6 +52,31 @@ class Engine:
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         raise NotImplementedError
+
+
+class OnCopies:
+    """An op that writes in place, made pure: it gives its results, then the written copies."""
+
+    def __init__(self, op: Any) -> None:
+        namespace, name, overload = op_name(op).split(".")
+        self.op, self.__name__ = op, f"{namespace}.{name}{ON_COPIES}.{overload}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        named = named_arguments(self.op, args, kwargs)
+        written = written_names(self.op, named)
+        named |= {name: fx.node.map_aggregate(named[name], _copy) for name in written}
+        copies = [item for name in written for item in as_list(named[name])]
+        return (*as_list(self.op(**named)), *copies)
+
+
+def _copy(tensor: Any) -> Any:
+    return None if tensor is None else tensor.clone()
+
+
+def as_list(value: Any) -> list[Any]:
+    """One value, several or none as a list, without any ``None``."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if item is not None]
 
 
 class UnknownOp(InputError):
@@ -75,6 +95,8 @@ def op_name(op: object) -> str:
 def _op_name(op: Any) -> str:
     if op in _PYTHON_NAMES:
         return _PYTHON_NAMES[op]
+    if isinstance(op, OnCopies):
+        return op.__name__
     if getattr(op, "namespace", None) == "higher_order":
         return f"higher_order.{op.name()}"
     if type(op).__module__.startswith("torch"):
@@ -87,6 +109,8 @@ def resolve(name: str) -> Op:
     if name in PYTHON_OPS:
         return PYTHON_OPS[name]
     parts = name.split(".")
+    if len(parts) == 3 and parts[1].endswith(ON_COPIES):
+        return OnCopies(resolve(f"{parts[0]}.{parts[1].removesuffix(ON_COPIES)}.{parts[2]}"))
     if name.startswith("quantized_decomposed."):
         import torch.ao.quantization.fx._decomposed  # registers them
     else:
@@ -109,13 +133,22 @@ def resolve(name: str) -> Op:
     )
 
 
+def base_name(op: object) -> str:
+    """``relu`` for any overload of ``aten.relu``; empty for an op that is not ATen's."""
+    namespace, _, rest = op_name(op).partition(".")
+    return rest.partition(".")[0] if namespace == "aten" else ""
+
+
 def arguments(node: fx.Node) -> dict[str, Any]:
     """A node's arguments by their names in the schema, with the defaults filled in."""
+    return named_arguments(node.target, node.args, node.kwargs)
+
+
+def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     named = {}
-    for index, parameter in enumerate(parameters(node.target) or ()):
-        given = index < len(node.args)
-        default = node.kwargs.get(parameter.name, parameter.default)
-        named[parameter.name] = node.args[index] if given else default
+    for index, parameter in enumerate(parameters(op) or ()):
+        default = kwargs.get(parameter.name, parameter.default)
+        named[parameter.name] = args[index] if index < len(args) else default
     return named
 
 
@@ -128,15 +161,27 @@ def set_argument(node: fx.Node, name: str, value: Any) -> None:
         node.update_kwarg(name, value)
 
 
-def written_by(node: fx.Node) -> Iterator[fx.Node]:
+def written_by(node: fx.Node) -> list[fx.Node]:
     """The tensors that a node writes in place."""
-    if node.op == "call_function" and mutates(node.target):
-        named = arguments(node)
-        for parameter in parameters(node.target) or ():
-            if parameter.is_written:
-                given = named[parameter.name]
-                items = given if isinstance(given, list | tuple) else [given]
-                yield from (item for item in items if isinstance(item, fx.Node))
+    if node.op != "call_function" or not _may_write(node.target):
+        return []
+    named = arguments(node)
+    return [item for name in written_names(node.target, named) for item in as_list(named[name])]
+
+
+def written_names(op: Any, named: Mapping[str, Any]) -> list[str]:
+    if flag := HIDDEN_WRITES.get(op_name(op)):
+        return ["running_mean", "running_var"] if named[flag] else []
+    return [parameter.name for parameter in parameters(op) or () if parameter.is_written]
+
+
+def _may_write(op: Any) -> bool:
+    return not isinstance(op, Engine) and _writes_by_schema_or_name(op)
+
+
+@cache
+def _writes_by_schema_or_name(op: Any) -> bool:
+    return mutates(op) or op_name(op) in HIDDEN_WRITES
 
 
 def mutates(op: Any) -> bool:
@@ -155,11 +200,24 @@ def is_random(op: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
 
 
+def draws_numbers(node: fx.Node) -> bool:
+    """Whether a node draws random numbers. Dropout, alone or within an op, may be switched off."""
+    op = node.target.op if isinstance(node.target, OnCopies) else node.target
+    if not is_random(op):
+        return False
+    named = named_arguments(op, node.args, node.kwargs)
+    rates = ["dropout", "dropout_p", *(["p"] if "dropout" in base_name(op) else [])]
+    return all(named.get(name) != 0 for name in ("train", "training", *rates))
+
+
 def is_pure(node: fx.Node) -> bool:
     """Whether a node can go once nothing reads it."""
     if node.op != "call_function":
         return node.op == "get_attr"
-    return not mutates(node.target) and node.meta.get("val") is not None and not _has_body(node)
+    if node.meta.get("val") is None or _has_body(node):
+        return False
+    # Without a random node, those after it would draw other numbers than they do in eager.
+    return not written_by(node) and not draws_numbers(node)
 
 
 def _has_body(node: fx.Node) -> bool:

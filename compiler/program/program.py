@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import torch
 from torch import fx
 
+from compiler.graph.expressions import is_data_dependent
 from compiler.graph.origin import NO_ORIGIN, Origin
 from compiler.graph.snapshot import Node, Snapshot, short_op
-from compiler.program.fakes import Fakes
+from compiler.program.fakes import Fakes, value_of
 from compiler.program.ops import Op, is_pure, op_name
 from compiler.program.weights import Weight
 from compiler.settings import Settings
@@ -48,6 +50,7 @@ class Program:
         self.current_pass = ""
         self._subject: fx.Node | None = None
         self._fresh: list[fx.Node] = []
+        self._inferred: dict[Hashable, Any] = {}
 
     @property
     def output(self) -> fx.Node:
@@ -71,11 +74,9 @@ class Program:
         An op without an overload stands for all of them. The nodes that the rule adds go before
         the offered one and inherit its provenance; if it returns None they go away again.
         """
-        names = {op_name(op) for op in ops}
-        for node in self.ops:
-            if names and not is_op(node, *names):
-                continue
-            if node.next.prev is not node:  # an earlier rewrite erased it
+        wanted = cache(lambda target: not ops or _matches(target, ops))
+        for node in [node for node in self.ops if wanted(node.target)]:
+            if is_erased(node):
                 continue
             with self.rewriting(node):
                 replacement = rule(self, node)
@@ -103,18 +104,34 @@ class Program:
         """Add a node whose fake value is known, which is much quicker than ``call``."""
         name = self._name(short_op(op_name(op)))
         node = self.graph.create_node("call_function", op, tuple(args), kwargs, name)
-        return self._adopt(node, fake)
+        return self.adopt(node, fake)
 
     def constant(self, content: Weight | torch.Tensor) -> fx.Node:
         weight = content if isinstance(content, Weight) else Weight.of(content)
         node = self.graph.create_node("get_attr", "constant", name=self._name("constant"))
         node.meta["weight"] = weight
-        return self._adopt(node, self.fakes.like(weight.dtype, weight.shape))
+        return self.adopt(node, self.fakes.like(weight.dtype, weight.shape))
 
     def infer(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        key = op, signature((args, tuple(kwargs.items())))
+        if key in self._inferred:
+            return self._inferred[key]
         fake_args, fake_kwargs = fx.map_arg((tuple(args), kwargs), fake_of)
         with self.fakes.mode, torch.no_grad():
-            return op(*fake_args, **fake_kwargs)
+            fake = op(*fake_args, **fake_kwargs)
+        if not any(map(is_data_dependent, value_of(fake).expressions())):  # those differ each time
+            self._inferred[key] = fake
+        return fake
+
+    def item(self, node: fx.Node, index: int) -> fx.Node:
+        """Add a node that reads one of several results."""
+        return self.add(operator.getitem, (node, index), {}, fake_of(node)[index])
+
+    def sweep(self) -> None:
+        """Erase the nodes and weights that nothing reads."""
+        for node in reversed(self.graph.nodes):
+            if not node.users and is_pure(node):
+                self.graph.erase_node(node)
 
     def replace(self, node: fx.Node, replacement: Replacement) -> None:
         """Redirect the users of ``node`` and erase it. A new node takes over its name."""
@@ -133,6 +150,10 @@ class Program:
 
     def _redirect(self, node: fx.Node, replacement: fx.Node) -> None:
         node.replace_all_uses_with(replacement)
+        self.pass_name(node, replacement)
+
+    def pass_name(self, node: fx.Node, replacement: fx.Node) -> None:
+        """Give a new node the name of the one whose value it holds, unless it has such a name."""
         if replacement in self._fresh and not replacement.meta.get("renamed"):
             replacement.name, replacement.meta["renamed"] = node.name, True
 
@@ -157,13 +178,14 @@ class Program:
 
     def _discard_unused(self) -> None:
         for node in reversed(self._fresh):
-            if not node.users and node.next.prev is node and is_pure(node):
+            if not node.users and not is_erased(node) and is_pure(node):
                 self.graph.erase_node(node)
 
     def _name(self, word: str) -> str:
         return f"{self._subject.name}_{word}" if self._subject else word
 
-    def _adopt(self, node: fx.Node, fake: Any) -> fx.Node:
+    def adopt(self, node: fx.Node, fake: Any) -> fx.Node:
+        """Give a new node its fake value, and the provenance of the node being rewritten."""
         node.meta["val"] = fake
         if self._subject is not None:
             node.meta["origin"] = origin_of(self._subject)._replace(made_by=self.current_pass)
@@ -187,8 +209,23 @@ def origin_of(node: fx.Node) -> Origin:
 
 def is_op(node: object, *ops: Op | str) -> bool:
     """Whether ``node`` calls one of ``ops``, each an overload or a whole op."""
-    if not isinstance(node, fx.Node) or node.op != "call_function":
-        return False
-    name = op_name(node.target)
+    return isinstance(node, fx.Node) and node.op == "call_function" and _matches(node.target, ops)
+
+
+def _matches(target: object, ops: Sequence[Op | str]) -> bool:
+    name = op_name(target)
     whole = name.rpartition(".")[0]
     return any(op_name(op) in (name, whole) for op in ops)
+
+
+def is_erased(node: fx.Node) -> bool:
+    return node.next.prev is not node
+
+
+def signature(argument: Any, describe: Callable[[fx.Node], Hashable] | None = None) -> Hashable:
+    """A key for arguments in which a node counts by its dtype and shape, or by ``describe``."""
+    if isinstance(argument, fx.Node):
+        return describe(argument) if describe else value_of(fake_of(argument))
+    if isinstance(argument, list | tuple):
+        return tuple([signature(item, describe) for item in argument])
+    return repr(argument)  # 1, 1.0 and True are equal, and so are 0.0 and -0.0

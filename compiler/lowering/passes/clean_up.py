@@ -1,19 +1,85 @@
-"""Drop what does nothing."""
+"""Drop what does nothing: asserts, eval-mode dropout, aliases, copies and dead nodes."""
 
-from torch import fx, ops
+import operator
 
-from compiler.program.ops import is_pure
-from compiler.program.program import Program, is_op
+from torch import fx
 
-aten = ops.aten
+from compiler.lowering.noops import CANDIDATES, COPIES, is_assert, is_identity
+from compiler.lowering.strides import reinterprets
+from compiler.program.ops import arguments, base_name, may_alias, op_name
+from compiler.program.program import Program, fake_of
 
 
 def clean_up(program: Program) -> None:
-    program.rewrite(_input_itself, aten.alias, aten.detach, aten.dropout, aten.contiguous)
-    for node in reversed(program.graph.nodes):
-        if not node.users and (is_pure(node) or is_op(node, aten._assert_tensor_metadata)):
-            program.graph.erase_node(node)
+    for node in filter(is_assert, program.ops):
+        program.graph.erase_node(node)
+    program.sweep()
+    program.rewrite(_unless_copy, *(f"aten.{name}" for name in CANDIDATES - COPIES))
+    needed = _fresh_results(program)
+
+    def unless_needed(program: Program, node: fx.Node) -> fx.Node | None:
+        return None if node in needed or _layout_matters(node) else node.all_input_nodes[0]
+
+    program.rewrite(unless_needed, *(f"aten.{name}" for name in COPIES))
 
 
-def _input_itself(program: Program, node: fx.Node) -> fx.Node:
-    return node.all_input_nodes[0]
+def _unless_copy(program: Program, node: fx.Node) -> fx.Node | None:
+    return node.all_input_nodes[0] if is_identity(node) else None
+
+
+def _fresh_results(program: Program) -> set[fx.Node]:
+    """The copies without which a result would share memory with an input or another result."""
+    results: list[fx.Node] = []
+    fx.map_arg(program.output.args, results.append)  # type: ignore[arg-type]
+    owners = dict.fromkeys(map(_owner, results))
+    taken = {owner for owner in owners if not _is_copy(owner)}
+    needed = set()
+    for copy in filter(_is_copy, owners):
+        source = copy.all_input_nodes[0]
+        while _is_copy(source) and source not in owners:
+            source = source.all_input_nodes[0]
+        # The caller may also count on the layout, so a copy of a view stays.
+        is_shared = source in taken or source in owners or _owner(source) is not source
+        if source.op != "get_attr" and (is_shared or source.op == "placeholder"):
+            needed.add(copy)
+        taken.add(source)
+    return needed
+
+
+def _is_copy(node: fx.Node) -> bool:
+    return node.op == "call_function" and base_name(node.target) in COPIES
+
+
+def _owner(node: fx.Node) -> fx.Node:
+    """The node that may own the memory of ``node``."""
+    while _is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _is_view(node: fx.Node) -> bool:
+    if node.op != "call_function" or _is_copy(node):
+        return False
+    if node.target is operator.getitem:
+        return _is_view(node.all_input_nodes[0])
+    is_cast = base_name(node.target) in ("to", "type_as")
+    if is_cast and fake_of(node).dtype != fake_of(node.args[0]).dtype:
+        return False
+    return may_alias(node.target)
+
+
+def _layout_matters(copy: fx.Node) -> bool:
+    """Users' own kernels often rely on a ``contiguous()`` before them."""
+    if arguments(copy).get("memory_format") is None and base_name(copy.target) != "contiguous":
+        return False
+    readers = list(copy.users)
+    for reader in readers:
+        if reinterprets(reader) or _is_foreign(reader):
+            return True
+        readers += reader.users if _is_view(reader) or _is_copy(reader) else ()
+    return False
+
+
+def _is_foreign(node: fx.Node) -> bool:
+    known = ("aten.", "operator.", "trtviz.", "quantized_decomposed.")
+    return node.op == "call_function" and not op_name(node.target).startswith(known)

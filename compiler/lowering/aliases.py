@@ -1,0 +1,88 @@
+"""Which nodes share memory in eager PyTorch, going by the strides that export recorded."""
+
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.program.ops import HIDDEN_ALIASES, as_list, base_name, may_alias
+from compiler.program.private_lowering import example_of
+from compiler.program.program import fake_of, signature
+
+_SOMETIMES = (
+    "reshape reshape_as flatten ravel contiguous to resolve_conj resolve_neg einsum sum_to_size "
+    "conj_physical cartesian_prod"
+)
+SOMETIMES_VIEWS = HIDDEN_ALIASES | frozenset(_SOMETIMES.split())
+"""Ops that give a view or a copy, depending on their arguments and on the strides."""
+META = torch.device("meta")
+
+
+class Aliasing:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, list[int | None]] = {}
+
+    def source(self, node: fx.Node) -> fx.Node | None:
+        """The tensor that ``node`` is a view of, if any."""
+        if node.op != "call_function" or not isinstance(fake_of(node), torch.Tensor):
+            return None
+        call, index = call_of(node)
+        if base_name(call.target) not in SOMETIMES_VIEWS:
+            is_view = call.target is not operator.getitem and may_alias(call.target)
+            return call.all_input_nodes[0] if is_view else None
+        key = call.target, signature((call.args, tuple(call.kwargs.items())), _layout)
+        if key not in self._known:
+            self._known[key] = _probe(call)
+        position = self._known[key][index or 0]
+        return None if position is None else _operands(call)[position]
+
+
+def call_of(node: fx.Node) -> tuple[fx.Node, int | None]:
+    """The node that does the work; and which of its results ``node`` is, if it has several."""
+    args: Any = node.args
+    return (args[0], args[1]) if node.target is operator.getitem else (node, None)
+
+
+def _layout(node: fx.Node) -> Hashable:
+    return id(fake_of(node))  # one fake stands for each dtype, shape and strides
+
+
+def _operands(call: fx.Node) -> list[fx.Node]:
+    found: list[fx.Node] = []
+    fx.map_arg((call.args, call.kwargs), found.append)  # type: ignore[arg-type]
+    return found
+
+
+def _probe(call: fx.Node) -> list[int | None]:
+    """For each result, the operand whose memory it has when the op runs on meta tensors."""
+    operands = []
+
+    def stand_in(argument: Any) -> Any:
+        if isinstance(argument, fx.Node):
+            operands.append(_example(fake_of(argument)))
+            return operands[-1]
+        return META if isinstance(argument, torch.device) else example_of(argument)
+
+    args, kwargs = fx.node.map_aggregate((call.args, call.kwargs), stand_in)
+    try:
+        results = as_list(call.target(*args, **kwargs))  # type: ignore[operator]
+    except RuntimeError:  # sizes that depend on data have no example, so they may not add up
+        return [0 if may_alias(call.target) else None] * len(as_list(fake_of(call)))
+    return [
+        next((index for index, operand in enumerate(operands) if _shares(operand, result)), None)
+        for result in results
+    ]
+
+
+def _example(fake: Any) -> Any:
+    if not isinstance(fake, torch.Tensor):
+        return example_of(fake)
+    shape, strides = ([example_of(n) for n in sizes] for sizes in (fake.shape, fake.stride()))
+    return torch.empty_strided(shape, strides, dtype=fake.dtype, device=META)
+
+
+def _shares(operand: Any, result: torch.Tensor) -> bool:
+    is_tensor = isinstance(operand, torch.Tensor)
+    return is_tensor and operand.untyped_storage() is result.untyped_storage()

@@ -1,0 +1,21 @@
+"""Compute what depends only on weights and constants once, when it is first needed."""
+
+import torch
+
+from compiler.lowering.constants import Folder, constant_nodes
+from compiler.program.program import Program, fake_of, is_erased
+
+
+def fold_constants(program: Program) -> None:
+    constants, folder = constant_nodes(program), Folder()
+    for node in constants:
+        folder.add(node)
+    edge = [
+        node
+        for node in constants
+        if isinstance(fake_of(node), torch.Tensor) and any(x not in constants for x in node.users)
+    ]
+    for node, weight in [(node, folder.weight(node)) for node in edge]:
+        if not is_erased(node):
+            with program.rewriting(node):
+                program.replace(node, program.constant(weight))
