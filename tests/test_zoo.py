@@ -50,7 +50,7 @@ def check_model(path, precision):
         assert [result.message for result in session.build()] == [""]
         verification = session.verify()
     assert all(output.passed for output in verification.outputs), verification.outputs
-    return max(output.max_error for output in verification.outputs), verification.runner
+    return max(output.max_abs_error for output in verification.outputs), verification.runner
 
 
 def small_model(name):

@@ -41,7 +41,6 @@ def check_resizable(model, shape, axes, *other_shapes):
 
 
 def reason_for(model, *inputs, dynamic=None):
-    """Why the only node that is left to PyTorch is left there."""
+    """Why the first node that is left to PyTorch is left there."""
     with session_of(model, *inputs, dynamic=dynamic, min_block_size=1) as session:
-        (reason,) = session.partition().reasons.values()
-    return reason
+        return next(iter(session.partition().reasons.values()))

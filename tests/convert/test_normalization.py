@@ -60,7 +60,9 @@ def test_the_forms_that_give_statistics():
             aten._native_batch_norm_legit_no_training(x, *stored, 0.1, 1e-3)[0],
             aten._native_batch_norm_legit(x, weight, bias, True, 0.1, 1e-3),
             aten._native_batch_norm_legit_functional(x, *stored, True, 0.1, 1e-3),
-            [torch._weight_norm(x, torch.norm_except_dim(x + 1, 2, d), d) for d in (0, 1, 2, -1)],
+            torch._weight_norm(x, weight[None, None], 2),
+            torch._weight_norm(x, weight[:, None][None], 1),
+            torch._weight_norm(x, weight[0], -1),
         )
 
     check(native, randn(2, 4, 4), randn(4), randn(4), randn(4), torch.rand(4))

@@ -182,7 +182,8 @@ def _scaled(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     net = x.network
     if x.rank not in (3, 4, 5) or x.shape[1] == DYNAMIC:
         return scale_and_shift(x, per_channel(scale, x.rank), per_channel(shift, x.rank))
-    images, weights = Images(x, x.rank - 2), {"shift": shift, "scale": scale, "power": None}
+    images = Images(x, x.rank - 2)
+    weights = {"shift": shift, "scale": scale, "power": net.constant([], x.dtype)}
     layer = net.weighted_layer("scale", images.batch, net.trt.ScaleMode.CHANNEL, weights=weights)
     layer.channel_axis = 1
     return images.restore(net.output(layer))

@@ -119,10 +119,11 @@ def _scaled_length(length: Size, scale: float) -> Size:
 
 def _require_one_answer(stretch: Stretch) -> None:
     """Some of torch's kernels ignore the scale when the length stays or doubles."""
-    if stretch.is_fixed and not stretch.follows_lengths and stretch.target != 1:
-        if stretch.target in (stretch.length, 2 * stretch.length) and stretch.length != 1:
-            message = f"torch's own kernels disagree on a scale of {stretch.scale} at this size"
-            raise Decline(message, "Give the size instead of the scale.")
+    if not stretch.is_fixed or stretch.follows_lengths or stretch.length == 1:
+        return
+    if stretch.target in (stretch.length, 2 * stretch.length):
+        message = f"torch's own kernels disagree on a scale of {stretch.scale} at this size"
+        raise Decline(message, "Give the size instead of the scale.")
 
 
 def _layer(
