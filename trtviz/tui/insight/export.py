@@ -1,0 +1,134 @@
+"""The dialog that writes a map."""
+
+import os
+import threading
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.widgets import Input
+
+from compiler.files import safe_filename
+from compiler.text import printable
+from trtviz.maps import FORMATS, MapResult, export_map
+from trtviz.maps.subject import PARTITIONED, PREVIOUS
+from trtviz.session import NETWORK, Session
+from trtviz.tui.dialog import Dialog
+from trtviz.tui.document import Document
+from trtviz.tui.insight.choices import Choices
+from trtviz.tui.job_bar import JobBar
+from trtviz.tui.lines import Span, fit
+
+AUTOMATIC, NO_OVERLAY = "by size", "none"
+NAME_CELLS = 16
+
+
+class ExportScreen(Dialog[None]):
+    DEFAULT_CSS = """
+    ExportScreen > #frame { width: 78; max-width: 100%; height: auto; max-height: 100%; }
+    ExportScreen Input { margin-top: 1; }
+    ExportScreen > #frame > Document { height: 3; padding: 0 2; }
+    """
+    BINDINGS = [
+        Binding("enter", "export", "Write the map", show=False, priority=True),
+        Binding("down", "app.focus_next", "The choices", show=False),
+    ]
+    HINTS = (("enter", "write"), ("tab", "choices"), ("left right", "change"))
+
+    def __init__(self, session: Session, stage: str, node: str | None) -> None:
+        super().__init__(f"Export a map: {stage}")
+        self.session, self.stage = session, stage
+        self._scopes = _scopes(session, stage, node)
+        self._cancel = threading.Event()
+        self._choices, self._bar, self._note = Choices(self._questions()), JobBar(), Document()
+        self._offered = self._offer()
+        self._file = Input(self._offered, placeholder="a .svg, .dot, .png or .pdf file")
+        self._note.can_focus = False
+
+    def body(self) -> ComposeResult:
+        yield from (self._file, self._note, self._choices, self._bar)
+
+    def on_input_changed(self) -> None:
+        path = self._path
+        there = [Span("It replaces the file that is there.", "warn")] * os.path.lexists(path)
+        self._note.show([[Span(f"In {path.absolute().parent}", "muted")], there])
+
+    def on_choices_changed(self) -> None:
+        """A name that the user typed is kept, though its extension follows the format."""
+        typed, before, self._offered = self._file.value, self._offered, self._offer()
+        if typed == before:
+            self._file.value = self._offered
+        elif Path(before).suffix != Path(self._offered).suffix and self._path.name:
+            self._file.value = str(Path(typed).with_suffix(Path(self._offered).suffix))
+
+    def on_unmount(self) -> None:
+        self._cancel.set()
+
+    def action_export(self) -> None:
+        if not self._bar.jobs:
+            self._cancel = threading.Event()
+            work = partial(export_map, self.session, self._path, cancel=self._cancel)
+            options = self._options()
+            self._bar.run("The export", lambda told: work(progress=told, **options), self._written)
+
+    def action_close(self) -> None:
+        if not self._bar.jobs:
+            return super().action_close()
+        self._cancel.set()
+        # The worker may be busy for the main screen, so it is stopped only if the map needs it.
+        if self._options()["overlay"] in ("error", "time") or self.stage.endswith(NETWORK):
+            self.session.cancel()
+        return None
+
+    @property
+    def _path(self) -> Path:
+        return Path(os.path.expanduser(self._file.value.strip()))  # noqa: PTH111 (it never raises)
+
+    def _questions(self) -> dict[str, list[str]]:
+        partitioned = self.stage in PARTITIONED
+        return {
+            "Scope": list(self._scopes),
+            "Level": [AUTOMATIC, *["blocks"] * partitioned, "modules", "nodes"],
+            "Overlay": [NO_OVERLAY, "precision", *["error", "time"] * partitioned],
+            "Format": list(FORMATS),
+        }
+
+    def _options(self) -> dict[str, Any]:
+        answers = self._choices.answers
+        return {
+            "stage": self.stage,
+            "detail": None if answers["Level"] == AUTOMATIC else answers["Level"],
+            "overlay": None if answers["Overlay"] == NO_OVERLAY else answers["Overlay"],
+            **self._scopes[answers["Scope"]],
+        }
+
+    def _offer(self) -> str:
+        options = self._options()
+        stage = "" if options["stage"] == "partitioned" else options["stage"]
+        told = (options.get(name) for name in ("block", "node", "detail", "overlay"))
+        parts = (self.session.path.stem, stage, "diff" in options and "diff", *told)
+        stem = safe_filename("-".join(part for part in parts if part))
+        return f"{stem}.{self._choices.answers['Format']}"
+
+    def _written(self, result: MapResult) -> None:
+        message = " ".join(map(printable, (f"Wrote {result.path.absolute()}", *result.warnings)))
+        self.notify(message, severity="warning" if result.warnings else "information", markup=False)
+        self.dismiss(None)
+
+
+def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[str, Any]]:
+    """Each scope's name, and the arguments that give it. Nothing here waits for the worker."""
+    scopes: dict[str, dict[str, Any]] = {"everything": {}}
+    if node:
+        scopes[f"around {fit(node, NAME_CELLS).rstrip()}"] = {"node": node}
+    if not session.is_lowered():
+        return scopes
+    if stage in PARTITIONED and node and (block := session.partition().block_of.get(node)):
+        scopes[f"block {block.short_name}"] = {"block": block.short_name}
+    if any(stage == found.name for found in session.analysis().stages[1:]):
+        scopes["its diff"] = {"diff": PREVIOUS}
+    if stage not in PARTITIONED:
+        scopes["the partition"] = {"stage": "partitioned"}
+    return scopes
