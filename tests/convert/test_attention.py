@@ -39,8 +39,9 @@ class TestEitherForm:
         check(variants, *operands(2, 24, 320, dtype))
 
     def test_dynamic(self):
+        first, second = operands(2, 6, 9, torch.float16), operands(3, 11, 7, torch.float16)
         dynamic = (*[{0: ANY, 2: ANY}] * 3, {0: ANY, 1: ANY})
-        check(variants, *operands(2, 6, 9), dynamic=dynamic, also=[operands(3, 11, 7)])
+        check(variants, *first, dynamic=dynamic, also=[second])
 
 
 def test_any_rank_and_broadcasting():

@@ -108,7 +108,9 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, caus
 def _suits_the_layer(query: Tensor, key: Tensor, value: Tensor) -> bool:
     alike = query.shape[:2] == key.shape[:2] == value.shape[:2]
     has_layer = hasattr(query.network.definition, "add_attention")
-    return has_layer and alike and query.rank == key.rank == value.rank == 4
+    # fp32 has no fused kernel, and a few such layers together crash the builder of 1.6.
+    is_low = query.dtype != torch.float32
+    return has_layer and is_low and alike and query.rank == key.rank == value.rank == 4
 
 
 def _attention_layer(

@@ -3,15 +3,17 @@
 from typing import NamedTuple
 
 import torch
-from torch import ops
+from torch import fx, ops
 
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import along, axis_of, reshape
 from compiler.convert.tensor import Operand, Tensor
+from compiler.program.ops import op_name
 
 aten = ops.aten
 INT8_RANGE = (-128, 127)
+PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm")
 
 
 class Grid(NamedTuple):
@@ -33,6 +35,9 @@ class Grid(NamedTuple):
         scale, zero_point = self.scale.constant, self.zero_point.constant
         if scale is None or zero_point is None:
             return False
+        net = self.scale.network
+        if net.library.is_rtx and not _feeds_only_products(net.node):
+            return False  # it would fuse them into an int8 convolution, and then fail to build that
         return bool((scale > 0).all() and not zero_point.any())
 
     def layer(self, kind: str, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -133,6 +138,14 @@ def fake_quantize_per_channel(
         levels = grid.layer("quantize", x.to(torch.float32), torch.int8)
         return grid.layer("dequantize", levels, torch.float32)
     return grid.values(_clamp(grid.levels(x), lowest, highest))
+
+
+def _feeds_only_products(node: fx.Node) -> bool:
+    def is_product(user: fx.Node) -> bool:
+        name = op_name(user.target).split(".")[1]
+        return _feeds_only_products(user) if name.startswith("dequantize") else name in PRODUCTS
+
+    return all(user.op == "call_function" and is_product(user) for user in node.users)
 
 
 def _clamp(x: Tensor, lowest: Operand, highest: Operand) -> Tensor:
