@@ -1,0 +1,172 @@
+"""What bisecting asks of the worker and what it is told, as plain data. No torch."""
+
+import glob
+import math
+from typing import Any, Literal, NamedTuple
+
+from compiler.results import Fault
+from compiler.settings import Settings
+
+Phase = Literal["build", "run"]
+Symptom = Literal["", "nonfinite", "rejected", "judged", "skipped"]
+"""NaN or inf in an output; PyTorch refused the values; a ``--check`` script failed, or gave 125."""
+
+
+class Remedy(NamedTuple):
+    """One entry added to one list of the settings."""
+
+    setting: Literal["fp32_nodes", "exclude_nodes", "unbuildable_nodes", "skip_passes"]
+    name: str
+
+
+Cure = tuple[Remedy, ...]
+
+
+class Probe(NamedTuple):
+    """One experiment.
+
+    ``model`` compiles the whole model as the settings say. ``nodes`` compiles only some nodes, and
+    leaves the rest to PyTorch in the model's own precision. ``passes`` checks the lowering.
+    ``values`` compares what some nodes give with what they should.
+    """
+
+    kind: Literal["model", "nodes", "passes", "values"]
+    nodes: tuple[str, ...] = ()
+    cure: Cure = ()
+    phases: tuple[Phase, ...] = ("build", "run")
+    within: tuple[str, ...] = ()
+    """Those of these nodes that lie on a path between two of ``nodes`` are compiled too."""
+    survey: bool = False
+    """Whether the finding lists the suspects."""
+
+
+class Suspect(NamedTuple):
+    name: str
+    op: str
+    low: bool = False
+    """Autocast put it in low precision."""
+    out_of_range: bool = False
+    """It reads or gives values that its precision cannot hold."""
+
+
+class Span(NamedTuple):
+    """The range of a value's finite elements, and how many are not finite."""
+
+    low: float = 0.0
+    high: float = 0.0
+    nonfinite: int = 0
+
+    def __str__(self) -> str:
+        odd = f", {self.nonfinite:,} NaN or inf" if self.nonfinite else ""
+        return f"{self.low:.4g} to {self.high:.4g}{odd}"
+
+
+class Sample(NamedTuple):
+    place: tuple[int, ...]
+    expected: float
+    actual: float
+
+
+class NodeError(NamedTuple):
+    """Errors are the largest absolute difference, as a share of the size of the expected values."""
+
+    name: str
+    error: float
+    """Against eager PyTorch, so with all that the node inherited."""
+    own_error: float
+    """Against PyTorch's result for the very inputs that the node was given."""
+    passed: bool
+    own_passed: bool
+    expected: Span
+    actual: Span
+    samples: tuple[Sample, ...] = ()
+    """The elements that are furthest off."""
+
+    @property
+    def remark(self) -> str:
+        return "goes wrong here" if not self.own_passed else "" if self.passed else "inherited"
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """A table of the expected values beside the actual ones."""
+        samples = (
+            (str(list(s.place)), f"{s.expected:.6g}", f"{s.actual:.6g}") for s in self.samples
+        )
+        return [
+            ("", "expected", "actual"),
+            ("range", str(self.expected), str(self.actual)),
+            *samples,
+        ]
+
+
+class Finding(NamedTuple):
+    """How a probe ended."""
+
+    fault: Fault | None = None
+    message: str = ""
+    phase: Phase = "run"
+    symptom: Symptom = ""
+    error: float | None = None
+    """The largest absolute error in the model's outputs, if it ran to its end."""
+    runner: str = ""
+    engines: int = 0
+    """How many the whole model has, with the probe's cure."""
+    nodes: tuple[str, ...] = ()
+    """The nodes of the engine that failed; else those that ``Probe.within`` led to."""
+    named: tuple[str, ...] = ()
+    """Nodes that are known to be at fault with no search."""
+    pass_name: str = ""
+    skippable: bool = False
+    suspects: tuple[Suspect, ...] = ()
+    values: tuple[NodeError, ...] = ()
+
+    def repeats(self, first: "Finding") -> bool:
+        """Whether this is the failure that ``first`` was, and not another one."""
+        if self.fault is None or self.symptom == "skipped":
+            return False
+        if first.symptom == "judged" or (first.fault, self.symptom) == ("accuracy", "rejected"):
+            return True
+        as_severe = first.symptom != "nonfinite" or self.symptom == "nonfinite"
+        return self.fault == first.fault and as_severe
+
+
+class Underway(NamedTuple):
+    """The detail of a step: the finding so far, which is all that is left if the worker is lost."""
+
+    finding: Finding
+
+
+def cured(settings: Settings, cure: Cure) -> Settings:
+    changes: dict[str, Any] = {}
+    for setting, name in cure:
+        entry = glob.escape(name) if setting == "fp32_nodes" else name
+        changes.setdefault(setting, list(getattr(settings, setting))).append(entry)
+    if changes.keys() & {"exclude_nodes", "unbuildable_nodes"}:
+        changes["require_full_compilation"] = False
+    return settings.replace(**changes) if changes else settings
+
+
+def in_own_precision(settings: Settings) -> Settings:
+    """Settings without autocast, which are the same for every choice of nodes to keep in fp32."""
+    if settings.precision == "fp32":
+        return settings
+    return settings.replace(precision="fp32", fp32_nodes=())
+
+
+def finding_from(row: list[Any]) -> Finding:
+    """The inverse of writing a finding as JSON, which turns every tuple into a list."""
+    finding = Finding(*_tuples(row))
+    values = (
+        NodeError(*v[:5], Span(*v[5]), Span(*v[6]), tuple(Sample(*s) for s in v[7]))
+        for v in finding.values
+    )
+    return finding._replace(
+        suspects=tuple(Suspect(*suspect) for suspect in finding.suspects), values=tuple(values)
+    )
+
+
+def error_text(error: float) -> str:
+    return "NaN or inf" if not math.isfinite(error) else f"{error:.2g}"
+
+
+def _tuples(item: Any) -> Any:
+    return tuple(map(_tuples, item)) if isinstance(item, list) else item

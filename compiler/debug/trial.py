@@ -1,0 +1,194 @@
+"""The worker's side of bisecting: carrying out one probe."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compiler.convert.driver import ConversionFailed
+from compiler.debug.compare import tolerance_for
+from compiler.debug.eager import eager_run
+from compiler.debug.node_errors import measure, out_of_range
+from compiler.debug.pass_search import failing_pass, wrong_pass
+from compiler.debug.pieces import Piece
+from compiler.debug.records import Finding, Phase, Probe, Suspect, Underway, cured
+from compiler.debug.target import Candidate
+from compiler.debug.twin import Twins, Values
+from compiler.debug.verify import compare_outcomes
+from compiler.engine.builder import BuildFailed
+from compiler.errors import CheckFailed, first_line
+from compiler.files import replacing
+from compiler.partition.rules import blocked_nodes
+from compiler.program.interpret import Outcome
+from compiler.progress import Progress, Step
+from compiler.results import Comparison, Fault
+from compiler.runtime.devices import pick_runner
+from compiler.runtime.engines import RunFailed
+from compiler.settings import Settings
+from compiler.workbench import Workbench
+
+LEAST_RUN_LIMIT = 600.0
+"""Emulating a large model is slow, so a short ``build_timeout`` does not apply to running."""
+
+
+def probe(
+    bench: Workbench,
+    progress: Progress,
+    settings: Settings,
+    probe: Probe,
+    fresh: bool = False,
+    outputs: Path | None = None,
+) -> Finding:
+    """The job. ``outputs`` is a file that gets the expected and the actual results."""
+    settings, runner = cured(settings, probe.cure), pick_runner(settings)
+    try:
+        bench.lowered(settings, progress)
+    except CheckFailed:
+        if finding := failing_pass(bench, settings):
+            return finding._replace(runner=runner)
+        raise
+    if probe.kind == "passes":
+        return wrong_pass(bench, progress, settings, runner)
+    if probe.kind == "values":
+        return Finding(values=measure(bench, progress, settings, probe.nodes))
+    return _Trial(bench, progress, settings, probe, runner).carry_out(fresh, outputs)
+
+
+def plugin_stamps(bench: Workbench, progress: Progress, settings: Settings) -> dict[str, str]:
+    """The job that says which of the user's files the findings rest on."""
+    return bench.plugin_stamps
+
+
+class _Trial:
+    def __init__(
+        self, bench: Workbench, progress: Progress, settings: Settings, probe: Probe, runner: str
+    ) -> None:
+        self.bench, self.progress, self.settings, self.probe = bench, progress, settings, probe
+        self.runner, self.twins = runner, Twins(bench, settings, runner)
+        self.cutter = cutter = self.twins.cutter
+        cutter.partition.check()
+        joined = cutter.between(probe.nodes, probe.within) if probe.within else ()
+        if probe.kind == "model":
+            self.chosen, self.pieces = set(cutter.snapshot.by_name), list(cutter.blocks())
+        else:
+            self.chosen = cutter.with_parts(joined or probe.nodes)
+            self.pieces = list(cutter.pieces(self.chosen))
+        self.base = Finding(
+            runner=runner,
+            engines=len(cutter.partition.engines),
+            nodes=joined,
+            suspects=tuple(self._suspects()) if probe.survey else (),
+        )
+        self.finding = self.base
+        self.candidates: dict[Piece, Candidate] = {}
+
+    def carry_out(self, fresh: bool, outputs: Path | None) -> Finding:
+        if self.probe.survey and (failure := self._converter_failure()):
+            return failure
+        for piece in self.pieces:
+            if piece.outputs is not None:
+                self.candidates[piece] = Candidate(self.bench, self.settings, piece, fresh)
+        try:
+            self._build()
+            return self._run(outputs) if "run" in self.probe.phases else self.base
+        except ConversionFailed as error:
+            return self._failed("convert", error)
+        except BuildFailed as error:
+            return self._failed("build", error)
+        except RunFailed as error:
+            return self._failed("run", error)
+
+    def _build(self) -> None:
+        if "build" in self.probe.phases or self.runner == "gpu":
+            for piece, candidate in self.candidates.items():
+                self._begin("Building", "build", piece)
+                candidate.build()
+
+    def _run(self, outputs: Path | None) -> Finding:
+        self.progress(Step("Running eager PyTorch"))
+        exported, expected = eager_run(self.bench, self.settings, self.runner)
+        try:
+            self._begin("Running", "run")
+            actual = self.twins.run(self.pieces, self.chosen, self._run_engine)
+        except (ConversionFailed, RunFailed):
+            raise
+        except CheckFailed as error:
+            return self._failed("run", error)._replace(symptom="rejected")
+        if outputs:
+            _save(outputs, expected, actual)
+        tolerance = tolerance_for(self.cutter.snapshot, self.settings, self.runner)
+        return self._judged(list(compare_outcomes(exported, expected, actual, tolerance)))
+
+    def _run_engine(self, piece: Piece, values: Values) -> Values:
+        candidate = self.candidates.pop(piece)
+        self._begin("Loading", "run", piece)
+        engine = candidate.load(self.runner)
+        self._begin("Running", "run", piece)
+        try:
+            results = engine(*(self.twins.read(name, values) for name in candidate.inputs))
+            if self.runner == "gpu":
+                torch.cuda.synchronize()  # so that a kernel's error is this engine's
+        except RuntimeError as error:
+            raise RunFailed(f"{piece.title} could not be run: {first_line(error)}") from error
+        self._begin("Running", "run")
+        return dict(zip(piece.outputs or (), results))
+
+    def _begin(self, doing: str, phase: Phase, piece: Piece | None = None) -> None:
+        heads = self.base.nodes
+        if piece and not heads:
+            heads = tuple(name for name in piece.nodes if self.cutter.head(name) == name)
+        self.finding = self.base._replace(phase=phase, nodes=heads)
+        limit = max(self.settings.build_timeout, LEAST_RUN_LIMIT * (doing == "Running"))
+        text = f"{doing} {piece.title if piece else 'the model'}"
+        self.progress(Step(text, detail=Underway(self.finding), limit=limit))
+
+    def _failed(self, fault: Fault, error: Exception) -> Finding:
+        return self.finding._replace(fault=fault, message=str(error))
+
+    def _judged(self, comparisons: Sequence[Comparison]) -> Finding:
+        worst = max(comparisons, key=lambda c: (not c.passed, c.max_abs_error), default=None)
+        if worst is None or worst.passed:
+            return self.base._replace(error=worst.max_abs_error if worst else 0.0)
+        return self.base._replace(
+            fault="accuracy",
+            message=f"The output {worst.name} is wrong: {worst}.",
+            symptom="nonfinite" if math.isinf(worst.max_abs_error) and worst.mismatches else "",
+            error=worst.max_abs_error,
+            suspects=self._with_ranges(self.base.suspects),
+        )
+
+    def _suspects(self) -> Iterator[Suspect]:
+        """A node in PyTorch can go wrong too, if autocast lowered it."""
+        for name in self.cutter.own:
+            low = self.twins.low_dtype(name) is not None
+            if name in self.chosen and (low or name not in self.cutter.partition.reasons):
+                yield Suspect(name, self.cutter.snapshot[name].op, low)
+
+    def _with_ranges(self, suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:
+        beyond = out_of_range(self.twins) if any(suspect.low for suspect in suspects) else ()
+        return tuple(suspect._replace(out_of_range=suspect.name in beyond) for suspect in suspects)
+
+    def _converter_failure(self) -> Finding | None:
+        """Converters that failed when tried, except for nodes that the settings exclude anyway."""
+        analysis = self.bench.lowered(self.settings).analysis
+        verdicts = analysis.verdicts
+        failed = [n for n in self.cutter.own if verdicts[n].converter_failed and n in self.chosen]
+        if not failed:
+            return None
+        cleared = {name: verdict._replace(reason=None) for name, verdict in verdicts.items()}
+        unwanted = blocked_nodes(dataclasses.replace(analysis, verdicts=cleared), self.settings)
+        if not (named := tuple(name for name in failed if name not in unwanted)):
+            return None
+        message = self.cutter.partition.reasons[named[0]].message
+        return self.base._replace(fault="convert", message=message, phase="build", named=named)
+
+
+def _save(path: Path, expected: Outcome, actual: Outcome) -> None:
+    def on_cpu(results: list[Any]) -> list[Any]:
+        return [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
+
+    with replacing(path) as scratch, scratch.open("wb") as stream:
+        torch.save({"expected": on_cpu(expected.results), "actual": on_cpu(actual.results)}, stream)

@@ -1,0 +1,60 @@
+"""From a failure to its culprits and a verified cure. No torch: the worker runs the trials."""
+
+from collections.abc import Iterable, Sequence
+
+from compiler.debug.records import NodeError
+from compiler.progress import Progress, silent
+from compiler.settings import Settings
+from trtviz.bisection.bisector import Bisector
+from trtviz.bisection.reproducer import Reproducer, write_reproducer
+from trtviz.bisection.result import Bisection, Culprit
+from trtviz.bisection.scope import resolve_scope
+from trtviz.bisection.search import Plan
+from trtviz.session import Session
+
+__all__ = [
+    "Bisection",
+    "Bisector",
+    "Culprit",
+    "NodeError",
+    "Plan",
+    "Reproducer",
+    "bisect",
+    "errors_by_name",
+    "node_errors",
+    "resolve_scope",
+    "write_reproducer",
+]
+
+
+def bisect(
+    session: Session,
+    settings: Settings | None = None,
+    *,
+    strategy: str = "binary",
+    find_all: bool = False,
+    scope: str | Sequence[str] | None = None,
+    repeats: int = Plan.repeats,
+    check: str = "",
+    progress: Progress = silent,
+) -> Bisection:
+    """Run a whole search. ``scope`` is a block, a module, a range ``first..last``, or nodes."""
+    nodes = resolve_scope(session, scope, settings, progress)
+    bisector = Bisector(session, settings, Plan(strategy, find_all, nodes, repeats, check))
+    return bisector.finish(progress)
+
+
+def node_errors(
+    session: Session, settings: Settings | None = None, progress: Progress = silent
+) -> tuple[NodeError, ...]:
+    """The error and the range of values of each lowered node that gives a tensor.
+
+    Each node is made an output of its engine for this, so TensorRT fuses less than it would.
+    """
+    session.partition(settings, progress).check()
+    return session.run("compiler.debug.node_errors:measure", progress, settings)
+
+
+def errors_by_name(errors: Iterable[NodeError]) -> dict[str, float]:
+    """Each node's error as a share of the size of its values; inf where NaN or inf is wrong."""
+    return {node.name: node.error for node in errors}

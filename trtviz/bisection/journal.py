@@ -1,0 +1,55 @@
+"""A search's trials on disk, so that it can go on after a restart."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from compiler import cache
+from compiler.debug.records import Finding, finding_from
+from compiler.fingerprint import file_stamps
+from compiler.settings import Settings
+from trtviz.analyses import analysis_key
+from trtviz.bisection.search import Plan
+from trtviz.bisection.trials import Mark, Trial
+from trtviz.session import Session
+
+FORMAT = 1
+
+
+class Entry(NamedTuple):
+    asked: str
+    """A digest of the probe. An entry counts only if the search asks the same again."""
+    finding: Finding
+    mark: Mark | None
+
+
+class Journal:
+    """Keyed by the model, the settings, the plan, our code and the libraries."""
+
+    def __init__(self, session: Session, settings: Settings, plan: Plan) -> None:
+        everything = analysis_key(session.archive, settings), settings, dataclasses.astuple(plan)
+        self.key = f"bisect-{cache.digest(*everything)}"
+        self.plugin_stamps: dict[str, str] = {}
+
+    def read(self) -> list[Entry]:
+        """Nothing, if one of the user's imported files has changed since."""
+        if (data := cache.fetch("sessions", self.key)) is None:
+            return []
+        record = json.loads(bytes(data))
+        if record["format"] != FORMAT or file_stamps(record["plugins"]) != record["plugins"]:
+            return []
+        self.plugin_stamps = record["plugins"]
+        return [Entry(asked, finding_from(row), mark) for asked, row, mark in record["trials"]]
+
+    def write(self, trials: Iterable[Trial]) -> None:
+        entries = list(map(entry_of, trials))
+        record = {"format": FORMAT, "plugins": self.plugin_stamps, "trials": entries}
+        cache.store("sessions", self.key, json.dumps(record).encode())
+
+    def forget(self) -> None:
+        cache.forget("sessions", self.key)
+
+
+def entry_of(trial: Trial) -> Entry:
+    return Entry(cache.digest(trial.question.probe), trial.finding, trial.mark)

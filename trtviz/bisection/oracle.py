@@ -1,0 +1,142 @@
+"""Answering the search's questions, with the worker and, if there is one, the user's script."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from compiler.debug.pieces import Cutter
+from compiler.debug.records import Finding, Probe, Remedy, Underway, cured
+from compiler.errors import CheckFailed, InputError
+from compiler.files import write_atomically
+from compiler.progress import Progress, Step
+from compiler.settings import Settings
+from compiler.settings_file import write_settings
+from trtviz.bisection.trials import Question
+from trtviz.session import Session
+from trtviz.worker import POLL_SECONDS, Cancelled, WorkerLost
+
+SKIP = 125
+CANNOT_RUN = (126, 127)
+"""The statuses that ``git bisect run`` and the shell give these meanings."""
+
+
+class Oracle:
+    def __init__(self, session: Session, settings: Settings, check: str = "") -> None:
+        self.session, self.settings, self.check = session, settings, check
+        self._cancelled = threading.Event()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        self.session.cancel()
+
+    def answer(self, question: Question, progress: Progress) -> Finding:
+        self._cancelled.clear()
+        if question.probe.kind == "values":
+            with suppress(CheckFailed):  # they only illustrate, so the search goes on without
+                return self._probe(question, progress)
+            return Finding()
+        if not self.check or question.probe.kind == "passes":
+            return self._probe(question, progress)
+        with tempfile.TemporaryDirectory(prefix="trtviz-trial-") as folder:
+            finding = self._probe(question, progress, outputs=Path(folder, "outputs.pt"))
+            if finding.pass_name:
+                return finding
+            variables = self._describe(question.probe, finding, Path(folder), progress)
+            progress(Step("Running the check"))
+            return _judged(finding, *self._run_check(variables, Path(folder, "log")))
+
+    def _probe(self, question: Question, progress: Progress, **more: Any) -> Finding:
+        """A worker that crashes or hangs in the middle of a trial has given that trial's answer."""
+        underway: Finding | None = None
+
+        def follow(step: Step) -> None:
+            nonlocal underway
+            underway = step.detail.finding if isinstance(step.detail, Underway) else None
+            progress(step)
+
+        arguments = {"probe": question.probe, "fresh": question.fresh, **more}
+        try:
+            finding: Finding = self.session.run(
+                "compiler.debug.trial:probe", follow, self.settings, **arguments
+            )
+        except WorkerLost as lost:
+            if underway is None:
+                raise
+            return underway._replace(fault=lost.fault, message=str(lost))
+        if (finding.fault, finding.runner) == ("run", "gpu"):
+            self.session.executor.close()  # a CUDA error stays with its process
+        return finding
+
+    def _describe(
+        self, probe: Probe, finding: Finding, folder: Path, progress: Progress
+    ) -> dict[str, str]:
+        """Write what a script may want to know of a trial. The variables say where it is."""
+        settings = cured(self.settings, probe.cure)
+        cutter = Cutter(self.session.partition(settings, progress))
+        if probe.kind == "model":
+            nodes = [name for name in cutter.own if name not in cutter.partition.reasons]
+        else:
+            nodes = list((probe.within and finding.nodes) or probe.nodes)
+            settings = _only(settings, nodes, cutter.own)
+        write_settings(settings, folder / "settings.toml")
+        facts = {"nodes": nodes, "fault": finding.fault, "message": finding.message}
+        write_atomically(folder / "trial.json", json.dumps(facts))
+        return {
+            "TRTVIZ_MODEL": str(self.session.path.resolve()),
+            "TRTVIZ_SETTINGS": str(folder / "settings.toml"),
+            "TRTVIZ_TRIAL": str(folder / "trial.json"),
+            "TRTVIZ_OUTPUTS": str(folder / "outputs.pt"),
+            "TRTVIZ_FAULT": finding.fault or "",
+            "TRTVIZ_ERROR": "" if finding.error is None else repr(finding.error),
+        }
+
+    def _run_check(self, variables: dict[str, str], log: Path) -> tuple[int, str]:
+        """The script's status and its last line. It writes to a file, never to our terminal."""
+        with log.open("wb") as stream:
+            process = subprocess.Popen(
+                self.check,
+                shell=True,
+                env=os.environ | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=stream,
+                stderr=stream,
+                start_new_session=True,
+            )
+        try:
+            while process.poll() is None:
+                if self._cancelled.wait(POLL_SECONDS / 10):
+                    raise Cancelled("Cancelled.")
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        lines = log.read_text(errors="replace").strip().splitlines()
+        return process.returncode, lines[-1][:200] if lines else ""
+
+
+def _only(settings: Settings, nodes: list[str], everything: list[str]) -> Settings:
+    """Settings that compile just these nodes, and leave the rest to PyTorch in fp32."""
+    chosen = set(nodes)
+    others = [name for name in everything if name not in chosen]
+    cure = [Remedy("exclude_nodes", name) for name in others]
+    if settings.precision != "fp32":
+        cure += [Remedy("fp32_nodes", name) for name in others]
+    return cured(settings, tuple(cure)).replace(min_block_size=1)
+
+
+def _judged(finding: Finding, status: int, said: str) -> Finding:
+    if status in CANNOT_RUN:
+        raise InputError(f"The --check command could not be run: {said or f'status {status}'}")
+    if status == 0:
+        return finding._replace(fault=None, message="", symptom="", named=())
+    return finding._replace(
+        fault=finding.fault or "accuracy",
+        message=f"The check gave status {status}{f': {said}' if said else '.'}",
+        symptom="skipped" if status == SKIP else "judged",
+    )

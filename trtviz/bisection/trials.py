@@ -1,0 +1,63 @@
+"""The search's questions, and their answers."""
+
+from typing import Literal, NamedTuple
+
+from compiler.debug.records import Finding, Probe, error_text
+from compiler.text import listed, plural
+
+Purpose = Literal["check", "passes", "search", "confirm", "values", "cure", "trim"]
+Mark = Literal["good", "bad"]
+Verdict = Literal["good", "bad", "other"]
+"""``other`` is a failure, but not the one that is being searched for."""
+
+
+class Question(NamedTuple):
+    probe: Probe
+    purpose: Purpose
+    suspects: tuple[str, ...] = ()
+    """The nodes that are still under suspicion."""
+    sought: Finding | None = None
+    """The failure that makes the trial bad; None if any does."""
+    fresh: bool = False
+    """Whether engines must be built anew, though the cache has them."""
+
+    def __str__(self) -> str:
+        probe, nodes = self.probe, self.probe.nodes
+        if probe.kind == "passes":
+            return "the lowering passes"
+        if probe.kind == "model":
+            changes = listed((remedy.name for remedy in probe.cure), 2)
+            return f"the model, curing {changes}" if changes else "the whole model"
+        if len(nodes) > 2 and not probe.within:
+            return f"{nodes[0]} to {nodes[-1]} ({plural(len(nodes), 'node')})"
+        return " with ".join(nodes) or "no node"
+
+
+class Trial(NamedTuple):
+    question: Question
+    finding: Finding
+    mark: Mark | None = None
+    """The user's word, which overrules the finding."""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.mark:
+            return self.mark
+        if self.finding.fault is None:
+            return "good"
+        sought = self.question.sought
+        return "bad" if sought is None or self.finding.repeats(sought) else "other"
+
+    def row(self) -> tuple[str, str, str, str]:
+        """Its purpose, its verdict, what was tried, and what came of it."""
+        question, finding = self.question, self.finding
+        outcome = finding.pass_name or finding.fault or ""
+        if finding.error is not None:
+            outcome = f"error {error_text(finding.error)}"
+        verdict = "" if question.probe.kind == "values" else self.verdict
+        return question.purpose, verdict + "*" * bool(self.mark), str(question), outcome
+
+    @property
+    def builds(self) -> bool:
+        probe = self.question.probe
+        return probe.kind == "model" or (probe.kind == "nodes" and bool(probe.nodes))
