@@ -59,7 +59,7 @@ class Workbench:
         return program
 
     def example_inputs(self, settings: Settings) -> Inputs:
-        return example_inputs(self.archive, self.exported, settings.inputs)
+        return example_inputs(self.archive, self.exported, settings.inputs, settings.trust)
 
     def ranges(self, settings: Settings) -> Ranges:
         return resolve_ranges(self.exported.symbols, settings.shape_ranges)

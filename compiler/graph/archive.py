@@ -16,13 +16,22 @@ from compiler.errors import InputError, did_you_mean
 from compiler.graph.foreign import describe_file, describe_zip
 from compiler.text import listed, scaled
 
+MAX_NODES = 500_000
 MAX_JSON_BYTES = 1_000_000_000
-MAX_JSON_ITEMS = 40_000_000
+MAX_JSON_ITEMS = 60_000_000
 MAX_INFLATED_BYTES = 64_000_000_000
 MAX_EXPANSION = 200
-"""How many times larger than its stored form a graph's JSON may be; real ones reach about 60."""
+"""How many times larger than its stored form a graph's JSON may be; real ones reach about 40."""
+SMALL_BYTES = 50_000_000
+"""What may be unpacked however well it was packed."""
+BYTES_PER_ITEM = 4
+"""Parsed, a value takes 70 bytes or so. A real graph spends about 25 on writing each."""
 PROGRAM = re.compile(r"(.*/)?models/([^/]+)\.json")
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+ZIP_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, struct.error),
+    *(EOFError, OSError, RuntimeError, ValueError, OverflowError),
+)
+NODE_KEY = b'"target"'
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -32,17 +41,21 @@ class Archive:
     def __init__(self, path: Path, program: str = "") -> None:
         self.path = path
         self._zip = _open_zip(path)
-        self.members = {member.filename: member for member in self._zip.infolist()}
+        self.members = {m.filename.replace("\\", "/"): m for m in self._zip.infolist()}
         self._status = _status(os.fstat(self.fileno()))
-        self.root, self.program = self._choose(program)
-        if sum(m.file_size for m in self.members.values() if m.compress_type) > MAX_INFLATED_BYTES:
-            raise self.over_limit(f"unpacks to more than {scaled(MAX_INFLATED_BYTES, 'B')}")
+        try:
+            self.root, self.program = self._choose(program)
+            self._check_packing()
+        except InputError:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._zip.close()
 
     def fileno(self) -> int:
-        assert self._zip.fp is not None
+        if self._zip.fp is None:
+            raise InputError(f"{self.path} has been closed. Open it again.")
         return self._zip.fp.fileno()
 
     @cached_property
@@ -57,28 +70,36 @@ class Archive:
         except OSError:
             return False
 
+    def is_intact(self) -> bool:
+        """False once this very file has been written to; renaming another over it does no harm."""
+        return _status(os.fstat(self.fileno()))[:2] == self._status[:2]
+
     def member(self, name: str) -> zipfile.ZipInfo | None:
         return self.members.get(self.root + name)
 
     def read(self, name: str) -> bytes:
         member = self._required(name)
         try:
-            if member.CRC == 0 and not member.compress_type:  # torch can leave checksums out
-                return os.pread(self.fileno(), member.file_size, self._data_offset(member))
-            with self._zip.open(member) as stream:
-                return stream.read(member.file_size)
+            data = self._content(member)
         except ZIP_ERRORS as error:
             raise self.damaged(f"{name} cannot be unpacked ({error})") from error
+        if not self.is_intact():
+            raise self.changed()
+        return data
+
+    def read_bounded(self, name: str, limit: int) -> bytes:
+        """Read a member that is wanted whole, unless it is over ``limit`` or packed like a bomb."""
+        member = self._required(name)
+        if member.file_size > limit:
+            raise self.over_limit(f"holds more than {scaled(limit, 'B')} in {name}")
+        packed = min(member.compress_size, self._status[0])
+        if member.file_size > MAX_EXPANSION * packed + SMALL_BYTES:
+            raise self.over_limit(f"holds {name}, which unpacks more than {MAX_EXPANSION}-fold")
+        return self.read(name)
 
     def read_json(self, name: str) -> Any:
-        member = self._required(name)
-        if member.file_size > MAX_JSON_BYTES:
-            raise self.over_limit(f"holds more than {scaled(MAX_JSON_BYTES, 'B')} of JSON")
-        if member.file_size > MAX_EXPANSION * member.compress_size + 50_000_000:
-            raise self.over_limit(f"holds JSON that unpacks more than {MAX_EXPANSION}-fold")
-        data = self.read(name)
-        if len(data) > MAX_JSON_ITEMS and sum(map(data.count, b",[{")) > MAX_JSON_ITEMS:
-            raise self.over_limit(f"holds more than {MAX_JSON_ITEMS:,} JSON values")
+        data = self.read_bounded(name, MAX_JSON_BYTES)
+        self._check_counts(data)
         try:
             return json.loads(data)
         except RecursionError as error:
@@ -91,7 +112,12 @@ class Archive:
         member = self._required(name)
         return None if member.compress_type else (self._data_offset(member), member.file_size)
 
+    def changed(self) -> InputError:
+        return changed(self.path)
+
     def damaged(self, detail: str) -> InputError:
+        if not self.is_intact():
+            return self.changed()
         return InputError(f"{self.path} is damaged: {detail}. Copy or export it again.")
 
     def over_limit(self, detail: str) -> InputError:
@@ -99,13 +125,44 @@ class Archive:
             f"{self.path} {detail}, which is over the limit. Export a part of the model."
         )
 
+    def _check_packing(self) -> None:
+        packed = [member for member in self.members.values() if member.compress_type]
+        if any(member.compress_type != zipfile.ZIP_DEFLATED for member in packed):
+            raise InputError(
+                f"{self.path} is packed by a method that torch does not read either. Zip it again "
+                "with deflate, or with no compression."
+            )
+        if sum(member.file_size for member in packed) > MAX_INFLATED_BYTES:
+            raise self.over_limit(f"unpacks to more than {scaled(MAX_INFLATED_BYTES, 'B')}")
+
+    def _check_counts(self, data: bytes) -> None:
+        """Counted in the text, since parsing is what takes the memory."""
+        if len(data) > MAX_NODES * len(NODE_KEY) and data.count(NODE_KEY) > MAX_NODES:
+            raise self.over_limit(f"has more than {MAX_NODES:,} nodes")
+        limit = min(MAX_JSON_ITEMS, max(len(data), SMALL_BYTES) // BYTES_PER_ITEM)
+        if len(data) > limit and sum(map(data.count, b",[{")) > limit:
+            raise self.over_limit(
+                f"holds more than {limit:,} values in {scaled(len(data), 'B')} of JSON"
+            )
+
+    def _content(self, member: zipfile.ZipInfo) -> bytes:
+        if not member.compress_type:
+            offset = self._data_offset(member)
+            if member.CRC == 0:  # torch can leave checksums out
+                return os.pread(self.fileno(), member.file_size, offset)
+        with self._zip.open(member) as stream:
+            return stream.read(member.file_size)
+
     def _required(self, name: str) -> zipfile.ZipInfo:
         if member := self.member(name):
             return member
         raise self.damaged(f"{name} is missing")
 
     def _data_offset(self, member: zipfile.ZipInfo) -> int:
-        header = os.pread(self.fileno(), LOCAL_HEADER.size, max(member.header_offset, 0))
+        is_inside = 0 <= member.header_offset < self._status[0]
+        header = (
+            os.pread(self.fileno(), LOCAL_HEADER.size, member.header_offset) if is_inside else b""
+        )
         if len(header) < LOCAL_HEADER.size or not header.startswith(b"PK\x03\x04"):
             raise self.damaged(f"{member.filename} has no header")
         _, name_length, extra_length = LOCAL_HEADER.unpack(header)
@@ -117,6 +174,8 @@ class Archive:
     def _choose(self, program: str) -> tuple[str, str]:
         matches = (PROGRAM.fullmatch(name) for name in self.members if "__MACOSX/" not in name)
         roots = {found[2]: found[1] or "" for found in matches if found}
+        # Files that the user saved beside the program may be called models/x.json too.
+        roots = {n: r for n, r in roots.items() if r + "archive_format" in self.members} or roots
         if not roots:
             raise InputError(f"{self.path} {describe_zip(list(self.members))}")
         if not program and len(roots) == 1:
@@ -128,6 +187,10 @@ class Archive:
                 + did_you_mean(program, roots)
             )
         return roots[program], program
+
+
+def changed(path: Path) -> InputError:
+    return InputError(f"{path} has changed since it was opened. Open it again.")
 
 
 def _status(status: os.stat_result) -> tuple[int, ...]:
@@ -149,5 +212,5 @@ def _open_zip(path: Path) -> zipfile.ZipFile:
         raise InputError(f"{path} does not exist.{hint}") from error
     except (PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (*ZIP_ERRORS, struct.error) as error:
+    except ZIP_ERRORS as error:
         raise InputError(f"{path} {describe_file(path)}") from error

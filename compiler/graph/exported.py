@@ -3,21 +3,36 @@
 import gc
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from compiler.errors import InputError, first_line
 from compiler.graph.archive import Archive
-from compiler.graph.expressions import evaluate, symbols_in
 from compiler.graph.ranges import Symbol
-from compiler.graph.reader import GraphReader, OverLimit, scalar_expression, tensor_value
+from compiler.graph.reader import GraphReader, OverLimit, tensor_value
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.stored_sizes import (
+    Bounds,
+    NotArithmetic,
+    read_bounds,
+    read_symbols,
+    replace_code,
+)
 from compiler.graph.values import Value
 
 SCHEMA = (8, 20)
 """The newest schema that the reader was written for. Minor versions only add to it."""
-MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError)
+MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    SyntaxError,
+    StopIteration,
+)
+LEAF: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
 
 
 class Stored(NamedTuple):
@@ -36,6 +51,8 @@ class Signature(NamedTuple):
     inputs: str
     outputs: str
     names: tuple[str, ...]
+    guards: tuple[str, ...] = ()
+    """What export assumed about the dynamic sizes, beyond their ranges."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +60,14 @@ class Exported:
     snapshot: Snapshot
     signature: Signature
     symbols: tuple[Symbol, ...]
-    bounds: Mapping[str, tuple[int | None, int | None]]
+    bounds: Bounds
     """The exported range of every symbol, data-dependent ones too."""
     weights: Mapping[str, Stored]
     """By the weight's path in the model."""
     torch_version: str
     schema: tuple[int, int]
+    code: tuple[str, ...] = ()
+    """Size expressions that are not arithmetic. Unknown sizes stand in for them."""
 
     @property
     def has_weights(self) -> bool:
@@ -70,34 +89,36 @@ def collector_paused() -> Iterator[None]:
 def read_exported(archive: Archive) -> Exported:
     with collector_paused():
         document = archive.read_json(f"models/{archive.program}.json")
+        if (schema := _schema(document))[0] > SCHEMA[0]:
+            raise _too_new(archive, document, schema)
         try:
             return _exported(archive, document)
         except (OverLimit, RecursionError) as error:
             detail = str(error) if isinstance(error, OverLimit) else "is nested too deeply"
             raise archive.over_limit(detail) from error
-        except MALFORMED as error:
-            if (schema := _schema(document)) > SCHEMA:
+        except (*MALFORMED, InputError) as error:
+            if schema > SCHEMA:
                 raise _too_new(archive, document, schema) from error
-            raise archive.damaged(f"its graph is malformed ({first_line(error)})") from error
+            raise archive.damaged(f"its graph is malformed ({first_line(error)[:200]})") from error
 
 
 def _exported(archive: Archive, document: Any) -> Exported:
-    if (schema := _schema(document))[0] > SCHEMA[0]:
-        raise _too_new(archive, document, schema)
-    module = document["graph_module"]
-    snapshot = GraphReader(module["graph"]).program(module["signature"])
-    bounds = {
-        name: (_bound(limits["min_val"]), _bound(limits["max_val"]))
-        for name, limits in document.get("range_constraints", {}).items()
-    }
+    module, code = document["graph_module"], []
+    try:
+        snapshot = GraphReader(module["graph"]).program(module["signature"])
+    except NotArithmetic:
+        code = replace_code(module["graph"])
+        snapshot = GraphReader(module["graph"]).program(module["signature"])
+    bounds = read_bounds(document.get("range_constraints", {}))
     return Exported(
         snapshot=snapshot,
-        signature=_signature(module["module_call_graph"][0]["signature"]),
-        symbols=_symbols(snapshot, _hints(module["graph"], snapshot), bounds),
+        signature=_signature(module, snapshot),
+        symbols=read_symbols(module["graph"], snapshot, bounds),
         bounds=bounds,
         weights={**_stored(archive, "weights"), **_stored(archive, "constants")},
         torch_version=str(document.get("torch_version", "unknown")),
-        schema=schema,
+        schema=_schema(document),
+        code=tuple(code),
     )
 
 
@@ -116,63 +137,51 @@ def _too_new(archive: Archive, document: Any, schema: tuple[int, int]) -> InputE
     )
 
 
-def _bound(limit: Any) -> int | None:
-    return None if limit is None or abs(limit) >= 2**62 else int(limit)
+def _signature(module: Any, snapshot: Snapshot) -> Signature:
+    """As stored, if that fits the graph; else flat, since the graph is of use all the same."""
+    names = tuple(node.name for node in snapshot.nodes if node.kind == "input")
+    counts = len(names), len(snapshot.output.args)
+    with suppress(*MALFORMED):
+        stored = module["module_call_graph"][0]["signature"]
+        inputs, outputs = (json.loads(stored[key])[1] for key in ("in_spec", "out_spec"))
+        _, keywords = inputs["children_spec"]
+        is_call = len(json.loads(keywords["context"])) == len(keywords["children_spec"])
+        if is_call and (_leaf_count(inputs), _leaf_count(outputs)) == counts:
+            given = tuple(map(str, stored.get("forward_arg_names") or ()))
+            return Signature(json.dumps(inputs), json.dumps(outputs), given)
+    arguments, results = (_spec("tuple", None, [LEAF] * count) for count in counts)
+    call = _spec("tuple", None, [arguments, _spec("dict", [], [])])
+    return Signature(json.dumps(call), json.dumps(results), names)
 
 
-def _signature(stored: Any) -> Signature:
-    inputs, outputs = (json.dumps(json.loads(stored[key])[1]) for key in ("in_spec", "out_spec"))
-    return Signature(inputs, outputs, tuple(map(str, stored.get("forward_arg_names") or ())))
+def _spec(kind: str, context: Any, children: list[Any]) -> dict[str, Any]:
+    return {"type": f"builtins.{kind}", "context": json.dumps(context), "children_spec": children}
+
+
+def _leaf_count(spec: Any) -> int:
+    if spec.keys() != LEAF.keys() or not isinstance(spec["type"], str | None):
+        raise ValueError("not a tree spec")
+    return 1 if spec["type"] is None else sum(map(_leaf_count, spec["children_spec"]))
 
 
 def _stored(archive: Archive, folder: str) -> dict[str, Stored]:
-    index = f"data/{folder}/{archive.program}_{folder}_config.json"
-    entries = archive.read_json(index)["config"] if archive.member(index) else {}
-    return {
-        path: Stored(
-            member=f"data/{folder}/{entry['path_name']}",
-            value=tensor_value(meta),
-            offset=int(meta["storage_offset"]["as_int"]),
-            device=str(meta["device"]["type"]),
-            pickled=bool(entry["use_pickle"]),
-        )
-        for path, entry in entries.items()
-        if (meta := entry.get("tensor_meta"))
-    }
+    """Empty if the index is damaged: the graph can be shown, and loading names what is missing."""
+    try:
+        entries = archive.read_json(f"data/{folder}/{archive.program}_{folder}_config.json")
+        return {
+            path: _entry(archive, f"data/{folder}/{entry['path_name']}", entry)
+            for path, entry in entries["config"].items()
+            if entry.get("tensor_meta")
+        }
+    except (*MALFORMED, InputError, OverLimit):
+        return {}
 
 
-def _hints(graph: Any, snapshot: Snapshot) -> dict[str, int]:
-    """The example's value of each size expression in the inputs."""
-    sizes = list(graph["sym_int_values"].values())
-    for node in snapshot.nodes:
-        if node.kind == "input" and node.value.kind == "tensor":
-            sizes += graph["tensor_values"][node.name]["sizes"]
-    hinted = (size for size in sizes if size.get("as_expr", {}).get("hint"))
-    return {scalar_expression(size): int(size["as_expr"]["hint"]["as_int"]) for size in hinted}
-
-
-def _symbols(
-    snapshot: Snapshot, hints: dict[str, int], bounds: Mapping[str, tuple[int | None, int | None]]
-) -> tuple[Symbol, ...]:
-    labels: dict[str, str] = {}
-    for node in (node for node in snapshot.nodes if node.kind == "input"):
-        places = {f"{node.name}.{axis}": size for axis, size in enumerate(node.value.shape)}
-        for label, size in (places or {node.name: node.value.expression}).items():
-            for name in symbols_in(str(size)):
-                if labels.get(name, name) == name:
-                    labels[name] = label if size == name else name
-    return tuple(
-        Symbol(name, label, low or 0, high, _example(name, hints))
-        for name, label in labels.items()
-        for low, high in [bounds.get(name, (None, None))]
-    )
-
-
-def _example(name: str, hints: dict[str, int]) -> int | None:
-    """A symbol that appears only in derived sizes is solved for: export keeps those linear."""
-    for expression in sorted(hints, key=len):
-        if set(symbols_in(expression)) == {name}:
-            at_one, at_two = (evaluate(expression, {name: size}) for size in (1, 2))
-            if at_two != at_one:
-                return int(1 + (hints[expression] - at_one) // (at_two - at_one))
-    return None
+def _entry(archive: Archive, member: str, entry: Any) -> Stored:
+    meta, found = entry["tensor_meta"], archive.member(member)
+    value, offset = tensor_value(meta), int(meta["storage_offset"]["as_int"])
+    if not all(isinstance(size, int) for size in (*value.shape, *value.strides)):
+        raise ValueError("a weight has a dynamic size")
+    is_fake = found is not None and not found.file_size and 0 not in value.shape
+    device = "meta" if is_fake else str(meta["device"]["type"])
+    return Stored(member, value, offset, device, bool(entry["use_pickle"]))

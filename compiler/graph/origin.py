@@ -4,9 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-FRAME = re.compile(
-    r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE
-)
+FRAME = re.compile(r'^ *File "(.*)", line (\d{1,9}), in (.*)(?:\n(?! *File ")(.*))?', re.MULTILINE)
 INSIDE_TORCH = re.compile(r"(^|-packages[/\\]|pytorch[/\\])torch[/\\]|^<")
 
 

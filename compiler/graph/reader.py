@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from compiler.graph.expressions import readable
 from compiler.graph.origin import Origin
 from compiler.graph.snapshot import (
     GETITEM,
@@ -19,10 +19,12 @@ from compiler.graph.snapshot import (
     output_node,
     referenced,
 )
+from compiler.graph.stored_sizes import MAX_SIZE, scalar_expression
 from compiler.graph.values import NO_VALUE, Size, Value
 
-MAX_NODES = 1_000_000
-MAX_GRAPH_DEPTH = 32
+MAX_DEPTH = 32
+"""Of graphs in graphs, and of arguments in arguments."""
+MAX_RANK = 64
 DTYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32"], 1)),
     **dict(enumerate(["float64", "complex32", "complex64", "complex128", "bool", "bfloat16"], 8)),
@@ -45,10 +47,8 @@ class OverLimit(Exception):
 
 class GraphReader:
     def __init__(self, graph: Any, depth: int = 0) -> None:
-        if len(graph["nodes"]) > MAX_NODES:
-            raise OverLimit(f"has more than {MAX_NODES:,} nodes")
-        if depth > MAX_GRAPH_DEPTH:
-            raise OverLimit(f"nests graphs more than {MAX_GRAPH_DEPTH} deep")
+        if depth > MAX_DEPTH:
+            raise OverLimit(f"nests graphs more than {MAX_DEPTH} deep")
         self.graph, self.depth = graph, depth
         self.nodes: dict[str, Node] = {}
 
@@ -81,7 +81,7 @@ class GraphReader:
         return Snapshot(name, tuple(self.nodes.values()))
 
     def _add(self, node: Node) -> Node:
-        if not isinstance(node.name, str) or node.name in self.nodes:
+        if not isinstance(node.name, str) or not node.name or node.name in self.nodes:
             raise ValueError(f"the name {node.name!r} is not a new one")
         for name in node.inputs:
             if name not in self.nodes:
@@ -95,9 +95,11 @@ class GraphReader:
         return name
 
     def _placeholder(self, kind: str, details: Any, stored: Any) -> Node:
-        if kind in ("user_input", "constant_input", "token"):
+        if kind in ("user_input", "constant_input"):
             return self._input(stored, str(details.get("name") or f"input_{len(self.nodes)}"))
         name, value = self._result(stored)
+        if kind == "token":  # an empty tensor that orders side effects; no caller passes it
+            return Node(name, "weight", kind, (name,), value=Value("tensor", "float32", (0,)))
         op = "constant" if kind == "tensor_constant" else kind
         return Node(name, "weight", op, (str(details[f"{kind}_name"]),), value=value)
 
@@ -106,7 +108,8 @@ class GraphReader:
         if name:
             return Node(name, "input", "input", value=value)
         # A Python constant: export has already written its value into the nodes that use it.
-        return Node(self._unused(fallback_name), "input", "constant", (self._argument(stored),))
+        args = (self._argument(stored),)
+        return Node(self._unused(fallback_name), "input", "constant", args, (), referenced(args))
 
     def _operator(self, stored: Any) -> None:
         op = _op_name(stored["target"])
@@ -117,6 +120,8 @@ class GraphReader:
             else:
                 args.append(self._argument(given["arg"]))
         inputs = referenced([*args, *(value for _, value in kwargs)])
+        if op == GETITEM and not (len(args) == 2 and isinstance(args[0], Ref)):
+            raise ValueError("a getitem reads no node")
         name, value, items = self._results(op, stored)
         name = name or self._unused(stored.get("name") or f"{op.split('.')[1]}_{len(self.nodes)}")
         metadata = stored.get("metadata") or {}
@@ -162,18 +167,20 @@ class GraphReader:
             return "", Value("tuple", items=tuple(self._result(item)[1] for item in items))
         return (content["name"] if tag == "as_custom_obj" else ""), NO_VALUE
 
-    def _argument(self, stored: Any) -> Argument:
+    def _argument(self, stored: Any, depth: int = 0) -> Argument:
         tag, content = _tagged(stored)
         if tag in ARGUMENTS:
             return ARGUMENTS[tag](content)
+        if depth > MAX_DEPTH:
+            raise OverLimit(f"nests arguments more than {MAX_DEPTH} deep")
         if tag == "as_graph":
-            return GraphReader(content["graph"], self.depth + 1).body(str(content["name"]))
+            return GraphReader(content["graph"], self.depth + depth + 1).body(str(content["name"]))
         if tag in ("as_sym_int", "as_sym_float", "as_sym_bool", "as_optional_tensor"):
-            return self._argument(content)
+            return self._argument(content, depth + 1)
         if tag in ("as_sym_ints", "as_sym_floats", "as_sym_bools", "as_optional_tensors"):
-            return tuple(map(self._argument, content))
+            return tuple(self._argument(item, depth + 1) for item in content)
         if tag == "as_string_to_argument":
-            return tuple((str(key), self._argument(value)) for key, value in content.items())
+            return tuple((key, self._argument(item, depth + 1)) for key, item in content.items())
         raise ValueError(f"an argument has the unknown kind {tag!r}")
 
 
@@ -228,14 +235,13 @@ def tensor_value(meta: Any) -> Value:
     return _tensor_value(DTYPES[meta["dtype"]], shape, strides)
 
 
-def scalar_expression(stored: Any) -> str:
-    tag, content = _tagged(stored)
-    return readable(content["expr_str"] if tag == "as_expr" else repr(content))
-
-
 @lru_cache(maxsize=4096)
 def _tensor_value(dtype: str, shape: tuple[Size, ...], strides: tuple[Size, ...]) -> Value:
-    if len(shape) != len(strides) or any(isinstance(size, int) and size < 0 for size in shape):
+    if len(shape) > MAX_RANK:
+        raise OverLimit(f"has a tensor of more than {MAX_RANK} axes")
+    fixed = [size for size in shape if isinstance(size, int)]
+    fits = min(fixed, default=0) >= 0 and math.prod(filter(None, fixed)) < MAX_SIZE
+    if len(shape) != len(strides) or not fits:
         raise ValueError(f"a tensor has the shape {shape} and the strides {strides}")
     return Value("tensor", dtype, shape, strides=() if _contiguous(shape, strides) else strides)
 

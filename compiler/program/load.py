@@ -1,4 +1,4 @@
-"""The one loader: from a snapshot to a program. It runs nothing from the file and reads no weight."""
+"""The one loader: from a snapshot to a program. It runs nothing from the file."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.errors import InputError
-from compiler.graph.exported import Exported, collector_paused
+from compiler.errors import InputError, first_line
+from compiler.graph.exported import MALFORMED, Exported, Stored, collector_paused
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
 from compiler.program.fakes import Fakes
 from compiler.program.ops import Op, may_alias, op_name, resolve, written_by
+from compiler.program.pickles import pickled_weight
 from compiler.program.program import Body, Program
+from compiler.program.trust import refuse_code
 from compiler.program.weights import Weight, WeightStore
 from compiler.settings import Settings
 
@@ -19,20 +21,44 @@ WeightSource = Callable[[Node], Weight]
 
 
 def load_exported(exported: Exported, store: WeightStore, settings: Settings) -> Program:
+    warnings: list[str] = []
+
     def weight(node: Node) -> Weight:
-        if node.op == "custom_obj":
-            raise InputError(
-                f"The model holds the opaque object {node.args[0]}, which only unpickling could "
-                "load. Export it without that object, or open it with --view-only."
+        if node.op == "token":
+            return Weight.of(torch.empty(0))
+        stored = _stored(exported, store, node)
+        if stored.pickled:
+            return pickled_weight(
+                store.archive, stored, str(node.args[0]), settings.trust, warnings
             )
-        stored = exported.weights.get(str(node.args[0]))
-        if stored is None or stored.value[:3] != node.value[:3]:
-            raise store.archive.damaged(f"the weight {node.args[0]} is missing or misshapen")
         return store.weight(stored)
 
-    program = load_snapshot(exported.snapshot, weight, Fakes(exported.symbols, exported.bounds))
+    if not settings.trust:
+        refuse_code(exported)
+    try:
+        program = load_snapshot(exported.snapshot, weight, Fakes(exported.symbols, exported.bounds))
+    except (*MALFORMED, RuntimeError, AssertionError) as error:
+        raise store.archive.damaged(f"torch refuses its graph ({first_line(error)})") from error
     program.settings, program.exported_ops = settings, exported.snapshot.ops
+    program.warnings += dict.fromkeys(warnings)
     return program
+
+
+def _stored(exported: Exported, store: WeightStore, node: Node) -> Stored:
+    if node.op == "custom_obj":
+        raise InputError(
+            f"The model holds the opaque object {node.args[0]}, which trtviz cannot compile. "
+            "Export it without that object, or open it with --view-only."
+        )
+    stored, archive = exported.weights.get(str(node.args[0])), store.archive
+    if stored is None and archive.member(f"data/weights/{archive.program}.pt"):
+        raise InputError(
+            f"{archive.path} holds its weights in one pickle, as torch {exported.torch_version} "
+            "wrote them. Export it with torch 2.11 or newer, or open it with --view-only."
+        )
+    if stored is None or stored.value[:3] != node.value[:3]:
+        raise archive.damaged(f"the weight {node.args[0]} is missing or misshapen")
+    return stored
 
 
 def load_snapshot(

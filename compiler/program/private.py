@@ -57,6 +57,12 @@ def _parameters(op: Any) -> tuple[Parameter, ...]:
     )
 
 
+def is_dispatched(op: Any) -> bool:
+    """False for TorchScript's builtins, such as ``aten.save``, which ``torch.ops`` also finds."""
+    with _needed("the dispatcher's table"):
+        return torch._C._dispatch_has_kernel(op.name())
+
+
 def new_fake_mode() -> Any:
     """A context in which ops work out shapes and dtypes, and compute nothing."""
     with _needed("fake tensors"):

@@ -1,4 +1,4 @@
-"""Nested arguments and results, by the tree specs in the archive. No spec makes us import anything."""
+"""Nested arguments and results, by the archive's tree specs, which never make us import."""
 
 import json
 from collections import OrderedDict
@@ -18,11 +18,13 @@ _parsed = lru_cache(maxsize=64)(json.loads)
 def flatten_call(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The model's flat inputs. As in Python, an argument may be given by position or by name."""
     positional, keyword = _parsed(signature.inputs)["children_spec"]
-    count, keys = len(positional["children_spec"]), _context(keyword) or []
+    count, keys = len(positional["children_spec"]), list(map(str, _context(keyword)))
     names = [*signature.names, *(f"arg{index}" for index in range(count))][:count] + keys
     given = {**dict(zip(names, args)), **kwargs}
     if len(args) + len(kwargs) != len(names) or set(given) != set(names):
-        got = f"{len(args)} by position" + (f" and {', '.join(kwargs)} by name" if kwargs else "")
+        got = f"{len(args)} by position" + (
+            f" and {', '.join(map(str, kwargs))} by name" if kwargs else ""
+        )
         raise InputError(f"The model takes ({', '.join(names)}), but was given {got}.")
     specs = [*positional["children_spec"], *keyword["children_spec"]]
     return [leaf for name, spec in zip(names, specs) for leaf in _leaves(spec, given[name], name)]
@@ -40,7 +42,7 @@ def nest_results(signature: Signature, results: Sequence[Any]) -> Any:
     """The results as the model returned them; flat, if they were in a type unknown here."""
     try:
         return _nested(_parsed(signature.outputs), iter(results))
-    except KeyError:
+    except Exception:  # also from a registered type that does not take the file's fields
         return tuple(results)
 
 
@@ -89,7 +91,8 @@ def _children(spec: Any, value: Any) -> list[Any] | None:
     if spec["type"] in SEQUENCES or isinstance(value, list | tuple):
         return list(value) if isinstance(value, list | tuple) else None
     if isinstance(value, Mapping):
-        return [value[key] for key in _fields(spec)]
+        has_more = spec["type"] in MAPPINGS and len(value) > len(_fields(spec))
+        return None if has_more else [value[key] for key in _fields(spec)]
     if functions := tree_functions(type(value)):
         return list(functions.flatten_fn(value)[0])
     return [getattr(value, field) for field in _fields(spec)]
@@ -100,6 +103,8 @@ def _nested(spec: Any, leaves: Iterator[Any], lenient: bool = False) -> Any:
     if kind is None:
         return next(leaves)
     items = [_nested(child, leaves, lenient) for child in spec["children_spec"]]
+    if kind == "collections.namedtuple" and (own := registered_tree_types().get(spec["context"])):
+        return own(*items)
     if kind in SEQUENCES:
         return SEQUENCES[kind](items)
     if kind in MAPPINGS or kind == "collections.defaultdict":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import mmap
 from collections.abc import Callable
 from functools import cached_property
@@ -60,27 +61,31 @@ class WeightStore:
         self.archive = archive
 
     def weight(self, stored: Stored) -> Weight:
-        shape = tuple(map(int, stored.value.shape))
-        return Weight(getattr(torch, stored.value.dtype), shape, lambda: self._read(stored))
+        """The weight as raw bytes. For one that is ``stored.pickled``, see ``pickles.py``."""
+        dtype, shape = getattr(torch, stored.value.dtype), tuple(map(int, stored.value.shape))
+        if stored.device != "meta" and _bytes_spanned(stored, dtype, shape) > self._size(stored):
+            raise self.archive.damaged(f"{stored.member} does not hold a {stored.value}")
+        return Weight(dtype, shape, lambda: self._read(stored, dtype, shape))
 
-    def _read(self, stored: Stored) -> torch.Tensor:
+    def _size(self, stored: Stored) -> int:
+        member = self.archive.member(stored.member)
+        return member.file_size if member else 0
+
+    def _read(self, stored: Stored, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+        if 0 in shape:
+            return torch.empty(shape, dtype=dtype)
         if stored.device == "meta":
             raise WeightsMissing(
                 "The model was exported on the meta device, so it has no weights. It can be "
                 "analysed, but building and running need an export with real weights."
             )
-        if stored.pickled:
-            raise InputError(
-                f"The weight in {stored.member} is a pickle, which trtviz does not load."
-            )
-        dtype, shape = getattr(torch, stored.value.dtype), tuple(map(int, stored.value.shape))
-        if 0 in shape:
-            return torch.empty(shape, dtype=dtype)
-        strides = stored.value.strides or torch.empty(shape, device="meta").stride()
+        if not self.archive.is_intact():
+            raise self.archive.changed()
+        count = _bytes_spanned(stored, dtype, shape) // dtype.itemsize
         try:
-            flat = torch.frombuffer(self._bytes(stored.member), dtype=dtype)
-            return flat.as_strided(shape, tuple(map(int, strides)), stored.offset)
-        except (RuntimeError, ValueError) as error:
+            flat = torch.frombuffer(self._bytes(stored.member), dtype=dtype, count=count)
+            return flat.as_strided(shape, _strides(stored, shape), stored.offset)
+        except (RuntimeError, ValueError, TypeError) as error:
             raise self.archive.damaged(f"{stored.member} does not hold a {stored.value}") from error
 
     def _bytes(self, member: str) -> memoryview:
@@ -93,6 +98,17 @@ class WeightStore:
         fileno = self.archive.fileno()
         pages = mmap.mmap(fileno, size + slack, access=mmap.ACCESS_COPY, offset=offset - slack)
         return memoryview(pages)[slack:]
+
+
+def _strides(stored: Stored, shape: tuple[int, ...]) -> tuple[int, ...]:
+    contiguous = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(map(int, stored.value.strides or contiguous))
+
+
+def _bytes_spanned(stored: Stored, dtype: torch.dtype, shape: tuple[int, ...]) -> int:
+    """How far into its member a weight reaches. Tied weights and slices share one."""
+    steps = ((size - 1) * stride for size, stride in zip(shape, _strides(stored, shape)))
+    return 0 if 0 in shape else (stored.offset + sum(steps) + 1) * dtype.itemsize
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
