@@ -1,33 +1,118 @@
-"""The app, and the way in. Its parts:
+"""The app, and the way in. What a new pane or screen builds on:
 
 - ``lines``, ``theme``: styled text that is never markup, and the names of the colours
-- ``line_view``, ``cursor_list``, ``document``, ``graph_view``: panes that draw only what shows
+- ``line_view``, ``document``, ``table``, ``graph_view``: panes that draw only what shows
 - ``job_bar``: slow work, with its progress and its failures
 - ``dialog``, ``key_bar``: the frame of a modal screen, and a footer
 """
 
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from textual.app import App
 from textual.binding import Binding
-from textual.keys import _character_to_key
 
+from compiler.errors import TrtvizError
+from compiler.partition.costs import Meter
 from trtviz.session import Session
+from trtviz.tui.jobs import Job
+from trtviz.tui.main_screen import MainScreen
+from trtviz.tui.steering import start_lowering
 from trtviz.tui.theme import DARK, LIGHT
+
+ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+KEY_NAMES = {
+    "esc": "escape",
+    "[": "left_square_bracket",
+    "]": "right_square_bracket",
+    "+": "plus",
+    "-": "minus",
+    "/": "slash",
+    "?": "question_mark",
+}
 
 
 class TrtvizApp(App[None]):
+    TITLE = "trtviz"
+    COMMANDS = set()
     BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
 
-    def __init__(self, session: Session, *, view_only: bool = False) -> None:
+    def __init__(
+        self, session: Session, *, view_only: bool = False, lowering: Job[Meter] | None = None
+    ) -> None:
         super().__init__()
-        self.session = session
+        self.session, self._given = session, session
+        self.animation_level = "none"
         self.register_theme(DARK)
         self.register_theme(LIGHT)
-        self.theme = DARK.name
+        self.theme = (LIGHT if _terminal_is_light() else DARK).name
+        self.main = MainScreen(session, view_only, lowering)
+
+    def on_mount(self) -> None:
+        self.push_screen(self.main)
+        if not self.is_headless:
+            for number in ENDINGS:
+                asyncio.get_running_loop().add_signal_handler(number, self.exit)
+
+    def on_unmount(self) -> None:
+        self._release(self.session)
 
     def action_press(self, key: str) -> None:
         """A click on a key's hint."""
-        self.simulate_key(_character_to_key(key) if len(key) == 1 else key.replace("esc", "escape"))
+        self.simulate_key(KEY_NAMES.get(key, key))
+
+    def action_switch_theme(self) -> None:
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name
+
+    def action_reload(self) -> None:
+        """Open the file afresh, with the same settings."""
+        old, view_only = self.session, self.main.workspace.view_only
+        try:
+            self.session = _reopened(old)
+        except TrtvizError as error:
+            self.main.bar.say(f"{error} R tries again.", "bad")
+            return
+        self._release(old)
+        self.main = MainScreen(self.session, view_only, None)
+        self.switch_screen(self.main)
+
+    def _release(self, session: Session) -> None:
+        """Whoever passed a session in still owns it."""
+        session.cancel()
+        if session is not self._given:
+            session.close()
 
 
 def run_tui(session: Session, *, view_only: bool = False) -> None:
-    TrtvizApp(session, view_only=view_only).run()
+    """Returns when the user quits. A file that cannot be read raises before any screen shows."""
+    lowering = None if view_only else start_lowering(session)
+    with _signals_restored():
+        TrtvizApp(session, view_only=view_only, lowering=lowering).run()
+
+
+def _reopened(old: Session) -> Session:
+    # Trust was given to the old file.
+    session = Session(old.path, old.settings.replace(trust=False), in_process=old.in_process)
+    try:
+        session.exported  # noqa: B018  (a bad file should fail here, while the old one still shows)
+    except TrtvizError:
+        session.close()
+        raise
+    return session
+
+
+@contextmanager
+def _signals_restored() -> Iterator[None]:
+    handlers = {number: signal.getsignal(number) for number in ENDINGS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _terminal_is_light() -> bool:
+    return os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")

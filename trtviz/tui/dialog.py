@@ -42,8 +42,20 @@ class Dialog(ModalScreen[Answer | None]):
             yield from self.body()
             yield KeyBar(*self.HINTS, ("esc", "close"))
 
+    def retitle(self, heading: str) -> None:
+        self.query_one("#frame").border_title = literal(heading)
+
+    def copy(self, text: str) -> None:
+        self.app.copy_to_clipboard(text)
+        self.notify("Copied.", timeout=2)
+
     def action_close(self) -> None:
         self.dismiss(None)
+
+    def action_pass_on(self, key: str) -> None:
+        """Close, and press ``key`` on the screen below."""
+        self.dismiss(None)
+        self.app.call_later(self.app.simulate_key, key)
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self:

@@ -11,7 +11,7 @@ from compiler.errors import TrtvizError, first_line
 from compiler.progress import Progress
 from trtviz.tui.jobs import Job, Result
 from trtviz.tui.line_view import LineView
-from trtviz.tui.lines import Line, Span, keyed, spread, wrap
+from trtviz.tui.lines import Line, Span, keyed, plain, spread, wrap
 from trtviz.worker import Cancelled, WorkerLost
 
 SPINNER = "◐◓◑◒"
@@ -66,13 +66,29 @@ class JobBar(LineView):
         self.clear()
         job.outcome.add_done_callback(lambda _: self.call_later(finish))
 
+    def run_quietly(self, work: Callable[[], Result], done: Callable[[Result], object]) -> None:
+        """Work that the user did not ask for, and so is not shown unless it fails."""
+
+        def finish() -> None:
+            if error := job.outcome.exception():
+                self.report(job.title, error)
+            else:
+                done(job.outcome.result())
+
+        job = Job("Background work", lambda _: work())
+        job.outcome.add_done_callback(lambda _: self.call_later(finish))
+
+    @property
+    def text(self) -> str:
+        return plain(self._message)
+
     def is_doing(self, title: str) -> bool:
         return any(job.title == title for job in self.jobs)
 
-    def say(self, text: str, role: str = "") -> None:
-        """``role`` is ``good``, ``warn``, ``bad`` or nothing."""
+    def say(self, text: str, role: str = "", *, keep: bool = True) -> None:
+        """``role`` is ``good``, ``warn``, ``bad`` or nothing. ``keep`` adds to ``messages``."""
         self._message = [Span(SIGNS.get(role, ""), f"bold {role}"), Span(text, role)]
-        self.messages.append(self._message)
+        self.messages += [self._message] * keep
         self._redraw()
 
     def clear(self) -> None:

@@ -1,0 +1,328 @@
+"""The main screen. It lays the widgets out and ties each key to whatever does the work."""
+
+import shlex
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+
+from compiler.errors import InputError
+from compiler.files import safe_filename
+from compiler.graph.diff import node_line
+from compiler.partition.costs import Meter
+from compiler.settings import OPTIONS
+from compiler.settings_file import write_settings
+from compiler.text import printable
+from trtviz.machine import gpu_name
+from trtviz.session import Session
+from trtviz.tui.browser import Browser
+from trtviz.tui.checks import Checks
+from trtviz.tui.commands import Commands, help_lines
+from trtviz.tui.engines import EnginesScreen
+from trtviz.tui.exclusions import toggled
+from trtviz.tui.graph_view import GraphView
+from trtviz.tui.header import Header
+from trtviz.tui.inspection import heading
+from trtviz.tui.job_bar import JobBar
+from trtviz.tui.jobs import Job
+from trtviz.tui.key_bar import KeyBar
+from trtviz.tui.lines import Span
+from trtviz.tui.ops_table import OpsScreen
+from trtviz.tui.overlays import Overlays
+from trtviz.tui.pages import PARTITIONED
+from trtviz.tui.prompt import Prompt
+from trtviz.tui.reader import Reader
+from trtviz.tui.resume import last_settings
+from trtviz.tui.steering import VIEW_ONLY, Steering
+from trtviz.tui.strip import PartitionStrip
+from trtviz.tui.summary import Summary
+from trtviz.tui.trace import TraceScreen
+from trtviz.tui.workspace import Workspace
+
+WATCH_SECONDS = 2
+HINTS = (
+    ("[ ]", "stage"),
+    ("n", "next fallback"),
+    ("+ -", "block size"),
+    ("x", "exclude op"),
+    ("b", "build"),
+    ("v", "verify"),
+    ("B", "bisect"),
+    ("e", "export"),
+    ("d", "diff"),
+    ("/", "search"),
+    ("z", "fold"),
+    ("u", "undo"),
+    ("s", "settings"),
+    ("o", "ops"),
+    ("t", "trace"),
+    ("ctrl+p", "commands"),
+    ("q", "quit"),
+    ("?", "help"),
+)
+VIEWING_HINTS = (
+    ("/", "search"),
+    ("f", "filter"),
+    ("z", "fold"),
+    ("w", "weights"),
+    ("t", "trace"),
+    ("e", "export"),
+    ("q", "quit"),
+    ("?", "help"),
+)
+
+
+class MainScreen(Screen[None]):
+    CSS_PATH = "main_screen.tcss"
+    AUTO_FOCUS = "GraphView"
+    COMMANDS = {Commands}
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (136, "-wide")]
+    BINDINGS = [
+        Binding("n", "next_fallback(1)", "Next fallback"),
+        Binding("N", "next_fallback(-1)", "Previous fallback"),
+        Binding("plus,equals_sign", "block_size(1)", "Raise the minimum block size"),
+        Binding("minus", "block_size(-1)", "Lower the minimum block size"),
+        Binding("x", "exclude('op')", "Exclude or include the op"),
+        Binding("X", "exclude('node')", "Exclude or include the node"),
+        Binding("m", "exclude('module')", "Exclude or include the module"),
+        Binding("p", "cycle('partitioner')", "Switch the partitioner"),
+        Binding("F", "cycle('precision')", "Switch the precision"),
+        Binding("s", "settings", "Settings"),
+        Binding("u", "undo", "Undo"),
+        Binding("U", "redo", "Redo"),
+        Binding("r", "resume", "Resume the last settings for this model"),
+        Binding("S", "save", "Save the settings as TOML"),
+        Binding("b", "build", "Build the engines"),
+        Binding("v", "verify", "Verify against eager PyTorch"),
+        Binding("B", "study('bisect', 'BisectScreen')", "Bisect a failure"),
+        Binding("a", "study('insight', 'AdviceScreen')", "Advice: blockers and block sizes"),
+        Binding("c", "compare", "Compare with the previous settings"),
+        Binding("P", "study('insight', 'ProfileScreen')", "Profile on the GPU"),
+        Binding("o", "ops", "Table of ops"),
+        Binding("E", "engines", "Engines: inputs, outputs, size and log"),
+        Binding("t", "trace", "Trace the node from source to layers"),
+        Binding("O", "overlay", "Next overlay: precision, time or error"),
+        Binding("e", "export", "Export a map"),
+        Binding("y", "copy_node", "Copy the node"),
+        Binding("Y", "copy_command", "Copy the command line for these settings"),
+        Binding("W", "messages", "Warnings and messages"),
+        Binding("escape", "escape", "Cancel the job, or clear the search and filter"),
+        Binding("R", "retry", "Try again, or reload a changed file"),
+        Binding("T", "app.switch_theme", "Light or dark theme"),
+        Binding("question_mark,f1", "help", "Help"),
+        Binding("q", "app.quit", "Quit"),
+    ]
+
+    def __init__(self, session: Session, view_only: bool, lowering: Job[Meter] | None) -> None:
+        super().__init__()
+        self.session, self._lowering = session, lowering
+        self.workspace, self.bar = Workspace(session, view_only), JobBar()
+        self.browser, self.strip = Browser(self.workspace, self.bar), PartitionStrip(self.workspace)
+        self.header, self.summary = Header(self.workspace), Summary(self.workspace)
+        self.steering = Steering(self.workspace, self.bar, self._repartitioned, self._restated)
+        self.checks = Checks(self.workspace, self.bar, self._restated)
+        self.overlays = Overlays(self.workspace, self.bar, self.browser.pane)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.header, self.strip, self.summary, self.browser, self.bar)
+        yield KeyBar(*(VIEWING_HINTS if self.workspace.view_only else HINTS))
+
+    def on_mount(self) -> None:
+        self.set_interval(WATCH_SECONDS, self.check_file)
+        if not self.workspace.view_only:
+            self.steering.start(self._lowering)
+            self.bar.run_quietly(gpu_name, self._name_device)
+            self.workspace.resumable = last_settings(self.session.path, self.session.settings)
+        if resumable := self.workspace.resumable:
+            self.bar.say(f"r resumes your last settings: {shlex.join(resumable.flags())}")
+
+    def check_file(self) -> None:
+        if not self.workspace.is_replaced and not self.session.archive.is_current():
+            self.workspace.is_replaced = True
+            text = "has changed on disk, and this is still the old one. R loads the new one."
+            self.bar.say(f"{self.session.path.name} {text}", "warn")
+            self.header.refresh()
+
+    def action_next_fallback(self, direction: int) -> None:
+        self.steering.when_settled(lambda: self.browser.next_fallback(direction))
+
+    def action_stage(self, stage: str) -> None:
+        if stage in self.browser.pages.names:
+            self.browser.open(stage)
+        else:
+            self.steering.when_settled(lambda: self.browser.open(self.browser.pages.names[1]))
+
+    def action_node(self, name: str) -> None:
+        self.browser.go_to(name)
+
+    def action_fallback(self, name: str) -> None:
+        self.browser.go_to(name, PARTITIONED)
+
+    def action_body(self, index: int) -> None:
+        self.browser.enter_body(index)
+
+    def action_block_size(self, step: int) -> None:
+        if size := self.session.settings.min_block_size + step:
+            self.steering.change(self.session.settings.replace(min_block_size=size))
+        else:
+            self.bar.say("The minimum block size is 1 already.", keep=False)
+
+    def action_cycle(self, name: str) -> None:
+        choices, settings = OPTIONS[name].choices, self.session.settings
+        following = choices[(choices.index(getattr(settings, name)) + 1) % len(choices)]
+        self.steering.change(settings.replace(**{name: following}))
+
+    def action_exclude(self, kind: str) -> None:
+        try:
+            self.steering.change(toggled(self.session.settings, self.browser, kind))
+        except InputError as error:
+            self.bar.say(str(error), "warn")
+
+    def action_settings(self) -> None:
+        from trtviz.tui.settings_form import SettingsForm
+
+        if self.workspace.view_only:
+            self.bar.say(VIEW_ONLY, "warn")
+        else:
+            self.app.push_screen(SettingsForm(self.session), self.steering.change)
+
+    def action_undo(self) -> None:
+        self.steering.undo()
+
+    def action_redo(self) -> None:
+        self.steering.redo()
+
+    def action_resume(self) -> None:
+        if self.workspace.resumable is None:
+            self.bar.say("There are no earlier settings to resume.", keep=False)
+        self.steering.change(self.workspace.resumable)
+
+    def action_save(self) -> None:
+        offer = f"{safe_filename(self.session.path.stem)}.toml"
+        self.app.push_screen(Prompt("Save the settings as", offer), self._save)
+
+    def action_build(self) -> None:
+        self.steering.when_settled(self.checks.build)
+
+    def action_verify(self) -> None:
+        self.steering.when_settled(self.checks.verify)
+
+    def action_study(self, package: str, name: str, *arguments: Any) -> None:
+        """Open a screen that may hand back settings. It is imported only now, to start sooner."""
+        screen = getattr(import_module(f"trtviz.tui.{package}"), name)
+        self._open(lambda: screen(self.session, *arguments), self.steering.change)
+
+    def action_compare(self) -> None:
+        if self.workspace.past:
+            self.action_study("insight", "CompareScreen", self.workspace.past[-1])
+        else:
+            self.bar.say("Change a setting first: c compares with the settings before it.")
+
+    def action_ops(self) -> None:
+        def show_nodes(op: str | None) -> None:
+            if op:
+                self.browser.open(PARTITIONED)
+                self.browser.pane.set_filter(f"op:{op}")
+
+        self._open(lambda: OpsScreen(self.workspace, self.steering.change), show_nodes)
+
+    def action_engines(self) -> None:
+        def screen() -> EnginesScreen:
+            return EnginesScreen(self.workspace, self.browser.subject_block)
+
+        self._open(screen, lambda block: block and self.action_stage(block))
+
+    def action_trace(self) -> None:
+        if node := self.browser.subject:
+            self.app.push_screen(TraceScreen(self.workspace, node))
+
+    def action_overlay(self, name: str = "") -> None:
+        self.overlays.choose(name)
+
+    def action_export(self) -> None:
+        from trtviz.tui.insight import ExportScreen
+
+        node, stage = self.browser.subject, self.browser.stage
+        self.app.push_screen(ExportScreen(self.session, stage, node.name if node else None))
+
+    def action_copy_node(self) -> None:
+        if node := self.browser.pane.node:
+            self._copy(f"{printable(node_line(node))}\n{self.browser.inspector.text}", node.name)
+
+    def action_copy_command(self) -> None:
+        words = ["trtviz", str(self.session.path), *self.session.settings.flags()]
+        self._copy(command := printable(shlex.join(words)), command)
+
+    def action_messages(self) -> None:
+        warnings = self.workspace.partition.warnings if self.workspace.partition else ()
+        lines = [[Span("!  ", "warn"), Span(warning)] for warning in warnings]
+        lines += [*heading("Messages, oldest first"), *self.bar.messages]
+        self.app.push_screen(Reader("Warnings and messages", lines[not warnings :]))
+
+    def action_escape(self) -> None:
+        if self.bar.jobs:
+            self.session.cancel()
+        elif not self.browser.leave_body():
+            self.browser.pane.clear_queries()
+            self.bar.clear()
+
+    async def action_retry(self) -> None:
+        if not self.session.archive.is_current():
+            await self.run_action("app.reload")
+        elif self.workspace.failure:
+            self.steering.settle()
+        else:
+            self.browser.repartition()
+
+    def action_help(self) -> None:
+        self.app.push_screen(Reader("Keys", help_lines(self)))
+
+    @on(GraphView.Moved)
+    def _mark_strip(self) -> None:
+        node = self.browser.lowered_subject
+        self.strip.selected = node.name if node else ""
+        self.strip.refresh()
+
+    @on(JobBar.Ticked)
+    def _ticked(self) -> None:
+        self.checks.refresh()
+
+    def _open(self, screen: Callable[[], Screen[Any]], answered: Callable[[Any], Any]) -> None:
+        self.steering.when_settled(lambda: self.app.push_screen(screen(), answered))
+
+    def _save(self, name: str | None) -> None:
+        try:
+            if name:
+                write_settings(self.session.settings, Path(name).expanduser())
+                self.bar.say(f"Saved. Any command takes --settings {shlex.quote(name)}", "good")
+        except (InputError, ValueError, RuntimeError) as error:
+            self.bar.say(f"{error} S tries again.", "bad")
+
+    def _copy(self, text: str, what: str) -> None:
+        self.app.copy_to_clipboard(text)
+        self.bar.say(f"Copied: {what}")
+
+    def _name_device(self, name: str | None) -> None:
+        self.workspace.device = name or "no GPU: emulator"
+        self.header.refresh()
+
+    def _repartitioned(self) -> None:
+        self.overlays.expire()
+        self.browser.repartition()
+        self._redraw()
+        if isinstance(self.app.screen, OpsScreen):
+            self.app.screen.recount()
+
+    def _restated(self) -> None:
+        self.browser.inspect()
+        self._redraw()
+
+    def _redraw(self) -> None:
+        browser = self.browser
+        for widget in (self.header, self.strip, self.summary, browser.stages, browser.pane.view):
+            widget.refresh()

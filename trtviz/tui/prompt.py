@@ -1,0 +1,24 @@
+"""Asking for one line of text."""
+
+from textual.app import ComposeResult
+from textual.widgets import Input
+
+from trtviz.tui.dialog import Dialog
+
+
+class Prompt(Dialog[str]):
+    DEFAULT_CSS = """
+    Prompt > #frame { height: auto; max-width: 76; }
+    Prompt Input { margin: 1 0; }
+    """
+    HINTS = (("enter", "accept"),)
+
+    def __init__(self, heading: str, offer: str) -> None:
+        super().__init__(heading)
+        self.offer = offer
+
+    def body(self) -> ComposeResult:
+        yield Input(self.offer, compact=True)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip() or None)

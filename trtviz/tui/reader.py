@@ -1,0 +1,24 @@
+"""A dialog that only shows text."""
+
+from collections.abc import Iterable
+
+from textual.app import ComposeResult
+
+from trtviz.tui.dialog import Dialog
+from trtviz.tui.document import Document
+from trtviz.tui.lines import Line
+
+
+class Reader(Dialog[None]):
+    BINDINGS = [("y", "copy", "Copy")]
+    HINTS = (("j k", "scroll"), ("y", "copy"))
+
+    def __init__(self, heading: str, lines: Iterable[Line]) -> None:
+        super().__init__(heading)
+        self.document = Document(lines)
+
+    def body(self) -> ComposeResult:
+        yield self.document
+
+    def action_copy(self) -> None:
+        self.copy(self.document.text)

@@ -1,0 +1,199 @@
+"""Changing the settings, and bringing the partition up to date with them."""
+
+import gc
+from collections.abc import Callable
+from functools import partial
+
+from textual.timer import Timer
+
+from compiler.errors import TrtvizError
+from compiler.graph.analysis import Analysis
+from compiler.partition.advice import Blocker, rank_blockers
+from compiler.partition.changes import changes_between
+from compiler.partition.costs import Meter
+from compiler.partition.result import Partition
+from compiler.progress import Progress
+from compiler.settings import OPTIONS, Settings
+from compiler.text import listed
+from trtviz.session import Session
+from trtviz.tui.job_bar import JobBar, failure_text
+from trtviz.tui.jobs import Job
+from trtviz.tui.resume import keep_settings
+from trtviz.tui.workspace import Workspace
+from trtviz.worker import Cancelled
+
+LOWERING = "Lowering"
+VIEW_ONLY = "View only: nothing is lowered or run. Open the model without --view-only for that."
+REST_SECONDS_PER_NODE = 3e-5
+"""Ranking shares the interpreter with the UI, so on a big graph it waits until the keys rest."""
+
+
+def start_lowering(session: Session) -> Job[Meter]:
+    return Job(LOWERING, partial(_lower, session, session.settings))
+
+
+def _lower(session: Session, settings: Settings, progress: Progress) -> Meter:
+    """Also makes, off the UI thread, the indexes that a key press would otherwise wait for."""
+    partition = session.partition(settings, progress)
+    meter = Meter(session.analysis(settings), session.ranges(settings))
+    meter.split(partition)
+    assert partition.snapshot.users is not None
+    gc.freeze()  # a full collection over a big graph's nodes takes as long as several key presses
+    return meter
+
+
+class Steering:
+    def __init__(
+        self,
+        workspace: Workspace,
+        bar: JobBar,
+        repartitioned: Callable[[], None],
+        restated: Callable[[], None],
+    ) -> None:
+        """One callback is for a new partition or none, the other for any lesser change."""
+        self.workspace, self.session, self.bar = workspace, workspace.session, bar
+        self._repartitioned, self._restated = repartitioned, restated
+        self._meters: dict[tuple[Analysis, tuple[str, ...]], Meter] = {}
+        self._waiting: Callable[[], object] | None = None
+        self._ranking: Timer | None = None
+        self._cause = ""
+
+    def start(self, lowering: Job[Meter] | None) -> None:
+        """``lowering`` is given if it began before the screen did."""
+        self._follow(lowering or start_lowering(self.session))
+
+    def change(self, settings: Settings | None) -> None:
+        workspace = self.workspace
+        if workspace.view_only and settings:
+            self.bar.say(VIEW_ONLY, "warn")
+        elif settings and settings != workspace.settings:
+            workspace.past.append(workspace.settings)
+            workspace.undone.clear()
+            self._go_to(settings, "")
+
+    def undo(self) -> None:
+        self._travel(self.workspace.past, self.workspace.undone, "undo", "Undone: ")
+
+    def redo(self) -> None:
+        self._travel(self.workspace.undone, self.workspace.past, "redo", "Redone: ")
+
+    def when_settled(self, action: Callable[[], object]) -> None:
+        """Do something that needs the partition: now, or as soon as lowering ends."""
+        if self.workspace.is_settled:
+            action()
+        elif self.bar.is_doing(LOWERING):
+            self._waiting = action
+            self.bar.say("That needs the partition, and will follow when lowering ends.")
+        else:
+            self.bar.say(self.workspace.failure or VIEW_ONLY, "warn")
+
+    def settle(self) -> None:
+        self.workspace.failure = ""
+        if self.session.is_partitioned():
+            self._show()
+        elif not self.bar.is_doing(LOWERING):  # otherwise its end leads back here
+            self._follow(start_lowering(self.session))
+        self._restated()
+
+    def _follow(self, lowering: Job[Meter]) -> None:
+        settings = self.workspace.settings
+        self.bar.follow(lowering, partial(self._lowered, settings), partial(self._failed, settings))
+
+    def _travel(self, source: list[Settings], trail: list[Settings], verb: str, done: str) -> None:
+        if source:
+            trail.append(self.workspace.settings)
+            self._go_to(source.pop(), done)
+        else:
+            self.bar.say(f"There is nothing to {verb}.")
+
+    def _go_to(self, settings: Settings, prefix: str) -> None:
+        self._cause = prefix + describe_change(self.workspace.settings, settings)
+        self.session.settings, self.workspace.resumable = settings, None
+        keep_settings(self.session.path, settings)
+        self.settle()
+
+    def _lowered(self, settings: Settings, meter: Meter) -> None:
+        self._meters[meter.analysis, settings.shape_ranges] = meter
+        if not self.workspace.is_settled:
+            self.settle()
+
+    def _failed(self, settings: Settings, error: BaseException) -> None:
+        current = self.workspace.settings
+        if self.workspace.is_settled:
+            return
+        if settings.of("load", "lower") == current.of("load", "lower") or isinstance(
+            error, Cancelled
+        ):
+            self._give_up(error)
+        else:
+            self.settle()
+
+    def _give_up(self, error: BaseException) -> None:
+        undo = ", u undoes the change" if self.workspace.past else ""
+        remedy = f"R tries again{undo}, s opens the settings."
+        self.workspace.drop(f"{failure_text(LOWERING, error)} {remedy}")
+        self._waiting = None
+        self.bar.report(LOWERING, error, remedy)
+        self._repartitioned()
+
+    def _show(self) -> None:
+        old = self.workspace.partition
+        try:
+            new = self.session.partition()
+            self.workspace.adopt(new, self._meter())
+        except TrtvizError as error:
+            self._give_up(error)
+            return
+        self._tell(old, new)
+        self._repartitioned()
+        self._rank_soon(new)
+        waiting, self._waiting = self._waiting, None
+        if waiting:
+            waiting()
+
+    def _meter(self) -> Meter:
+        key = self.session.analysis(), self.workspace.settings.shape_ranges
+        if key not in self._meters:
+            self._meters[key] = Meter(key[0], self.session.ranges())
+        return self._meters[key]
+
+    def _tell(self, old: Partition | None, new: Partition) -> None:
+        moved = f"{self._cause}: {changes_between(old, new)}." if old else ""
+        warnings = [text for text in new.warnings if not old or text not in old.warnings]
+        if failure := new.full_compilation_failure():
+            self.bar.say(f"{moved} {failure}".strip(), "bad")
+        elif warnings:
+            more = " W lists all warnings." if len(warnings) > 1 else ""
+            self.bar.say(f"{moved} {warnings[0]}{more}".strip(), "warn")
+        elif moved:
+            self.bar.say(moved)
+        elif not self.workspace.resumable:
+            self.bar.clear()
+
+    def _rank_soon(self, partition: Partition) -> None:
+        if self._ranking:
+            self._ranking.stop()
+        if partition.blockers:
+            rest = 0.01 + REST_SECONDS_PER_NODE * len(partition.snapshot.ops)
+            self._ranking = self.bar.set_timer(rest, partial(self._rank, partition))
+
+    def _rank(self, partition: Partition) -> None:
+        def ranked(blockers: list[Blocker]) -> None:
+            if self.workspace.partition is partition:
+                self.workspace.blockers = blockers
+                self._restated()
+
+        if self.workspace.partition is partition and (analysis := self.workspace.analysis):
+            self.bar.run_quietly(lambda: rank_blockers(analysis, partition.settings), ranked)
+
+
+def describe_change(old: Settings, new: Settings) -> str:
+    parts = []
+    for name, value in new.differences(old).items():
+        flag, before = OPTIONS[name].flag.lstrip("-"), getattr(old, name)
+        if isinstance(value, tuple):
+            parts += [f"{flag} {item}" for item in value if item not in before]
+            parts += [f"dropped {flag} {item}" for item in before if item not in value]
+        else:
+            parts.append(f"{flag} {before} → {value}")
+    return listed(parts, 2)

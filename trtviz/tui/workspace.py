@@ -1,0 +1,81 @@
+"""What the main screen shows and the user changes, with no widget in it."""
+
+from compiler.graph.analysis import Analysis
+from compiler.partition.advice import Blocker
+from compiler.partition.costs import Meter, SplitCost
+from compiler.partition.result import Block, Partition
+from compiler.results import EngineResult
+from compiler.settings import Settings
+from trtviz.session import Session
+
+
+class Workspace:
+    def __init__(self, session: Session, view_only: bool) -> None:
+        self.session, self.view_only = session, view_only
+        self.past: list[Settings] = []
+        self.undone: list[Settings] = []
+        self.resumable: Settings | None = None
+        self.is_replaced = False
+        self.device = ""
+        """What runs engines; empty until that is known."""
+        self.failure = ""
+        """Why there is no partition, if lowering has ended without one."""
+        self.partition: Partition | None = None
+        self.meter: Meter | None = None
+        self.cost: SplitCost | None = None
+        self.blockers: list[Blocker] | None = None
+        """None until they are ranked, which happens after the partition is on screen."""
+        self._built: Partition | None = None
+        self._blocks: dict[str, Block] = {}
+        self._results: dict[str, EngineResult | None] = {}
+
+    @property
+    def settings(self) -> Settings:
+        return self.session.settings
+
+    @property
+    def analysis(self) -> Analysis | None:
+        return self.meter.analysis if self.meter else None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the partition is that of the current settings."""
+        return self.partition is not None and self.partition.settings == self.settings
+
+    def adopt(self, partition: Partition, meter: Meter) -> None:
+        self.partition, self.meter, self.cost = partition, meter, meter.split(partition)
+        self.blockers = None if partition.blockers else []
+        self._blocks = {block.short_name: block for block in partition.blocks}
+        self.failure, self._results = "", {}
+
+    def drop(self, failure: str) -> None:
+        self.partition = self.meter = self.cost = self.blockers = None
+        self.failure, self._blocks = failure, {}
+
+    def block(self, name: str) -> Block | None:
+        """The block of that name, or of that stage."""
+        return self._blocks.get(name.removeprefix("_run_on_").partition(".")[0])
+
+    def engine(self, name: str) -> EngineResult | None:
+        block = self.block(name)
+        if block is None or self.partition is None or self._built is None:
+            return None
+        if block.name not in self._results:
+            self._results[block.name] = self.session.engine(block, self.partition.settings)
+        return self._results[block.name]
+
+    def engine_state(self, name: str) -> str:
+        """A key of ``ENGINE_STATES``. An engine is stale if it has changed since the last build."""
+        if result := self.engine(name):
+            return "failed" if result.fault else "built"
+        block, built = self.block(name), self._built
+        if built is None or block is None or block.kind == "torch":
+            return "unbuilt"
+        return "unbuilt" if built is self.partition else "stale"
+
+    def note_build(self, built: Partition) -> bool:
+        """Look at how far the build of ``built`` has come. Whether there is news."""
+        engines = self.partition.engines if self.partition else ()
+        before = [self.engine(block.name) for block in engines]
+        self._built, self._results = built, {}
+        return before != [self.engine(block.name) for block in engines]
