@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.program.fakes import Fakes
 from compiler.program.ops import HIDDEN_ALIASES, as_list, base_name, may_alias
-from compiler.program.private_lowering import example_of
 from compiler.program.program import fake_of, signature
 
 _SOMETIMES = (
@@ -21,7 +21,8 @@ META = torch.device("meta")
 
 
 class Aliasing:
-    def __init__(self) -> None:
+    def __init__(self, fakes: Fakes) -> None:
+        self._fakes = fakes
         self._known: dict[Hashable, list[int | None]] = {}
 
     def source(self, node: fx.Node) -> fx.Node | None:
@@ -34,7 +35,7 @@ class Aliasing:
             return call.all_input_nodes[0] if is_view else None
         key = call.target, signature((call.args, tuple(call.kwargs.items())), _layout)
         if key not in self._known:
-            self._known[key] = _probe(call)
+            self._known[key] = _probe(call, self._fakes)
         position = self._known[key][index or 0]
         return None if position is None else _operands(call)[position]
 
@@ -55,15 +56,15 @@ def _operands(call: fx.Node) -> list[fx.Node]:
     return found
 
 
-def _probe(call: fx.Node) -> list[int | None]:
+def _probe(call: fx.Node, fakes: Fakes) -> list[int | None]:
     """For each result, the operand whose memory it has when the op runs on meta tensors."""
     operands = []
 
     def stand_in(argument: Any) -> Any:
         if isinstance(argument, fx.Node):
-            operands.append(_example(fake_of(argument)))
+            operands.append(_example(fake_of(argument), fakes))
             return operands[-1]
-        return META if isinstance(argument, torch.device) else example_of(argument)
+        return META if isinstance(argument, torch.device) else fakes.example(argument)
 
     args, kwargs = fx.node.map_aggregate((call.args, call.kwargs), stand_in)
     try:
@@ -76,10 +77,10 @@ def _probe(call: fx.Node) -> list[int | None]:
     ]
 
 
-def _example(fake: Any) -> Any:
+def _example(fake: Any, fakes: Fakes) -> Any:
     if not isinstance(fake, torch.Tensor):
-        return example_of(fake)
-    shape, strides = ([example_of(n) for n in sizes] for sizes in (fake.shape, fake.stride()))
+        return fakes.example(fake)
+    shape, strides = ([fakes.example(n) for n in sizes] for sizes in (fake.shape, fake.stride()))
     return torch.empty_strided(shape, strides, dtype=fake.dtype, device=META)
 
 

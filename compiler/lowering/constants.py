@@ -125,7 +125,7 @@ class Folder:
         return values[wanted]
 
     def _plan(self, wanted: _Step) -> tuple[list[_Step], dict[_Step, Any]]:
-        """The steps to run, in order, and the results at hand. Chains can be too long to recurse."""
+        """The steps to run, and the results at hand. A chain may be too long to recurse."""
         order, at_hand, seen, pending = [], {}, set(), [(wanted, False)]
         while pending:
             step, is_ready = pending.pop()

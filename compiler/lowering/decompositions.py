@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, ops
 
-from compiler.program.ops import op_name
+from compiler.program.ops import base_name, op_name
 from compiler.program.private_lowering import torch_decompositions
 
 aten = ops.aten
@@ -26,7 +26,13 @@ def decompositions_for(op: Any) -> list[Decomposition]:
     """In the order in which to try them."""
     name = op_name(op)
     own = _OWN.get(name) or _OWN.get(name.rpartition(".")[0])
-    return [*([own] if own else []), *torch_decompositions(op)]
+    return [*([own] if own else []), *([] if _is_primitive(op) else torch_decompositions(op))]
+
+
+def _is_primitive(op: Any) -> bool:
+    """Such as lgamma. Finding that out by tracing would cost a second, to start the fake mode."""
+    name, is_pointwise = base_name(op), torch.Tag.pointwise in getattr(op, "tags", ())
+    return is_pointwise and f"prims.{name}" not in _OWN and hasattr(ops.prims, name)
 
 
 def _for(*names: str) -> Callable[[F], F]:

@@ -36,6 +36,8 @@ def pure_form(program: Program, node: fx.Node) -> Pure:
     if name in ("copy_", "fill_", "zero_"):
         _, *rest = arguments(node).values()
         return Pure([_assigned(program, fake_of(targets[0]), rest[0] if rest else 0)])
+    if node.target is aten.batch_norm.default and len(targets) == 2:
+        return _training_batch_norm(program, node)
     if op := pure_op(node.target):
         values = _computed(program, node, op)
         # ``out=`` resizes its tensor if need be, so the node's own results have the last word.
@@ -116,6 +118,12 @@ def _keeps_dtype(node: fx.Node, target: Any) -> bool:
         and not name.startswith(GIVE_BOOL)
         and all(x.dtype in (target.dtype, torch.bool) for x in operands if torch.is_tensor(x))
     )
+
+
+def _training_batch_norm(program: Program, node: fx.Node) -> Pure:
+    op, (*args, _) = aten._native_batch_norm_legit_functional.default, arguments(node).values()
+    made = program.call(op, *args)
+    return Pure([program.item(made, 3), program.item(made, 4)], [program.item(made, 0)])
 
 
 def _on_copies(program: Program, node: fx.Node, targets: list[fx.Node]) -> Pure:

@@ -8,10 +8,16 @@ from compiler.lowering.passes.autocast import autocast
 from compiler.lowering.passes.clamp_fp16 import clamp_fp16
 from compiler.lowering.passes.clean_up import clean_up
 from compiler.lowering.passes.decompose import decompose
+from compiler.lowering.passes.drop_unused_indices import drop_unused_indices
 from compiler.lowering.passes.fold_constants import fold_constants
+from compiler.lowering.passes.fuse_matmul_bias import fuse_matmul_bias
+from compiler.lowering.passes.fuse_permute_linear import fuse_permute_linear
+from compiler.lowering.passes.fuse_permute_matmul import fuse_permute_matmul
 from compiler.lowering.passes.inline_wrappers import inline_wrappers
 from compiler.lowering.passes.remove_casts import remove_casts
 from compiler.lowering.passes.remove_mutation import remove_mutation
+from compiler.lowering.passes.reshape_batch_size import reshape_batch_size
+from compiler.lowering.passes.slice_assignment import slice_assignment
 from compiler.program.program import Program
 
 PassFunction = Callable[[Program], None]
@@ -41,8 +47,14 @@ class Pass(NamedTuple):
 PASSES = [
     Pass(inline_wrappers, required=True),
     Pass(remove_mutation, required=True),
+    Pass(slice_assignment),
+    Pass(drop_unused_indices),
     Pass(decompose),
     Pass(fold_constants),
+    Pass(fuse_matmul_bias),
+    Pass(fuse_permute_linear),
+    Pass(fuse_permute_matmul),
+    Pass(reshape_batch_size),
     Pass(remove_casts),
     Pass(clean_up),
     Pass(autocast, lossy=True),

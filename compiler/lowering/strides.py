@@ -1,6 +1,7 @@
 """Ops whose results depend on strides, in forms that do not: an engine's outputs are contiguous."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -11,7 +12,6 @@ from compiler.lowering.memory import Alias, Memory
 from compiler.lowering.views import View
 from compiler.program.ops import arguments
 from compiler.program.private import same_size
-from compiler.program.private_lowering import example_of
 from compiler.program.program import Program, fake_of, is_op
 
 aten = ops.aten
@@ -46,7 +46,7 @@ def unstride(program: Program, memory: Memory, node: fx.Node) -> fx.Node | None:
     source, shape, strides, offset = arguments(node).values()
     alias = memory.alias(source)
     layout = fake_of(alias.storage.first)
-    order = _memory_order(layout)
+    order = _memory_order(program, layout)
     if order is None or layout.dtype != fake_of(node).dtype:
         return None
     shape, strides = fx.map_arg((shape, strides), fake_of)
@@ -58,15 +58,15 @@ def unstride(program: Program, memory: Memory, node: fx.Node) -> fx.Node | None:
     fake = tensor_fake(program, layout.dtype, shape or [1])
     picked = program.add(aten.index.Tensor, (flat, [positions]), {}, fake)
     steps = [root, ordered, flat, picked, reshape(program, picked, shape)]
-    for base, view in zip(steps, steps[1:]):
+    for base, view in pairwise(steps):
         if view is not base:
             memory.add_view(View(view, base))
     return steps[-1]
 
 
-def _memory_order(fake: Any) -> list[int] | None:
+def _memory_order(program: Program, fake: Any) -> list[int] | None:
     """The axes from the outermost to the innermost, or None if the memory has gaps or overlaps."""
-    order = sorted(range(fake.dim()), key=lambda axis: -example_of(fake.stride(axis)))
+    order = sorted(range(fake.dim()), key=lambda axis: -program.fakes.example(fake.stride(axis)))
     expected = 1
     for axis in reversed(order):
         if not same_size(fake.shape[axis], 1) and not same_size(fake.stride(axis), expected):

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from compiler.errors import CheckFailed, TrtvizError, first_line
-from compiler.program.ops import op_name
+from compiler.program.ops import op_name, owner_of
 from compiler.program.private import parameters
 from compiler.program.program import Body, Program, origin_of
 
@@ -73,7 +73,10 @@ class Interpreter:
 
     def finish(self, output: fx.Node, values: Values, written: Values) -> list[Any]:
         """Gather the results, and make the model's writes to its inputs and buffers."""
-        results = list(self._bind(output.args, values))
+        results = [
+            self.copy(result) if _is_weight(node) else result  # the caller may write to it
+            for node, result in zip(output.args, self._bind(output.args, values))
+        ]
         if not written:
             return results
         # A new value, or a result, may be a view of a tensor that is about to be overwritten.
@@ -143,6 +146,10 @@ def last_uses(reads: Sequence[Iterable[fx.Node]]) -> list[list[fx.Node]]:
     for source, index in last.items():
         expiring[index].append(source)
     return expiring
+
+
+def _is_weight(result: Any) -> bool:
+    return isinstance(result, fx.Node) and owner_of(result).op == "get_attr"
 
 
 def _shares(value: Any, tensors: Iterable[torch.Tensor]) -> bool:

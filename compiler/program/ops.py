@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from compiler.errors import InputError
+from compiler.program import fused  # noqa: F401  (registers our own ops)
 from compiler.program.private import parameters
 
 Op = Callable[..., Any]
@@ -35,12 +36,14 @@ _HIDDEN_ALIASES = (
 )
 HIDDEN_ALIASES = frozenset([*DROPOUTS, *_HIDDEN_ALIASES.split()])
 """Ops that can return their input, or a view of it, though their schemas do not say so."""
-_BATCH_NORMS = "batch_norm native_batch_norm _batch_norm_impl_index cudnn_batch_norm"
+_BATCH_NORMS = (
+    "batch_norm native_batch_norm _native_batch_norm_legit _batch_norm_impl_index cudnn_batch_norm"
+)
 HIDDEN_WRITES = {
     **{f"aten.{name}.default": "training" for name in _BATCH_NORMS.split()},
     "aten.instance_norm.default": "use_input_stats",
 }
-"""Ops that update their running statistics if this flag is set, though their schemas do not say."""
+"""Ops that update their running statistics if this flag is set, whatever their schemas say."""
 ON_COPIES = "_on_copies"
 
 
@@ -194,6 +197,18 @@ def may_alias(op: Any) -> bool:
     if not schema:
         return op is operator.getitem
     return schema[0].is_aliased or op_name(op).split(".")[1] in HIDDEN_ALIASES
+
+
+def viewed(node: fx.Node) -> Iterator[fx.Node]:
+    """The node, then each that it may be a view of. The last one owns the memory."""
+    yield node
+    while node.op == "call_function" and may_alias(node.target) and node.all_input_nodes:
+        yield (node := node.all_input_nodes[0])
+
+
+def owner_of(node: fx.Node) -> fx.Node:
+    *_, owner = viewed(node)
+    return owner
 
 
 def is_random(op: Any) -> bool:

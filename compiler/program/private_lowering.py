@@ -6,26 +6,14 @@ from typing import Any
 
 import torch
 
-UNKNOWN_SIZE = 2
-"""Stands in for a size that has no example: the least that is not a special case."""
+COMPOSITE = "CompositeImplicitAutograd"
 
 
-def example_of(value: Any) -> Any:
-    """A symbolic scalar's value for the example inputs, assuming nothing of it. Else ``value``."""
-    if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-        return value
-    hint = getattr(value.node, "hint", None)
-    return UNKNOWN_SIZE if hint is None else hint
-
-
-def assumptions(mode: Any) -> int:
-    """A count that grows whenever an op in this fake mode assumes something of a dynamic size."""
+def has_assumptions(mode: Any) -> bool:
+    """Whether an op in this fake mode has assumed anything of a dynamic size."""
     shapes = mode.shape_env
-    return len(shapes.guards) + len(getattr(shapes, "replacements", ())) + _asserts(shapes)
-
-
-def _asserts(shapes: Any) -> int:
-    return getattr(shapes, "num_deferred_runtime_asserts", 0)
+    records = ("guards", "replacements", "deferred_runtime_asserts")
+    return any(getattr(shapes, name, True) for name in records)
 
 
 def _has_kernel(op: Any, key: str, check: str, otherwise: bool) -> bool:
@@ -48,12 +36,13 @@ def is_autocast(op: Any, device: str) -> bool:
 def torch_decompositions(op: Any) -> list[Callable[..., Any]]:
     """The ways in which torch can write an op in others: its own definition comes first."""
     try:
-        import torch._refs  # registers more of them
         from torch._decomp import decomposition_table
     except ImportError:
         decomposition_table = {}
-    found = (getattr(op, "decompose", None), decomposition_table.get(op))
-    return [function for function in found if function]
+    is_composite = _has_kernel(op, COMPOSITE, "_dispatch_has_kernel_for_dispatch_key", False)
+    is_composite |= any(key.name == COMPOSITE for key in getattr(op, "py_kernels", ()))
+    own = [op.decompose] if is_composite and hasattr(op, "decompose") else []
+    return [*own, decomposition_table[op]] if op in decomposition_table else own
 
 
 @contextlib.contextmanager

@@ -34,7 +34,7 @@ class Body:
 
 
 class Program:
-    """Placeholders are the inputs, then the buffers that the model writes. ``get_attr`` is a weight.
+    """Placeholders are the inputs and the buffers that the model writes. ``get_attr`` is a weight.
 
     In ``node.meta``, ``val`` is the fake value, ``origin`` the provenance, ``note`` a remark for
     the user, and ``weight`` the content of a weight or the first content of a written buffer.

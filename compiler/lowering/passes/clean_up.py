@@ -1,13 +1,19 @@
 """Drop what does nothing: asserts, eval-mode dropout, aliases, copies and dead nodes."""
 
-import operator
-
 from torch import fx
 
 from compiler.lowering.noops import CANDIDATES, COPIES, is_assert, is_identity
 from compiler.lowering.strides import reinterprets
-from compiler.program.ops import arguments, base_name, may_alias, op_name
-from compiler.program.program import Program, fake_of
+from compiler.program.ops import (
+    arguments,
+    base_name,
+    draws_numbers,
+    may_alias,
+    op_name,
+    owner_of,
+    viewed,
+)
+from compiler.program.program import Program
 
 
 def clean_up(program: Program) -> None:
@@ -32,15 +38,14 @@ def _fresh_results(program: Program) -> set[fx.Node]:
     results: list[fx.Node] = []
     fx.map_arg(program.output.args, results.append)  # type: ignore[arg-type]
     owners = dict.fromkeys(map(_owner, results))
-    taken = {owner for owner in owners if not _is_copy(owner)}
-    needed = set()
+    taken, needed = set(owners), set()
     for copy in filter(_is_copy, owners):
         source = copy.all_input_nodes[0]
         while _is_copy(source) and source not in owners:
             source = source.all_input_nodes[0]
-        # The caller may also count on the layout, so a copy of a view stays.
-        is_shared = source in taken or source in owners or _owner(source) is not source
-        if source.op != "get_attr" and (is_shared or source.op == "placeholder"):
+        # The caller may count on the layout too, so a copy of a view stays.
+        is_shared = source in taken or source.op == "placeholder" or _owner(source) is not source
+        if is_shared and source.op != "get_attr":  # running copies a weight that is a result
             needed.add(copy)
         taken.add(source)
     return needed
@@ -51,32 +56,18 @@ def _is_copy(node: fx.Node) -> bool:
 
 
 def _owner(node: fx.Node) -> fx.Node:
-    """The node that may own the memory of ``node``."""
-    while _is_view(node):
-        node = node.all_input_nodes[0]
-    return node
-
-
-def _is_view(node: fx.Node) -> bool:
-    if node.op != "call_function" or _is_copy(node):
-        return False
-    if node.target is operator.getitem:
-        return _is_view(node.all_input_nodes[0])
-    is_cast = base_name(node.target) in ("to", "type_as")
-    if is_cast and fake_of(node).dtype != fake_of(node.args[0]).dtype:
-        return False
-    return may_alias(node.target)
+    return next(filter(_is_copy, viewed(node)), None) or owner_of(node)
 
 
 def _layout_matters(copy: fx.Node) -> bool:
-    """Users' own kernels often rely on a ``contiguous()`` before them."""
+    """Users' own kernels often rely on ``contiguous()``, and random numbers go in memory order."""
     if arguments(copy).get("memory_format") is None and base_name(copy.target) != "contiguous":
         return False
     readers = list(copy.users)
     for reader in readers:
-        if reinterprets(reader) or _is_foreign(reader):
+        if reinterprets(reader) or draws_numbers(reader) or _is_foreign(reader):
             return True
-        readers += reader.users if _is_view(reader) or _is_copy(reader) else ()
+        readers += reader.users if may_alias(reader.target) or _is_copy(reader) else ()
     return False
 
 

@@ -16,7 +16,8 @@ from torch import fx
 from compiler.convert import families  # noqa: F401  (registers the converters)
 from compiler.convert.network import MAX_RANK, TRT_DTYPES
 from compiler.convert.registry import converter_for
-from compiler.lowering.building import cast, same_shape
+from compiler.graph.expressions import symbols_in
+from compiler.lowering.building import cast, clone, same_shape
 from compiler.lowering.constants import constant_nodes
 from compiler.lowering.decompositions import Decomposition, decompositions_for
 from compiler.lowering.inlining import inline
@@ -25,8 +26,8 @@ from compiler.lowering.passes.remove_mutation import make_pure
 from compiler.lowering.sizes import SYMBOLIC, compute_sizes
 from compiler.lowering.tracing import Untraceable, depends_on_data, trace
 from compiler.program.fakes import value_of
-from compiler.program.ops import as_list, draws_numbers, op_name
-from compiler.program.private_lowering import assumptions
+from compiler.program.ops import as_list, draws_numbers, may_alias, owner_of
+from compiler.program.private_lowering import has_assumptions
 from compiler.program.program import Program, Replacement, fake_of, is_erased, signature
 
 MAX_DEPTH = 12
@@ -42,7 +43,7 @@ def decompose(program: Program) -> None:
 class _Decomposer:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._fakes = program.fakes.fresh()
+        self._fixed_fakes = program.fakes.fresh()
         self._recipes: dict[Hashable, Program | None] = {}
         self._depth = 0
         self._has_converter = cache(lambda op: op is operator.getitem or bool(converter_for(op)))
@@ -76,22 +77,20 @@ class _Decomposer:
         return self._recipes.get(key)
 
     def _attempt(self, node: fx.Node, way: Decomposition) -> Program | None:
-        fakes, before = self._fakes, assumptions(self._fakes.mode)
+        # What a failed attempt assumed of a symbol must reach no other, so each has its own.
+        fakes = self._program.fakes.fresh() if _is_dynamic(node) else self._fixed_fakes
         self._depth += 1
         try:
             with _quietly():
                 recipe = trace(way, node, fakes)
                 _match_results(recipe, node)
                 make_pure(recipe)
-            if assumptions(fakes.mode) != before or recipe.output.kwargs:
-                return None
-            return recipe if self._complete(recipe) else None
+            is_general = not has_assumptions(fakes.mode) and not recipe.output.kwargs
+            return recipe if is_general and self._complete(recipe) else None
         except Exception:  # torch's decompositions refuse arguments with errors of every kind
             return None
         finally:
             self._depth -= 1
-            if assumptions(self._fakes.mode):  # what it assumed must not hold for later nodes
-                self._fakes = self._program.fakes.fresh()
 
     def _complete(self, recipe: Program) -> bool:
         """Decompose the recipe's own nodes. Returns whether TensorRT can take all that are left."""
@@ -105,10 +104,8 @@ class _Decomposer:
 
 
 def _can_decompose(node: fx.Node) -> bool:
-    """Not a user's own op, whose name they look for, unless it is defined by ATen ops alone."""
-    is_op = op_name(node.target).count(".") == 2 and hasattr(node.target, "decompose")
     gives_tensors = any(map(torch.is_tensor, as_list(fake_of(node))))
-    return is_op and gives_tensors and not draws_numbers(node) and _fits(node)
+    return gives_tensors and not draws_numbers(node) and _fits(node)
 
 
 def _fits(node: fx.Node) -> bool:
@@ -119,24 +116,34 @@ def _fits(node: fx.Node) -> bool:
     return fit and not depends_on_data(fakes)
 
 
+def _is_dynamic(node: fx.Node) -> bool:
+    leaves: list[Any] = [fake_of(node)]
+    fx.node.map_aggregate((node.args, node.kwargs), lambda leaf: leaves.append(fake_of(leaf)))
+    return any(map(symbols_in, value_of(leaves).expressions()))
+
+
 def _used(node: fx.Node) -> frozenset[Any] | None:
     is_tuple = isinstance(fake_of(node), list | tuple)
     return frozenset(user.args[1] for user in node.users) if is_tuple else None
 
 
 def _match_results(recipe: Program, node: fx.Node) -> None:
-    """Keep the results that are read, in the exported dtypes."""
+    """Keep the results that are read, and make each what the op gives."""
     used, fake = _used(node), fake_of(node)
     wanted = [fake] if used is None else [x if i in used else None for i, x in enumerate(fake)]
-    results = []
+    results: Any = recipe.output.args
     with recipe.graph.inserting_before(recipe.output):
-        for result, like in zip(recipe.output.args, wanted, strict=True):
-            if like is not None:
-                own = recipe.fakes.fake(value_of(like))
-                if not same_shape(fake_of(result).shape, own.shape):
-                    raise Untraceable("it gives another shape")
-            results.append(None if like is None else cast(recipe, result, like.dtype))
-    recipe.output.args = tuple(results)
+        recipe.output.args = tuple(
+            None if like is None else _matched(recipe, result, like, may_alias(node.target))
+            for result, like in zip(results, wanted, strict=True)
+        )
+
+
+def _matched(recipe: Program, result: fx.Node, like: Any, is_view: bool) -> fx.Node:
+    if not same_shape(fake_of(result).shape, recipe.fakes.fake(value_of(like)).shape):
+        raise Untraceable("it gives another shape")
+    result = cast(recipe, result, like.dtype)
+    return result if is_view or owner_of(result).op != "placeholder" else clone(recipe, result)
 
 
 def _follow(program: Program, recipe: Program, node: fx.Node) -> Replacement:

@@ -1,0 +1,20 @@
+"""Move a swap of the last two axes of the input or the weight into the linear."""
+
+from torch import fx, ops
+
+from compiler.lowering.transposes import without_swaps
+from compiler.program.fused import TRANSPOSING_LINEAR
+from compiler.program.ops import arguments
+from compiler.program.program import Program, fake_of
+
+
+def fuse_permute_linear(program: Program) -> None:
+    program.rewrite(_fused, ops.aten.linear.default)
+
+
+def _fused(program: Program, node: fx.Node) -> fx.Node | None:
+    x, weight, bias = arguments(node).values()
+    if (found := without_swaps([x, weight])) is None:
+        return None
+    operands, swapped = found
+    return program.add(TRANSPOSING_LINEAR, (*operands, bias, *swapped), {}, fake_of(node))
