@@ -3,7 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from compiler.graph.analysis import Reason
 from compiler.graph.diff import node_line
@@ -38,7 +38,7 @@ def block_frame(subject: Subject, first: Group) -> Frame:
     """A block that is one box has its name on the box."""
     block = subject.block_of(first.key)
     assert block is not None
-    title = "" if first.kind == "block" else f"{block.short_name} · {KINDS[block.kind]}"
+    title = () if first.kind == "block" else (block.short_name, KINDS[block.kind].split()[0])
     summary = f"{block.name}: {KINDS[block.kind]}, {plural(len(block.nodes), 'node')}"
     return Frame(block.name, block.kind, title, (summary,))
 
@@ -55,13 +55,19 @@ def tail(path: str, width: int = WIDTH) -> str:
     return "…" + (end.partition(".")[2] or end)
 
 
+def shared_path(nodes: Iterable[Node]) -> list[str]:
+    """The parts of the path of the innermost module that holds all the nodes."""
+    levels = zip(*(path.split(".") for path in {node.origin.module for node in nodes}))
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, levels)]
+
+
 def typed(node: Node) -> str:
     return f"{clipped(node.name, 28)} {clipped(str(node.value), 32)}".rstrip()
 
 
 def _node_box(subject: Subject, node: Node) -> Box:
     look = subject.look(node)
-    lines = [Line(clipped(str(node.value)), TEXT), Line(tail(node.origin.module, 34))]
+    lines = [Line(clipped(str(node.value)), TEXT), Line(tail(node.origin.module, 30))]
     lines += [*_reason_lines(subject, [node]), *_change_lines(subject, node)]
     named_for_op = node.name.rstrip("0123456789").rstrip("_") == node.short_op.rstrip("0123456789_")
     subtitle = "" if named_for_op else clipped(node.short_op, 24)
@@ -72,10 +78,10 @@ def _node_box(subject: Subject, node: Node) -> Box:
 def _module_box(subject: Subject, group: Group) -> Box:
     nodes, (path, kind) = group.nodes, group.module
     count = plural(len(nodes), "node")
-    title, subtitle = (tail(path, 34), clipped(kind, 28)) if path else (count, "")
+    title, subtitle = (tail(path, 22), clipped(kind, 24)) if path else (count, "")
     size = f"{count} → " if path else "→ "
     lines = [Line(clipped(size + str(nodes[-1].value)), TEXT), Line(_op_mix(nodes))]
-    lines += _reason_lines(subject, nodes)
+    lines += _reason_lines(subject, nodes[:1])
     tooltip = (f"{path} ({kind})" if path else count, *_members_tooltip(subject, nodes))
     return Box(group.key, subject.look(nodes[0]), title, subtitle, tuple(lines), tooltip)
 
@@ -84,12 +90,13 @@ def _block_box(subject: Subject, group: Group) -> Box:
     block, nodes = subject.block_of(group.key), group.nodes
     assert block is not None and subject.meter is not None and subject.partition is not None
     cost = subject.meter.block(subject.partition, block)
-    share = percent(cost.flops, subject.meter.total_flops)
-    weights = f" · {scaled(cost.weight_bytes, 'B')} weights" if cost.weight_bytes else ""
-    lines = [Line(f"{plural(cost.nodes, 'node')} · {share} of FLOPs{weights}", TEXT)]
-    lines.append(Line(_module_span(nodes)))
+    total, figures = subject.meter.total_flops, [plural(cost.nodes, "node")]
+    figures += [f"{percent(cost.flops, total)} of FLOPs"] if cost.flops * 1000 > total else []
+    figures += [f"{scaled(cost.weight_bytes, 'B')} weights"] if cost.weight_bytes else []
+    lines = [Line(" · ".join(figures), TEXT), Line(_module_span(nodes))]
     lines += [Line(_op_mix(nodes))] if block.kind == "tensorrt" else _reason_lines(subject, nodes)
     look = min(map(subject.look, nodes))  # a blocker comes before a stranded node
+    look = "engine" if look == "tensorrt" else look
     tooltip = (f"{block.name}: {scaled(cost.flops, 'FLOP')}", *_members_tooltip(subject, nodes))
     return Box(group.key, look, block.short_name, KINDS[block.kind], tuple(lines), tooltip)
 
@@ -104,14 +111,14 @@ def _op_mix(nodes: Iterable[Node]) -> str:
 
 
 def _module_span(nodes: Sequence[Node]) -> str:
-    paths = [node.origin.module.split(".") for node in nodes if node.origin.module]
+    inside = [node for node in nodes if node.origin.module]
+    shared = len(shared_path(inside))
+    paths = [path for node in inside if len(path := node.origin.module.split(".")) > shared]
     if not paths:
-        return ""
-    shared = len(commonprefix(paths))
-    first, last = (".".join(path[: shared + 2]) for path in (paths[0], paths[-1]))
-    if first == last:
-        return tail(".".join(paths[0][:shared]) or first)
-    return f"{tail(first, 26)} → {tail('.'.join(paths[-1][shared : shared + 2]), 20)}"
+        return tail(inside[0].origin.module) if inside else ""
+    start = max(shared - paths[0][shared].isdecimal(), 0)  # a bare number says nothing
+    first, last = ".".join(paths[0][: shared + 2]), ".".join(paths[-1][start : shared + 2])
+    return tail(first) if first.endswith(last) else f"{tail(first, 26)} → {tail(last, 20)}"
 
 
 def _causes(subject: Subject, nodes: Iterable[Node]) -> list[tuple[Reason, list[Node]]]:
@@ -131,10 +138,11 @@ def _reason_lines(subject: Subject, nodes: Sequence[Node]) -> Iterator[Line]:
     for reason, members in causes[:REASONS_SHOWN]:
         ink, code = LOOKS[subject.look(members[0])].ink, reason.code.replace("_", " ")
         who = f": {_op_mix(members)}" if len(causes) > 1 or len(nodes) > 1 else ""
-        yield Line(clipped(code + who, WIDTH + 8), ink, bold=True)
+        if who or reason.code != "excluded":  # its message says as much
+            yield Line(clipped(code + who, WIDTH + 8), ink, bold=True)
         if reason.code != "small_block":
             wrapped = textwrap.wrap(reason.message, WIDTH, max_lines=3, placeholder=" …")
-            yield from (Line(text, ink) for text in wrapped)
+            yield from (Line(text, ink, reason.code == "excluded" and not who) for text in wrapped)
     if len(causes) > REASONS_SHOWN:
         yield Line(f"and {plural(len(causes) - REASONS_SHOWN, 'more reason')}")
 

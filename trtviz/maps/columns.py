@@ -18,7 +18,7 @@ JOINT = "joint"
 def wrap(boxes: list[Box], links: list[Link]) -> tuple[list[list[Box]], list[Link]]:
     """A link between columns becomes two, which end and start at joints with the same letter."""
     cuts = [0, *_cuts(boxes, links), len(boxes)]
-    columns = [boxes[start:end] for start, end in pairwise(cuts)]
+    columns = [list(_continued(boxes, start, end)) for start, end in pairwise(cuts)]
     column_of = {box.key: index for index, column in enumerate(columns) for box in column}
     titles = {box.key: box.title for box in boxes}
     letters: dict[str, str] = {}
@@ -42,6 +42,15 @@ def wrap(boxes: list[Box], links: list[Link]) -> tuple[list[list[Box]], list[Lin
     return columns, wrapped
 
 
+def _continued(boxes: list[Box], start: int, end: int) -> Iterator[Box]:
+    begun = {frame for box in boxes[:start] for frame in box.frames}
+    for box in boxes[start:end]:
+        frames = (
+            f._replace(title=(*f.title, "continued")) if f in begun else f for f in box.frames
+        )
+        yield box._replace(frames=tuple(frames))
+
+
 def _letter(number: int) -> str:
     turn, letter = divmod(number, len(ascii_uppercase))
     return f"{ascii_uppercase[letter]}{turn or ''}"
@@ -51,13 +60,13 @@ def _cuts(boxes: list[Box], links: list[Link]) -> Iterator[int]:
     """Near each even share of the height, the place that cuts the fewest links and repeats."""
     tops = [0, *accumulate(_bottoms(boxes, links), max)]
     screens = tops[-1] / SCREEN_HEIGHT
-    if screens < 1.15:
+    if screens < 1.3:
         return
-    count = min(ceil(screens), max(USUAL_COLUMNS, round(sqrt(screens * 2))))
+    count = min(ceil(screens - 0.3), max(USUAL_COLUMNS, round(sqrt(screens * 2))))
     share, damage, last = tops[-1] / count, _damage(boxes, links), 0
     for column in range(1, count):
         costs = [
-            (damage[at] + 12 * (tops[at] / share - column) ** 2, at)
+            (damage[at] + 40 * (tops[at] / share - column) ** 2, at)
             for at in range(last + 1, len(boxes))
         ]
         if costs:
@@ -95,6 +104,6 @@ def _damage(boxes: list[Box], links: list[Link]) -> list[float]:
     damage = list(accumulate(steps))
     for at, (above, below) in enumerate(pairwise(boxes), 1):
         shared = set(above.frames) & set(below.frames)
-        damage[at] += sum(2 if frame.look == "repeat" else 0.7 for frame in shared)
+        damage[at] += sum(4 if frame.look == "repeat" else 2 for frame in shared)
         damage[at] += 100 * ("port" in (above.look, below.look))  # a port stays with its box
     return damage

@@ -16,27 +16,35 @@ GRAPH = {
     **{"fontname": FONT, "fontsize": "10", "bgcolor": "white", "pad": "0.25"},
     **{"labelloc": "t", "labeljust": "l", "nodesep": "0.22", "ranksep": "0.24"},
 }
-NODE = {"fontname": FONT, "fontsize": "9", "shape": "box", "margin": "0.08,0.03", "height": "0.2"}
+NODE = {"fontname": FONT, "fontsize": "9", "shape": "box", "margin": "0.1,0.05", "height": "0.2"}
 EDGE = {"fontname": FONT, "fontsize": "8", "color": "#6b7682", "arrowsize": "0.6"}
 HURRIED = {"nslimit": "1", "nslimit1": "1", "mclimit": "0.2", "splines": "line"}
 HURRY_ABOVE = 600
 """Boxes. Past this, Graphviz's search for the neatest layout costs more than it gives."""
+BOX_WIDTH = 120
+SWATCHES_IN_A_ROW = 6
 NOTE_WIDTH = 130
 TOOLTIP_LINE, TOOLTIP_BYTES = 300, 3000  # older Graphviz refuses a string of over 16 kB
-TABLE = '<<table border="0" cellspacing="0" cellpadding="{}">{}</table>>'
 
 
 def dot_source(drawing: Drawing) -> str:
     boxes = [box for column in drawing.columns for box in column]
-    names = {box.key: f"n{index}" for index, box in enumerate(boxes)}
+    place = {box.key: index for index, box in enumerate(boxes)}
     settings = GRAPH | (HURRIED if len(boxes) > HURRY_ABOVE else {})
     graph = graphviz.Digraph("map", node_attr=NODE, edge_attr=EDGE, graph_attr=settings)
     numbers = count()
     for column in drawing.columns:
-        with graph.subgraph(name=f"column_{next(numbers)}") as inner:
-            _add_boxes(inner, column, 0, names, numbers)
+        with graph.subgraph(name=f"cluster_column_{next(numbers)}") as inner:
+            inner.attr(style="invis", label="", margin="14")
+            _add_boxes(inner, column, 0, place, numbers)
     for link in drawing.links:
-        graph.edge(names[link.source], names[link.target], **_link(link))
+        source, target = place[link.source], place[link.target]
+        spine = (
+            {"weight": "8"}
+            if target == source + 1 or JOINT in (boxes[source].look, boxes[target].look)
+            else {}
+        )
+        graph.edge(f"n{source}", f"n{target}", **_link(link), **spine)
     graph.attr(label=_heading(drawing, boxes), tooltip=_tooltip([drawing.title]))
     return graph.source
 
@@ -45,26 +53,32 @@ def _add_boxes(
     graph: graphviz.Digraph,
     boxes: Sequence[Box],
     depth: int,
-    names: Mapping[str, str],
+    place: Mapping[str, int],
     numbers: Iterator[int],
 ) -> None:
     loose = [box for box in boxes if len(box.frames) == depth]
     framed = (box for box in boxes if len(box.frames) > depth)
     for box in loose:
-        graph.node(names[box.key], **_box(box))
+        graph.node(f"n{place[box.key]}", **_box(box))
     for frame, inside in groupby(framed, lambda box: box.frames[depth]):
         # A block's name is ours, not the model's.
         name = "_repeat" if frame.look == "repeat" else frame.key
         with graph.subgraph(name=f"cluster_{next(numbers)}{name}") as cluster:
             cluster.attr(**_frame(frame))
-            _add_boxes(cluster, list(inside), depth + 1, names, numbers)
+            _add_boxes(cluster, list(inside), depth + 1, place, numbers)
 
 
 def _frame(frame: Frame) -> dict[str, str]:
     look = FRAME_LOOKS[frame.look]
-    label = f"<{_text(frame.title, look.ink, bold=True)}>" if frame.title else ""
-    outline = {"margin": "8"} if frame.title else {"margin": "4", "penwidth": "0"}
-    return _painted(look) | outline | {"label": label, "tooltip": _tooltip(frame.tooltip)}
+    label = _table(
+        _text(text, look.ink, not at, 9 if at else 10) for at, text in enumerate(frame.title)
+    )
+    outline = {"margin": "8"} if frame.title else {"margin": "0", "penwidth": "0"}
+    return (
+        _painted(look)
+        | outline
+        | {"label": label if frame.title else "", "tooltip": _tooltip(frame.tooltip)}
+    )
 
 
 def _box(box: Box) -> dict[str, str]:
@@ -78,13 +92,18 @@ def _box(box: Box) -> dict[str, str]:
     look = LOOKS[box.look]
     paint = _painted(look._replace(fill=box.fill or look.fill))
     mark = {"peripheries": "2", "penwidth": "2"} if box.marked else {}
-    return paint | mark | {"label": _table(rows), "tooltip": _tooltip(box.tooltip or [box.title])}
+    width = 0 if box.look == "port" else BOX_WIDTH
+    return (
+        paint
+        | mark
+        | {"label": _table(rows, width=width), "tooltip": _tooltip(box.tooltip or [box.title])}
+    )
 
 
 def _link(link: Link) -> dict[str, str]:
     attributes = {"tooltip": _tooltip(link.tooltip)}
     if link.label:
-        attributes["label"] = _table(_text(f"  {line}", TEXT) for line in link.label)
+        attributes["label"] = _table(_text(f" {line}", TEXT) for line in link.label)
         attributes["labeltooltip"] = attributes["tooltip"]
     if link.look:
         style = "dashed" if link.look == "removed" else "bold"
@@ -102,8 +121,7 @@ def _heading(drawing: Drawing, boxes: list[Box]) -> str:
         part for note in drawing.notes for part in textwrap.wrap(note, NOTE_WIDTH, max_lines=6)
     )
     rows = [_text(drawing.title, TEXT, bold=True, size=16), *(_text(line, TEXT) for line in lines)]
-    rows.append(_swatches("Legend", _legend(boxes)))
-    rows += [_swatches("Fill", drawing.scale)] if drawing.scale else []
+    rows += [*_swatches("Legend", _legend(boxes)), *_swatches("Fill", drawing.scale)]
     return _table([*rows, " "], padding=2)
 
 
@@ -117,17 +135,15 @@ def _legend(boxes: list[Box]) -> Iterator[Look]:
     if any(box.marked for box in boxes):
         yield Look("double outline: the chosen node", "#ffffff", "#ffffff")
     if JOINT in looks:
-        yield Look("A, B…: goes on at the same letter", "#ffffff", "#ffffff")
+        yield Look("A, B…: continues at the same letter", "#ffffff", "#ffffff")
 
 
-def _swatches(title: str, looks: Iterable[Look]) -> str:
+def _swatches(title: str, looks: Iterable[Look]) -> Iterator[str]:
     cells = [_swatch(look) for look in looks]
-    rows = (
-        f'<tr><td align="left">{_text(title if not start else " ", MUTED, size=9)}</td>'
-        f"{''.join(cells[start : start + 5])}</tr>"
-        for start in range(0, len(cells) or 1, 5)
-    )
-    return f'<table border="0" cellspacing="4" cellpadding="3" align="left">{"".join(rows)}</table>'
+    for start in range(0, len(cells), SWATCHES_IN_A_ROW):
+        name = f'<td align="left" width="40">{_text("" if start else title, MUTED, size=9)}</td>'
+        row = name + "".join(cells[start : start + SWATCHES_IN_A_ROW])
+        yield f'<table border="0" cellspacing="3" cellpadding="3" align="left"><tr>{row}</tr></table>'
 
 
 def _swatch(look: Look) -> str:
@@ -136,8 +152,10 @@ def _swatch(look: Look) -> str:
     return f"<td {paint}>{_text(look.meaning, TEXT, size=9)}</td>"
 
 
-def _table(rows: Iterable[str], padding: int = 0) -> str:
-    return TABLE.format(padding, "".join(f'<tr><td align="left">{row}</td></tr>' for row in rows))
+def _table(rows: Iterable[str], padding: int = 0, width: int = 0) -> str:
+    cell = f'<td align="left" width="{width}">' if width else '<td align="left">'
+    body = "".join(f"<tr>{cell}{row}</td></tr>" for row in rows)
+    return f'<<table border="0" cellspacing="0" cellpadding="{padding}">{body}</table>>'
 
 
 def _text(text: str, colour: str, bold: bool = False, size: int = 0) -> str:

@@ -16,8 +16,9 @@ class Look(NamedTuple):
 # The inks are from Okabe and Ito's palette for colour-blind readers, darkened for use as text.
 LOOKS = {
     "tensorrt": Look("in TensorRT", "#ffffff", "#0068a3"),
-    "blocker": Look("in PyTorch: blocks TensorRT", "#fde3d0", "#b34700", "solid", 2.0),
-    "stranded": Look("in PyTorch: block too small", "#fdf6d3", "#7d6400", "dashed"),
+    "engine": Look("TensorRT engine", "#dcecf8", "#0068a3"),
+    "blocker": Look("blocker, in PyTorch", "#fde3d0", "#b34700", "solid", 2.0),
+    "stranded": Look("stranded in PyTorch", "#fdf6d3", "#7d6400", "dashed"),
     "plain": Look("operators", "#f4f6f8", "#56616c"),
     "added": Look("+ added", "#d9ecf9", "#0068a3", "rounded", 2.0),
     "removed": Look("− removed", "#fde3d0", "#b34700", "dashed"),
@@ -26,9 +27,9 @@ LOOKS = {
     "port": Look("input or output", "#e6e9ec", "#e6e9ec"),
 }
 FRAME_LOOKS = {
-    "tensorrt": Look("TensorRT engine", "#dcecf8", "#0068a3"),
+    "tensorrt": LOOKS["engine"],
     "torch": Look("PyTorch block", "#fff6ef", "#b34700", "solid"),
-    "repeat": Look("×N repeats; the first is drawn", "#ffffff", "#56616c", "rounded,dashed"),
+    "repeat": Look("×N: first of N repeats", "#ffffff", "#56616c", "rounded,dashed"),
 }
 TEXT, MUTED = "#1b2026", "#56616c"
 
@@ -44,7 +45,8 @@ class Frame(NamedTuple):
 
     key: str
     look: str
-    title: str
+    title: tuple[str, ...]
+    """Short lines, which stay clear of the edge that enters at the middle."""
     tooltip: tuple[str, ...] = ()
 
 

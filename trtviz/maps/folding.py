@@ -1,13 +1,13 @@
 """Drawing a repeat once, with a count. Whole blocks fold, and so do the boxes inside a block."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import NamedTuple
 
 from compiler.graph.repeats import Item, find_runs
 from compiler.graph.snapshot import Node
 from compiler.text import listed
-from trtviz.maps.captions import block_frame
+from trtviz.maps.captions import block_frame, shared_path, tail
 from trtviz.maps.drawing import Frame
 from trtviz.maps.groups import Group
 from trtviz.maps.subject import Subject
@@ -83,7 +83,7 @@ def _items(units: list[Unit], likeness: Likeness) -> list[Item]:
             (likeness[n.name], *[place[i] for i in n.inputs if i in place]) for n in nodes
         )
         inputs = {unit_of[name] for node in nodes for name in node.inputs if name in unit_of}
-        depth = len(_shared_path(members[index - 1][-1], nodes[0])) if index else 0
+        depth = len(shared_path([members[index - 1][-1], nodes[0]])) if index else 0
         items.append(Item((wired, *[len(g.nodes) for g in unit.groups]), tuple(inputs), depth))
     return items
 
@@ -99,20 +99,15 @@ def _repeat_frame(instances: list[list[Unit]]) -> Frame:
     tooltip = [f"{len(instances)} instances, from {nodes[0][0].name} to {nodes[-1][-1].name}"]
     tooltip += [f"Blocks: {listed(blocks, 60)}"] if blocks else []
     key = f"repeat {nodes[0][0].name} {len(nodes[0])}"
-    return Frame(key, "repeat", " · ".join(filter(None, parts)), tuple(tooltip))
+    return Frame(key, "repeat", tuple(filter(None, parts)), tuple(tooltip))
 
 
 def _span(instances: list[list[Node]]) -> str:
     """The numbered modules that the instances stand for, such as ``layer.0–11``."""
     middle = len(instances[0]) // 2
     paths = [nodes[middle].origin.module.split(".") for nodes in instances]
-    depth = len(_shared_path(instances[0][middle], instances[-1][middle]))
+    depth = len(shared_path(nodes[middle] for nodes in instances))
     numbers = [path[depth] for path in paths if len(path) > depth and path[depth].isdecimal()]
     if len(set(numbers)) < len(instances):
         return ""
-    return ".".join([*paths[0][:depth][-2:], f"{numbers[0]}–{numbers[-1]}"])
-
-
-def _shared_path(first: Node, second: Node) -> list[str]:
-    pairs = zip(first.origin.module.split("."), second.origin.module.split("."))
-    return [part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    return tail(".".join([*paths[0][:depth][-1:], f"{numbers[0]}–{numbers[-1]}"]), 20)

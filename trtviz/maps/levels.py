@@ -8,52 +8,57 @@ from trtviz.maps.groups import Group, by_block, by_module, by_node, deepest_modu
 from trtviz.maps.overlays import Overlay
 from trtviz.maps.subject import Subject
 
-MOST_BOXES = 48
-"""What fits on two screens."""
+MOST_BOXES = {"nodes": 40, "modules": 28, "blocks": 40}
+"""What fits on a screen or two. A module's box is wide."""
 FEW_BOXES = 24
 """What fits on one screen, and so is not folded."""
+FEW_BLOCKS = 5
 TOO_FEW_BOXES = 3
 
 
 def choose_groups(
     subject: Subject, detail: str | None, overlay: Overlay | None, fold: bool
 ) -> tuple[str, list[Group]]:
-    """The level and its groups. Repeats whose shapes vary fold only where that makes a map fit."""
+    """The level and its groups. Repeats whose shapes vary fold only as a last resort."""
     if detail == "blocks" and subject.partition is None:
         raise InputError("Only the partitioned stage has blocks. Use --detail modules or nodes.")
-    likenesses = [_likeness(subject, overlay, shapes) for shapes in (True, False)] if fold else []
-    for level, groups in _levels(subject, detail):
-        chosen = _fitted(subject, groups, likenesses)
-        if len(chosen) <= MOST_BOXES:
+    exact = _likeness(subject, overlay, shapes=True) if fold else None
+    for level, groups in _levels(subject, detail or _obvious_level(subject)):
+        chosen = framed(subject, groups, exact if len(groups) > FEW_BOXES else None)
+        if len(chosen) <= MOST_BOXES[level]:
             break
-    if level == "modules" and len(chosen) <= TOO_FEW_BOXES and len(subject.nodes) > MOST_BOXES:
+    else:
+        loose = framed(subject, groups, exact and _likeness(subject, overlay, shapes=False))
+        return level, loose if len(loose) <= MOST_BOXES[level] else chosen
+    if level == "modules" and len(chosen) <= TOO_FEW_BOXES and len(subject.nodes) > FEW_BOXES:
         pieces = in_pieces(groups, -(-len(subject.nodes) // FEW_BOXES))  # it has no modules to show
         return level, framed(subject, pieces, None)
     return level, chosen
+
+
+def _obvious_level(subject: Subject) -> str | None:
+    """Of a large model that is badly split, the blocks are the story."""
+    if subject.centre:
+        return "nodes"
+    partition = subject.partition
+    if partition is None or not MOST_BOXES["nodes"] < len(subject.nodes) == partition.summary.nodes:
+        return None
+    fragmented = len(partition.blocks) > FEW_BLOCKS or len(partition.reasons) > FEW_BOXES
+    return "blocks" if fragmented else None
 
 
 def _levels(subject: Subject, detail: str | None) -> Iterator[tuple[str, list[Group]]]:
     """Finest first."""
     if detail in (None, "nodes"):
         yield "nodes", by_node(subject)
-    if detail == "modules" or (detail is None and not subject.centre):
+    if detail in (None, "modules"):
         count = None
         for depth in range(deepest_module(subject), -1, -1):
             if len(groups := by_module(subject, depth)) != count:
                 count = len(groups)
                 yield "modules", groups
-    if detail == "blocks" or (detail is None and subject.partition and not subject.centre):
+    if detail in (None, "blocks") and subject.partition:
         yield "blocks", by_block(subject)
-
-
-def _fitted(subject: Subject, groups: list[Group], likenesses: list[Likeness]) -> list[Group]:
-    if len(groups) <= FEW_BOXES or not likenesses:
-        return framed(subject, groups, None)
-    exact = framed(subject, groups, likenesses[0])
-    if len(exact) <= MOST_BOXES:
-        return exact
-    loose = framed(subject, groups, likenesses[1])
-    return loose if len(loose) <= MOST_BOXES else exact
 
 
 def _likeness(subject: Subject, overlay: Overlay | None, shapes: bool) -> Likeness:
