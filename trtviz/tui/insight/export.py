@@ -14,7 +14,7 @@ from compiler.files import safe_filename
 from compiler.text import printable
 from trtviz.maps import FORMATS, MapResult, export_map
 from trtviz.maps.subject import PARTITIONED, PREVIOUS
-from trtviz.session import NETWORK, Session
+from trtviz.session import Session
 from trtviz.tui.dialog import Dialog
 from trtviz.tui.document import Document
 from trtviz.tui.insight.choices import Choices
@@ -78,7 +78,7 @@ class ExportScreen(Dialog[None]):
             return super().action_close()
         self._cancel.set()
         # The worker may be busy for the main screen, so it is stopped only if the map needs it.
-        if self._options()["overlay"] in ("error", "time") or self.stage.endswith(NETWORK):
+        if self._options()["overlay"] in ("error", "time") or "." in self.stage:
             self.session.cancel()
         return None
 
@@ -123,7 +123,7 @@ def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[st
     scopes: dict[str, dict[str, Any]] = {"everything": {}}
     if node:
         scopes[f"around {fit(node, NAME_CELLS).rstrip()}"] = {"node": node}
-    if not session.is_lowered():
+    if not session.is_partitioned():
         return scopes
     if stage in PARTITIONED and node and (block := session.partition().block_of.get(node)):
         scopes[f"block {block.short_name}"] = {"block": block.short_name}
