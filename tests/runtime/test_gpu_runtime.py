@@ -1,0 +1,150 @@
+"""Real engines: streams, CUDA graphs, shipping and profiling."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import trtviz
+from compiler import cache
+from tests.support import export
+
+pytestmark = pytest.mark.gpu
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 4, 3)
+        self.register_buffer("shift", torch.rand(4, 1, 1) + 1)
+
+    def forward(self, x):
+        y = torch.relu(self.first(x)) * 2 + 1
+        return torch.sigmoid(self.second(y)) + self.shift
+
+
+@pytest.fixture
+def net():
+    return Net().eval()
+
+
+@pytest.fixture
+def path(net):
+    return export(net, torch.randn(2, 3, 16, 16))
+
+
+def assert_right(result, net, x):
+    torch.testing.assert_close(result.cpu(), net(x.cpu()), atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize("excluded", [(), ("relu",)])
+@pytest.mark.parametrize("graphs", [True, False])
+def test_a_later_call_leaves_earlier_results_alone(net, path, excluded, graphs):
+    settings = trtviz.Settings(min_block_size=1, exclude_ops=excluded, cuda_graphs=graphs)
+    module = trtviz.compile(path, settings)
+    inputs = [torch.randn(2, 3, 16, 16, device="cuda") for _ in range(4)]
+    results = [module(x) for x in inputs]
+    assert [engine.replays for engine in module.engines.values()] == [graphs] * (1 + len(excluded))
+    for result, x in zip(results, inputs):
+        assert_right(result, net, x)
+
+
+@pytest.mark.parametrize("graphs", [True, False])
+def test_it_runs_on_the_callers_stream(net, path, graphs):
+    module = trtviz.compile(path, trtviz.Settings(cuda_graphs=graphs))
+    busy, runs = torch.randn(4096, 4096, device="cuda"), []
+    for stream in [torch.cuda.Stream() for _ in range(6)]:
+        with torch.cuda.stream(stream):
+            # The input exists only once this stream has got through the products.
+            x = torch.randn(2, 3, 16, 16, device="cuda") + (busy @ busy @ busy).mean() * 0
+            runs.append((module(x), x))
+    torch.cuda.synchronize()
+    for result, x in runs:
+        assert_right(result, net, x)
+
+
+def test_awkward_inputs(net, path):
+    module = trtviz.compile(path)
+    wide = torch.randn(2 * 3 * 16 * 16 + 1, device="cuda")
+    strided = torch.randn(2, 16, 16, 3, device="cuda").permute(0, 3, 1, 2)
+    tracked = torch.randn(2, 3, 16, 16, device="cuda", requires_grad=True)
+    for x in (wide[1:].view(2, 3, 16, 16), strided, tracked, torch.randn(2, 3, 16, 16)):
+        with torch.inference_mode(x is strided):
+            assert_right(module(x), net, x.detach())
+    with pytest.raises(trtviz.InputError, match=r"must be f32\[2,3,16,16\]"):
+        module(torch.randn(1, 3, 16, 16, device="cuda"))
+
+
+def test_it_can_be_captured_into_the_callers_graph(net, path):
+    module, x = trtviz.compile(path), torch.randn(2, 3, 16, 16, device="cuda")
+    module(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = module(x)
+    x.normal_()
+    graph.replay()
+    assert_right(result, net, x)
+
+
+def test_kernels_are_kept_between_runs(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
+    trtviz.compile(path)
+    [first] = cache.entries("kernels")
+    trtviz.compile(path)
+    [second] = cache.entries("kernels")
+    assert second.size == first.size > 100
+    assert second.used > first.used
+
+
+def test_a_built_folder_runs_in_a_new_process(net, path, tmp_path):
+    x = torch.randn(2, 3, 16, 16)
+    settings = trtviz.Settings(min_block_size=1, exclude_ops=["relu", "add"])
+    with trtviz.open(path, settings, in_process=True) as session:
+        session.save(tmp_path / "built")
+    path.unlink()
+    torch.save(x, tmp_path / "x.pt")
+    script = "import torch, trtviz; torch.save(trtviz.load('built')(x=torch.load('x.pt').cuda()), 'y.pt')"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_right(torch.load(tmp_path / "y.pt"), net, x)
+
+
+def test_engines_for_another_gpu_are_named(path, tmp_path):
+    with trtviz.open(path, in_process=True) as session:
+        session.save(tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    manifest["gpu"] = "Old card (compute capability 7.0)"
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(trtviz.InputError, match=r"built for Old card.*trtviz build"):
+        trtviz.load(tmp_path)
+
+
+def test_a_profile_maps_layers_back_to_nodes(path):
+    settings = trtviz.Settings(min_block_size=1, exclude_ops="sigmoid")
+    with trtviz.open(path, settings, in_process=True) as session:
+        measured = trtviz.profile(session)
+        assert list(measured.blocks) == [block.name for block in session.partition().blocks]
+        assert 0 < measured.compiled.low <= measured.compiled.median <= measured.compiled.high
+        assert {"conv2d", "conv2d_1", "sigmoid"} <= measured.node_times().keys()
+        assert {"first", "second"} <= {layer.module for layer in measured.layers}
+        assert trtviz.profiling.saved_profile(session) == measured
+
+
+def test_tuning_keeps_the_fastest_candidate(path):
+    with trtviz.open(path, trtviz.Settings(exclude_ops="relu"), in_process=True) as session:
+        best, measured = trtviz.tune(session)
+    times = [candidate.timing.median for candidate in measured.candidates]
+    assert len(times) > 1
+    assert times == sorted(times)
+    assert best.min_block_size == measured.candidates[0].min_block_size
+
+
+def test_fused_layers_are_a_stage(path):
+    with trtviz.open(path, in_process=True) as session:
+        assert "_run_on_acc_0.engine" in session.stage_names()
+        fused = session.snapshot("acc_0.engine")
+    assert {"conv2d", "relu"} <= {name for layer in fused.ops for name in layer.origin.nodes}
+    assert len(fused.output.inputs) == 1
+    assert all(layer.inputs and layer.value.dtype != "?" for layer in fused.ops)
