@@ -159,6 +159,10 @@ class Network:
 
     def binary(self, operation: str, first: Operand, second: Operand) -> Tensor:
         operands = self.aligned(first, second)
+        if any(_decides(operation, x) for x in operands):
+            # The builder crashes on a select by `mask & False` or `mask | True`.
+            numbers = [x.to(torch.int32) for x in operands]
+            return self.binary("MIN" if operation == "AND" else "MAX", *numbers).to(torch.bool)
         return self.add("elementwise", *operands, getattr(self.trt.ElementWiseOperation, operation))
 
     def where(self, condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
@@ -232,6 +236,13 @@ def promoted(*operands: Operand) -> torch.dtype:
     for other in others:
         dtype = torch.promote_types(dtype, other)
     return dtype
+
+
+def _decides(operation: str, x: Tensor) -> bool:
+    """Whether ``x`` is a constant that settles an AND or an OR by itself."""
+    if operation not in ("AND", "OR") or x.weight is None:
+        return False
+    return bool((x.weight.tensor() == (operation == "OR")).all())
 
 
 def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:

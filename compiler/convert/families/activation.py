@@ -22,7 +22,7 @@ from compiler.convert.numerics import (
     widened,
 )
 from compiler.convert.registry import converter
-from compiler.convert.shaping import axis_of, narrow, reduce, reshape, size
+from compiler.convert.shaping import axis_of, narrow, reduce, reshape, size, squeeze, unsqueeze
 from compiler.convert.tensor import Operand, Tensor
 
 aten = ops.aten
@@ -161,9 +161,9 @@ def glu(net: Network, x: Tensor, dim: int) -> Tensor:
 
 @converter(aten.softmax.int, aten._softmax, aten.special_softmax)
 def softmax(net: Network, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    rows = net.tensor(x, net.dtype, rank=1)
-    result = net.add("softmax", rows, axes=1 << axis_of(dim, x.rank))
-    return result if x.rank else reshape(result, ())
+    if x.rank < 2:  # the layer needs two axes
+        return squeeze(softmax(net, unsqueeze(x, 0), -1), [0])
+    return net.add("softmax", x.to(net.dtype), axes=1 << axis_of(dim, x.rank))
 
 
 @converter(aten._safe_softmax)

@@ -29,12 +29,16 @@ def _bitwise(operation: str, net: Network, x: Operand, y: Operand) -> Tensor:
     places = [2**place for place in range(torch.iinfo(first.dtype).bits - 1)]
     bits = net.binary(operation, _bits(first, places), _bits(second, places))
     value = reduce(where(bits, net.constant(places, first.dtype), 0), "SUM", [-1])
-    is_negative = net.binary(operation, first < 0, second < 0)
+    is_negative = net.binary(operation, _sign_bit(first), _sign_bit(second))
     return where(is_negative, value + torch.iinfo(first.dtype).min, value)
 
 
 def _is_low_mask(number: int, dtype: torch.dtype) -> bool:
     return 0 <= number < torch.iinfo(dtype).max and number & (number + 1) == 0
+
+
+def _sign_bit(x: Tensor) -> Tensor:
+    return x.map(lambda tensor: tensor < 0) if x.weight else x < 0
 
 
 def _bits(x: Tensor, places: list[int]) -> Tensor:
