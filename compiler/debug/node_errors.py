@@ -8,7 +8,7 @@ import torch
 
 from compiler.debug.compare import Tolerance, compare, magnitude, tolerance_for
 from compiler.debug.pieces import Cutter, Piece, is_cast
-from compiler.debug.records import NodeError, Sample, Span
+from compiler.debug.records import NodeError, NodeErrors, Sample, Span
 from compiler.debug.target import Candidate
 from compiler.debug.twin import Twins, Values
 from compiler.debug.verify import exact_eager
@@ -25,7 +25,7 @@ SAMPLES = 6
 
 def measure(
     bench: Workbench, progress: Progress, settings: Settings, nodes: Collection[str] | None = None
-) -> tuple[NodeError, ...]:
+) -> NodeErrors:
     """The job. Given ``nodes``, only they are compiled, so they get the right inputs."""
     bench.lowered(settings, progress)
     runner = pick_runner(settings)
@@ -43,12 +43,7 @@ def measure(
                 results = engine(*(twins.read(name, walk.actual) for name in candidate.inputs))
                 walk.actual.update(zip(piece.outputs, results))
             walk.follow(piece)
-    return tuple(walk.errors)
-
-
-def runner_in_use(bench: Workbench, progress: Progress, settings: Settings) -> str:
-    """The job that says what ``measure`` runs engines on."""
-    return pick_runner(settings)
+    return NodeErrors({error.name: error for error in walk.errors}, runner)
 
 
 def out_of_range(twins: Twins) -> set[str]:
@@ -128,9 +123,8 @@ def _error(
     scale = magnitude(expected.cpu()) or 1.0
     shares = total.max_abs_error / scale, alone.max_abs_error / scale
     samples = _samples(expected, actual) if expected.shape == actual.shape else ()
-    return NodeError(
-        name, *shares, total.passed, alone.passed, _span(expected), _span(actual), samples
-    )
+    verdicts, spans = (total.passed, alone.passed), (_span(expected), _span(actual))
+    return NodeError(name, *shares, *verdicts, *spans, samples, total.max_abs_error, total.problem)
 
 
 def _samples(expected: torch.Tensor, actual: torch.Tensor) -> tuple[Sample, ...]:

@@ -81,6 +81,9 @@ class NodeError(NamedTuple):
     actual: Span
     samples: tuple[Sample, ...] = ()
     """The elements that are furthest off."""
+    max_abs_error: float = 0.0
+    problem: str = ""
+    """As in a ``Comparison`` with eager PyTorch."""
 
     @property
     def remark(self) -> str:
@@ -96,6 +99,17 @@ class NodeError(NamedTuple):
             ("range", str(self.expected), str(self.actual)),
             *samples,
         ]
+
+
+class NodeErrors(NamedTuple):
+    nodes: dict[str, NodeError]
+    """In execution order."""
+    runner: str
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each node's ``error``, which is inf where NaN or inf is out of place."""
+        return {name: node.error for name, node in self.nodes.items()}
 
 
 class Finding(NamedTuple):
@@ -156,7 +170,7 @@ def finding_from(row: list[Any]) -> Finding:
     """The inverse of writing a finding as JSON, which turns every tuple into a list."""
     finding = Finding(*_tuples(row))
     values = (
-        NodeError(*v[:5], Span(*v[5]), Span(*v[6]), tuple(Sample(*s) for s in v[7]))
+        NodeError(*v[:5], Span(*v[5]), Span(*v[6]), tuple(Sample(*s) for s in v[7]), *v[8:])
         for v in finding.values
     )
     return finding._replace(

@@ -53,7 +53,7 @@ def probe(
     if probe.kind == "passes":
         return wrong_pass(bench, progress, settings, runner)
     if probe.kind == "values":
-        return Finding(values=measure(bench, progress, settings, probe.nodes))
+        return Finding(values=tuple(measure(bench, progress, settings, probe.nodes).nodes.values()))
     return _Trial(bench, progress, settings, probe, runner).carry_out(fresh, outputs)
 
 

@@ -1,8 +1,8 @@
 """From a failure to its culprits and a verified cure. No torch: the worker runs the trials."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from compiler.debug.records import NodeError
+from compiler.debug.records import NodeError, NodeErrors
 from compiler.progress import Progress, silent
 from compiler.settings import Settings
 from trtviz.bisection.bisector import Bisector
@@ -17,10 +17,10 @@ __all__ = [
     "Bisector",
     "Culprit",
     "NodeError",
+    "NodeErrors",
     "Plan",
     "Reproducer",
     "bisect",
-    "errors_by_name",
     "node_errors",
     "resolve_scope",
     "write_reproducer",
@@ -46,15 +46,10 @@ def bisect(
 
 def node_errors(
     session: Session, settings: Settings | None = None, progress: Progress = silent
-) -> tuple[NodeError, ...]:
+) -> NodeErrors:
     """The error and the range of values of each lowered node that gives a tensor.
 
     Each node is made an output of its engine for this, so TensorRT fuses less than it would.
     """
     session.partition(settings, progress).check()
     return session.run("compiler.debug.node_errors:measure", progress, settings)
-
-
-def errors_by_name(errors: Iterable[NodeError]) -> dict[str, float]:
-    """Each node's error as a share of the size of its values; inf where NaN or inf is wrong."""
-    return {node.name: node.error for node in errors}

@@ -127,8 +127,8 @@ def _culprit_lines(culprit: Culprit, pass_name: str | None) -> Iterator[str]:
 
 
 def _list_errors(call: Call) -> int:
-    errors = node_errors(call.session, progress=call.progress)
-    runner = call.session.run("compiler.debug.node_errors:runner_in_use")
+    by_name, runner = node_errors(call.session, progress=call.progress)
+    errors = list(by_name.values())
     nodes = [
         {**e._asdict(), "expected": e.expected._asdict(), "actual": e.actual._asdict()}
         for e in errors
