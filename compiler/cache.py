@@ -61,6 +61,8 @@ def fetch(shelf: Shelf, key: str) -> memoryview | None:
 
 def store(shelf: Shelf, key: str, data: bytes | memoryview) -> bool:
     """Whether the entry could be written. Copies of trtviz need no lock: each write is atomic."""
+    if shelf not in KEPT and len(data) > cache_cap():
+        return False  # it would push out everything else, and then itself
     try:
         with replacing(_path(shelf, key)) as scratch, scratch.open("wb") as stream:
             stream.write(_header(key, data))
@@ -75,6 +77,13 @@ def store(shelf: Shelf, key: str, data: bytes | memoryview) -> bool:
 def forget(shelf: Shelf, key: str) -> None:
     with suppress(OSError):
         _path(shelf, key).unlink()
+
+
+def forget_since(shelf: Shelf, moment: float) -> None:
+    for entry in entries(shelf):
+        if entry.used >= moment - 1:  # file times are coarse
+            with suppress(OSError):
+                entry.path.unlink()
 
 
 def entries(shelf: Shelf) -> list[Entry]:

@@ -11,7 +11,7 @@ from compiler.convert.support import judge
 from compiler.engine.library import LibraryMissing, load_library
 from compiler.engine.source import BlockSource
 from compiler.extensions import unstamped_converters
-from compiler.fingerprint import code_digest, file_stamps
+from compiler.fingerprint import code_digest
 from compiler.graph.analysis import Analysis
 from compiler.graph.archive import Archive
 from compiler.graph.exported import read_exported
@@ -41,9 +41,14 @@ class Workbench:
         """Of ``settings``, only those of the load phase are kept."""
         self.archive = Archive(path, settings.program)
         self.exported = read_exported(self.archive)
-        self.plugin_stamps = file_stamps(import_plugins(settings.imports))
+        self._imports = settings.imports
+        import_plugins(self._imports)
         self._store = WeightStore(self.archive)
         self._lowered: dict[Hashable, Lowered] = {}
+
+    @property
+    def plugin_stamps(self) -> dict[str, str]:
+        return import_plugins(self._imports)
 
     def exported_program(self, settings: Settings) -> Program:
         """A fresh program, as exported. Running it is what eager PyTorch computes."""
@@ -120,5 +125,5 @@ class Workbench:
 def analyse(
     bench: Workbench, progress: Progress, settings: Settings
 ) -> tuple[Analysis, dict[str, str]]:
-    """The job that lowers. It also gives the stamps of the users' files that the result rests on."""
+    """The job that lowers. It also gives the stamps of the users' files that it rests on."""
     return bench.lowered(settings, progress).analysis, bench.plugin_stamps

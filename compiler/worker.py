@@ -6,14 +6,20 @@ A job is a function ``job(bench, progress, settings, **arguments)``, named as ``
 import fcntl
 import importlib
 import os
+import signal
 import sys
 import threading
+import time
 import traceback
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from compiler import cache
 from compiler.errors import CheckFailed, InputError, TrtvizError, first_line
+from compiler.fingerprint import edited_files
+from compiler.graph.archive import Archive, changed
 from compiler.progress import Progress, Step
 from compiler.settings import Settings
 
@@ -34,7 +40,9 @@ class Reply(NamedTuple):
     error: TrtvizError | None = None
     traceback: str = ""
     retire: bool = False
-    """The process is of no further use: a CUDA error stays with it."""
+    """The process is of no further use: a CUDA error stays with it, as does a failed import."""
+    outdated: bool = False
+    """The job was not run, since a file that the process imported has been edited."""
 
 
 class JobRunner:
@@ -46,28 +54,57 @@ class JobRunner:
         if "torch" not in sys.modules:
             progress(Step("Importing torch"))
         job = getattr(importlib.import_module(module), name)
-        return job(self._workbench(request), progress, request.settings, **request.arguments)
+        bench, start = self._workbench(request), time.time()
+        try:
+            return job(bench, progress, request.settings, **request.arguments)
+        finally:
+            if not bench.archive.is_intact():  # weights are mapped, so some may be the new file's
+                cache.forget_since("engines", start)
+                raise changed(request.path)
 
     def _workbench(self, request: Request) -> "Workbench":
         from compiler.workbench import Workbench
 
         if self._bench is None:
+            check_unchanged(request)
             self._bench = Workbench(request.path, request.settings)
         archive = self._bench.archive
         if archive.identity != request.identity or not archive.is_current():
-            raise InputError(f"{request.path} has changed since it was opened. Open it again.")
+            raise changed(request.path)
         return self._bench
 
 
-def serve(connection: Connection) -> None:
-    runner = JobRunner()
-    while True:
-        request = connection.recv()
+class _Server(JobRunner):
+    def answer(self, request: Request, progress: Progress) -> Reply:
+        if self._bench and edited_files(self._bench.plugin_stamps):
+            return Reply(retire=True, outdated=True)
         try:
-            connection.send(Reply(runner.run(request, connection.send)))
+            return Reply(self.run(request, progress))
         except Exception as error:
-            known = error if isinstance(error, TrtvizError) else _unexpected(error)
-            connection.send(Reply(None, _portable(known), traceback.format_exc(), _touched_cuda()))
+            return self.failure(error)
+
+    def failure(self, error: Exception) -> Reply:
+        known = error if isinstance(error, TrtvizError) else _unexpected(error)
+        retire = self._bench is None or _touched_cuda()
+        return Reply(None, _portable(known), traceback.format_exc(), retire)
+
+
+def check_unchanged(request: Request) -> None:
+    """Raise if the file is not the one that the front opened, whatever else is wrong with it."""
+    with suppress(InputError), closing(Archive(request.path, request.settings.program)) as archive:
+        if archive.identity == request.identity:
+            return
+    raise changed(request.path)
+
+
+def serve(connection: Connection) -> None:
+    server = _Server()
+    while True:
+        reply = server.answer(connection.recv(), connection.send)
+        try:
+            connection.send(reply)
+        except Exception as error:  # the result cannot be pickled
+            connection.send(server.failure(error))
 
 
 def _unexpected(error: Exception) -> TrtvizError:
@@ -93,9 +130,14 @@ def _die_with_parent() -> None:
 
     def watch() -> None:
         os.read(0, 1)
-        os._exit(0)
+        _end_group()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _end_group() -> None:
+    """This process leads a group of its own, which holds whatever its jobs have started."""
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:
@@ -103,4 +145,4 @@ def main() -> None:
     try:
         serve(Connection(int(sys.argv[1])))
     except (EOFError, OSError):
-        os._exit(0)
+        _end_group()

@@ -2,13 +2,20 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 
 from compiler import cache
-from compiler.fingerprint import code_digest, file_stamps, import_locations, library_stamps
+from compiler.fingerprint import (
+    code_digest,
+    file_stamps,
+    has_tensorrt,
+    import_locations,
+    library_stamps,
+)
 from compiler.graph.analysis import Analysis
 from compiler.graph.archive import Archive
 from compiler.graph.codec import decode_analysis, encode_analysis
-from compiler.graph.exported import collector_paused
+from compiler.graph.exported import MALFORMED, collector_paused
 from compiler.settings import Settings
 
 
@@ -18,16 +25,20 @@ def analysis_key(archive: Archive, settings: Settings) -> str:
     return cache.digest(archive.identity, settings.of("load", "lower"), inputs, surroundings)
 
 
-def recall(key: str) -> Analysis | None:
+def recall(key: str) -> tuple[Analysis, dict[str, str]] | None:
+    """The analysis, and the stamps of the users' files that it rests on."""
     if (data := cache.fetch("analyses", key)) is None:
         return None
-    with collector_paused():
+    with collector_paused(), suppress(*MALFORMED):
         entry = json.loads(bytes(data))
-        is_current = file_stamps(entry["plugins"]) == entry["plugins"]
-        return decode_analysis(entry["analysis"]) if is_current else None
+        if file_stamps(entry["plugins"]) == entry["plugins"]:
+            return decode_analysis(entry["analysis"]), entry["plugins"]
+    return None
 
 
 def remember(key: str, analysis: Analysis, plugin_stamps: Mapping[str, str]) -> None:
+    if not analysis.library and has_tensorrt():
+        return  # it would not import, and what mends that, such as a driver, is in no key
     with collector_paused():
         entry = {"plugins": plugin_stamps, "analysis": encode_analysis(analysis)}
         cache.store("analyses", key, json.dumps(entry, separators=(",", ":")).encode())

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from compiler.errors import InputError, did_you_mean
+from compiler.fingerprint import edited_files
 from compiler.graph.analysis import Analysis, Stage
 from compiler.graph.archive import Archive
 from compiler.graph.exported import Exported, read_exported
@@ -52,6 +53,7 @@ class Session:
         self.in_process = in_process
         self.executor: Executor = InProcess() if in_process else Worker()
         self._loaded_with = self.settings.imports
+        self._plugin_stamps: dict[str, str] = {}
         self._analyses: dict[Hashable, Analysis] = {}
         self._partitions: dict[Settings, Partition] = {}
         self._networks: dict[Hashable, Snapshot] = {}
@@ -89,6 +91,8 @@ class Session:
     ) -> Any:
         """Run the function ``module:name`` in the worker. See ``compiler.worker``."""
         settings = settings or self.settings
+        if edited := self._forget_if_edited():  # the arguments may come from what the old code did
+            raise InputError(f"{edited[0]} has changed, so the model is lowered anew. Try again.")
         if settings.imports != self._loaded_with:  # an import cannot be undone
             self.executor.close()
             self._loaded_with = settings.imports
@@ -97,23 +101,26 @@ class Session:
 
     def is_lowered(self, settings: Settings | None = None) -> bool:
         """Whether ``analysis`` would answer at once."""
+        self._forget_if_edited()
         return (settings or self.settings).of("load", "lower") in self._analyses
 
     def is_partitioned(self, settings: Settings | None = None) -> bool:
         """Whether ``partition`` would answer without the worker."""
         settings = settings or self.settings
+        self._forget_if_edited()
         own = settings.target == "trtviz"
         return settings in self._partitions or (own and self.is_lowered(settings))
 
     def analysis(self, settings: Settings | None = None, progress: Progress = silent) -> Analysis:
         settings = settings or self.settings
         key = settings.of("load", "lower")
-        if key not in self._analyses:
+        if not self.is_lowered(settings):
             self._analyses[key] = self._analyse(settings, progress)
         return self._analyses[key]
 
     def partition(self, settings: Settings | None = None, progress: Progress = silent) -> Partition:
         settings = settings or self.settings
+        self._forget_if_edited()
         found = self._partitions.pop(settings, None) or partition(
             self.analysis(settings, progress), settings
         )
@@ -221,12 +228,20 @@ class Session:
     def _analyse(self, settings: Settings, progress: Progress) -> Analysis:
         # In this process, converters and passes may come from anywhere, which no key can cover.
         key = "" if self.in_process else analyses.analysis_key(self.archive, settings)
-        if key and (found := analyses.recall(key)):
-            return found
-        analysis, plugin_stamps = self.run("compiler.workbench:analyse", progress, settings)
+        found = analyses.recall(key) if key else None
+        analysis, stamps = found or self.run("compiler.workbench:analyse", progress, settings)
         if key:
-            analyses.remember(key, analysis, plugin_stamps)
+            self._plugin_stamps = self._plugin_stamps | stamps
+            if not found:
+                analyses.remember(key, analysis, stamps)
         return analysis
+
+    def _forget_if_edited(self) -> list[str]:
+        """Drop all that rests on users' files which have been edited, and name those."""
+        if edited := edited_files(self._plugin_stamps):
+            self._plugin_stamps, self._analyses, self._partitions = {}, {}, {}
+            self._networks, self._engines = {}, {}
+        return edited
 
     def _engine_key(self, settings: Settings, block: Block) -> Hashable:
         return settings.of("load", "lower", "build"), block.nodes

@@ -8,19 +8,21 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 import compiler
 from compiler.errors import CheckFailed, TrtvizError
-from compiler.progress import Progress
+from compiler.progress import Progress, Step
 from compiler.results import Fault
-from compiler.worker import JobRunner, Reply, Request
+from compiler.worker import JobRunner, Reply, Request, check_unchanged
 
 POLL_SECONDS = 0.1
 LOG_LINES = 200
+LINE_BYTES = 10_000
 # -P keeps the current folder off the path, where a stranger's torch.py might sit beside a model.
 START = "import sys; sys.path.append(sys.argv[2]); from compiler.worker import main; main()"
 
@@ -68,13 +70,9 @@ class Worker:
     def run(self, request: Request, progress: Progress) -> Any:
         cancellations = self._cancellations
         with self._turn:
-            try:
-                reply = self._exchange(request, progress, cancellations)
-            except BaseException:  # Ctrl-C too: the child is in the middle of a job
-                self.close()
-                raise
-            if reply.retire:
-                self.close()
+            reply = self._ask(request, progress, cancellations)
+            if reply.outdated:
+                reply = self._ask(request, progress, cancellations)
         if reply.error:
             reply.error.add_note(f"In the worker:\n{reply.traceback}")
             raise reply.error
@@ -89,27 +87,38 @@ class Worker:
         if child:
             child.kill()
 
+    def _ask(self, request: Request, progress: Progress, cancellations: int) -> Reply:
+        try:
+            reply = self._exchange(request, progress, cancellations)
+        except BaseException as error:  # Ctrl-C too: the child is in the middle of a job
+            self.close()
+            if isinstance(error, WorkerLost):
+                if self._cancellations != cancellations:
+                    raise Cancelled("Cancelled.") from None
+                check_unchanged(request)  # a mapped file that is cut short kills its reader
+            raise
+        if reply.retire:
+            self.close()
+        return reply
+
     def _exchange(self, request: Request, progress: Progress, cancellations: int) -> Reply:
         if self._child and self._child.process.poll() is not None:
             self.close()
         child = self._child = self._child or _Child()
-        doing, limit, since = "starting", None, time.monotonic()
-        try:
+        step, since = Step("starting"), time.monotonic()
+        with child.watched(step):
             child.connection.send(request)
-            while self._cancellations == cancellations:
-                if child.connection.poll(POLL_SECONDS):
-                    if isinstance(message := child.connection.recv(), Reply):
-                        return message
-                    doing, limit, since = message.text, message.limit, time.monotonic()
-                    progress(message)
-                elif limit is not None and time.monotonic() - since > limit:
-                    text = f"{doing} hung: it was stopped after {limit:g} s (--build-timeout)."
-                    raise WorkerLost(text, "hang", child.log())
-        except (EOFError, OSError) as error:
-            if self._cancellations == cancellations:
-                raise WorkerLost(
-                    f"The worker {child.fate()} during: {doing}.", "crash", child.log()
-                ) from error
+        while self._cancellations == cancellations:
+            with child.watched(step):
+                message = child.connection.recv() if child.connection.poll(POLL_SECONDS) else None
+            if isinstance(message, Reply):
+                return message
+            if message is not None:
+                step, since = message, time.monotonic()
+                progress(step)
+            elif step.limit is not None and time.monotonic() - since > step.limit:
+                text = f"{step.text} hung: it was stopped after {step.limit:g} s (--build-timeout)."
+                raise WorkerLost(text, "hang", child.log())
         raise Cancelled("Cancelled.")
 
 
@@ -130,6 +139,17 @@ class _Child:
         self._lines: deque[str] = deque(maxlen=LOG_LINES)
         self._reader = threading.Thread(target=self._read, args=[self.process.stdout], daemon=True)
         self._reader.start()
+
+    @contextmanager
+    def watched(self, step: Step) -> Iterator[None]:
+        """A broken connection means that the process is gone."""
+        try:
+            yield
+        except (EOFError, OSError, TypeError) as error:  # the last if another thread closed it
+            if isinstance(error, TypeError) and not self.connection.closed:
+                raise
+            text = f"The worker {self.fate()} during: {step.text}."
+            raise WorkerLost(text, "crash", self.log()) from error
 
     def log(self) -> tuple[str, ...]:
         self._reader.join(0.2)
@@ -154,5 +174,5 @@ class _Child:
 
     def _read(self, stream: IO[bytes]) -> None:
         with stream:
-            for line in stream:
+            while line := stream.readline(LINE_BYTES):
                 self._lines.append(line.decode(errors="replace").rstrip())

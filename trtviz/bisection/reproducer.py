@@ -117,6 +117,7 @@ class _Maker:
             attempt.settings.replace(imports=copies.values())
         ).encode()
         command = f"trtviz {self._verb()} model.pt2 --settings settings.toml"
+        command += "".join(f" --import {shlex.quote(copy)}" for copy in copies.values())
         reproduces = self._reproduces(attempt)
         files["report.json"] = self._report(attempt, command, reproduces).encode()
         for name, content in files.items():

@@ -72,7 +72,8 @@ class Call:
     @cached_property
     def settings(self) -> Settings:
         """The file's settings, then the flags. A repeatable flag adds to the file's list."""
-        base = read_settings(self.arguments.settings) if self.arguments.settings else Settings()
+        path, imports, trust = self.arguments.settings, self.arguments.imports, self.arguments.trust
+        base = read_settings(path, imports=imports or (), trust=bool(trust)) if path else Settings()
         given = {
             name: value for name in OPTIONS if (value := getattr(self.arguments, name)) is not None
         }
