@@ -8,6 +8,7 @@ from torch import fx
 
 from compiler.convert.batch_axis import touches_batch_axis
 from compiler.convert.driver import trial
+from compiler.convert.exact_sizes import inexact_sizes
 from compiler.convert.network import MAX_RANK, TRT_DTYPES
 from compiler.convert.registry import Decline, converter_for
 from compiler.engine.library import Library
@@ -43,6 +44,8 @@ def judge(
                 progress(Step("Trying the converters", index, len(snapshot.ops)))
             known[key] = _verdict(node, record, snapshot, library)
         verdicts[record.name] = known[key]
+    for name, reason in inexact_sizes(snapshot).items():
+        verdicts[name] = verdicts[name]._replace(reason=verdicts[name].reason or reason)
     return verdicts
 
 
@@ -63,8 +66,6 @@ def _signature(
         decides = weight.shape.numel() == 1 or not weight.dtype.is_floating_point
         return value[:3], id(weight) if decides else None
 
-    if record.short_op.startswith("as_strided"):
-        return record.name  # it also depends on how its input lies in memory
     used = frozenset(user.args[1] for user in node.users) if record.value.kind == "tuple" else None
     return record.op, describe(record.args), describe(record.kwargs), record.value[:5], used
 

@@ -38,7 +38,18 @@ class BlockSource:
     def network(self) -> Network:
         inputs, _, outputs = self.boundary
         groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
-        return convert_block(self.library, *groups)
+        network = convert_block(self.library, *groups)
+        self._name_dimensions(network)
+        return network
+
+    def _name_dimensions(self, network: Network) -> None:
+        """TensorRT takes axes of one name to be equal, and then need not allow for broadcasting."""
+        numbers: dict[str, int] = {}
+        for index, name in enumerate(self.boundary.inputs):
+            for axis, size in enumerate(self.snapshot[name].value.shape):
+                if isinstance(size, str):
+                    label = f"size{numbers.setdefault(size, len(numbers))}"
+                    network.definition.get_input(index).set_dimension_name(axis, label)
 
     def profile(self, name: str) -> list[Range]:
         """The range of each axis of a tensor, or of the value of a symbolic int."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from compiler.errors import InputError, first_line
 from compiler.graph.archive import Archive
+from compiler.graph.guards import read_guards
 from compiler.graph.ranges import Symbol
 from compiler.graph.reader import GraphReader, OverLimit, tensor_value
 from compiler.graph.snapshot import Snapshot
@@ -110,10 +111,12 @@ def _exported(archive: Archive, document: Any) -> Exported:
         code = replace_code(module["graph"])
         snapshot = GraphReader(module["graph"]).program(module["signature"])
     bounds = read_bounds(document.get("range_constraints", {}))
+    symbols = read_symbols(module["graph"], snapshot, bounds)
+    guards = read_guards(document.get("guards_code") or (), snapshot, symbols)
     return Exported(
         snapshot=snapshot,
-        signature=_signature(module, snapshot),
-        symbols=read_symbols(module["graph"], snapshot, bounds),
+        signature=_signature(module, snapshot)._replace(guards=guards),
+        symbols=tuple(symbol.guarded_by(guards) for symbol in symbols),
         bounds=bounds,
         weights={**_stored(archive, "weights"), **_stored(archive, "constants")},
         torch_version=str(document.get("torch_version", "unknown")),

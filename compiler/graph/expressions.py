@@ -11,6 +11,7 @@ from typing import Any
 MAX_LENGTH = 20_000
 MAX_POWER_BITS = 512
 SYMBOL = re.compile(r"\b[a-z]+\d+\b")
+TO_INTEGER = re.compile(r"ToInt|floor|ceiling")
 Functions = Mapping[str, Callable[..., Any]]
 
 
@@ -60,6 +61,9 @@ OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
     ast.USub: operator.neg,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -86,13 +90,25 @@ def evaluate(size: int | str, symbols: Mapping[str, Any], functions: Functions =
     return _evaluated(_parsed(size), symbols, functions) if isinstance(size, str) else size
 
 
+def holds(condition: str, symbols: Mapping[str, int]) -> bool:
+    """False also where the condition cannot be computed, as when it divides by zero."""
+    try:
+        return bool(evaluate(condition, symbols))
+    except (KeyError, ArithmeticError, TypeError, ValueError, RecursionError):
+        return False
+
+
 def symbols_in(expression: str) -> list[str]:
     return SYMBOL.findall(expression)
 
 
 def is_data_dependent(expression: str) -> bool:
-    """torch names the integers that it reads from tensor data ``u0``, ``u1`` and so on."""
-    return any(name.startswith("u") for name in symbols_in(expression))
+    """torch names the integers that it reads from tensor data ``u0``, ``u1`` and so on.
+
+    Its floats are ``zuf0`` and so on, which matter only once an integer is made of them.
+    """
+    prefixes = ("u", "zu") if TO_INTEGER.search(expression) else "u"
+    return any(name.startswith(prefixes) for name in symbols_in(expression))
 
 
 @lru_cache(maxsize=4096)
@@ -143,6 +159,8 @@ def _evaluated(tree: ast.expr, symbols: Mapping[str, Any], functions: Functions)
             return OPERATORS[type(infix)](value(left), value(right))
         case ast.Compare(left, [relation], [right]):
             return OPERATORS[type(relation)](value(left), value(right))
+        case ast.BoolOp(joint, terms):
+            return (all if isinstance(joint, ast.And) else any)(map(value, terms))
         case ast.UnaryOp(prefix, operand):
             return OPERATORS[type(prefix)](value(operand))
         case ast.Call(ast.Name(name), terms):

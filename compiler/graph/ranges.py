@@ -1,17 +1,22 @@
 """The sizes that a dynamic model is built for: min, opt and max."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 from compiler.errors import InputError, did_you_mean
-from compiler.graph.expressions import evaluate, symbols_in
+from compiler.graph.expressions import evaluate, holds, symbols_in
 from compiler.graph.values import Size
 
 UNBOUNDED_FACTOR = 8
 UNBOUNDED_FLOOR = 64
 MAX_CORNER_SYMBOLS = 8
+MAX_POINTS = 4096
+GUARD_REACH = 256
+TURNING = re.compile(r"Mod|%|Abs|Pow|\*\*")
 OVERRIDE = re.compile(r"\s*(.+?)\s*=\s*(\d+):(?:(\d+):)?(\d+)\s*")
 
 
@@ -24,6 +29,12 @@ class Symbol(NamedTuple):
     min: int
     max: int | None
     example: int | None
+    guards: tuple[str, ...] = ()
+    """What export assumed about this size alone."""
+
+    def guarded_by(self, guards: Iterable[str]) -> "Symbol":
+        own = (guard for guard in guards if set(symbols_in(guard)) == {self.name})
+        return self._replace(guards=tuple(own))
 
 
 class Range(NamedTuple):
@@ -64,26 +75,56 @@ def parse_override(text: str) -> tuple[str, int, int | None, int]:
 
 
 def range_of(size: Size, ranges: Ranges) -> Range:
-    """The range of a derived size. Corners are tried, since ``s0 - s1`` falls as ``s1`` grows."""
+    """The range of a derived size."""
     if isinstance(size, int):
         return Range(size, size, size)
-    names = sorted(set(symbols_in(size)))
-    ends = [(ranges[name].min, ranges[name].max) for name in names]
-    corners = product(*ends) if len(names) <= MAX_CORNER_SYMBOLS else zip(*ends)
-    opt = int(evaluate(size, {name: ranges[name].opt for name in names}))
-    seen = [opt, *(int(evaluate(size, dict(zip(names, corner)))) for corner in corners)]
-    return Range(min(seen), opt, max(seen))
+    return _derived(size, tuple((name, ranges[name]) for name in sorted(set(symbols_in(size)))))
+
+
+@lru_cache(maxsize=4096)
+def _derived(size: str, ranges: tuple[tuple[str, Range], ...]) -> Range:
+    names, spans = [name for name, _ in ranges], [span for _, span in ranges]
+    seen = []
+    for point in [[span.opt for span in spans], *_points(size, spans)]:
+        with suppress(ZeroDivisionError):  # the model cannot run at this point either
+            seen.append(int(evaluate(size, dict(zip(names, point)))))
+    if not seen:
+        raise InputError(f"The size {size} is undefined in this shape range. Choose another.")
+    return Range(min(seen), seen[0], max(seen))
+
+
+def _points(size: str, spans: Sequence[Range]) -> Iterable[Sequence[int]]:
+    """Where a size may be at its extremes. ``s0 - s1`` has them at corners; ``s0 % 8`` does not."""
+    if len(spans) > MAX_CORNER_SYMBOLS:
+        return zip(*((span.min, span.max) for span in spans))
+    if len(symbols_in(size)) == len(spans) and not TURNING.search(size):
+        return product(*((span.min, span.max) for span in spans))
+    reach = int(MAX_POINTS ** (1 / max(len(spans), 1))) // 2
+    every = [range(span.min, span.max + 1) for span in spans]
+    return product(*({*sizes[:reach], *sizes[-reach:]} for sizes in every))
 
 
 def _default_range(symbol: Symbol) -> Range:
     typical = symbol.min if symbol.example is None else symbol.example
     high = max(UNBOUNDED_FACTOR * typical, UNBOUNDED_FLOOR) if symbol.max is None else symbol.max
     low = min(max(symbol.min, 1), high)  # an engine cannot be tuned for an empty input
+    sizes = range(low, high + 1)
+    low, high = (_first_allowed(symbol, order) for order in (sizes, sizes[::-1]))
     return _narrowed(symbol, low, None, high)
 
 
+def _first_allowed(symbol: Symbol, sizes: range) -> int:
+    def is_allowed(size: int) -> bool:
+        return all(holds(guard, {symbol.name: size}) for guard in symbol.guards)
+
+    return next(filter(is_allowed, sizes[:GUARD_REACH]), sizes[0])
+
+
 def _narrowed(symbol: Symbol, low: int, opt: int | None, high: int) -> Range:
-    if low < symbol.min or (symbol.max is not None and high > symbol.max):
+    # Export reports 2 for any size that it was not told about, and torch itself then accepts 1.
+    if low < (1 if symbol.min == 2 else symbol.min) or (
+        symbol.max is not None and high > symbol.max
+    ):
         raise InputError(
             f"{symbol.label} was exported for sizes {symbol.min} to {symbol.max or 'any'}, not "
             f"{low} to {high}. Narrow the range, or export the model again with a wider Dim."

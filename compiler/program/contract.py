@@ -1,37 +1,53 @@
 """Checking a call's inputs against what the model was exported and built for."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 
 from compiler.errors import InputError
-from compiler.graph.expressions import evaluate, symbols_in
+from compiler.graph.expressions import evaluate, holds, symbols_in
 from compiler.graph.ranges import Ranges, range_of
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.program.fakes import value_of
 
+MAX_REMEMBERED = 1024
+Seen = dict[str, tuple[int, str]]
+"""For each size expression, its value in this call and the place where it first appears."""
+
 
 class InputContract:
-    def __init__(self, snapshot: Snapshot, ranges: Ranges | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, ranges: Ranges | None = None, guards: Sequence[str] = ()
+    ) -> None:
         self.inputs = [node for node in snapshot.nodes if node.kind == "input"]
-        self.ranges = ranges
+        self.ranges, self.guards = ranges, guards
+        self._accepted: set[Hashable] = set()
 
     def check(self, values: Sequence[Any]) -> None:
-        seen: dict[str, tuple[int, str]] = {}
+        """A call like an earlier one is not checked again, which would cost more than an engine."""
+        key = tuple(map(_likeness, values))
+        if key not in self._accepted:
+            self._check(values)
+            if len(self._accepted) < MAX_REMEMBERED:
+                self._accepted.add(key)
+
+    def _check(self, values: Sequence[Any]) -> None:
+        seen: Seen = {}
         for node, value in zip(self.inputs, values, strict=True):
             if node.value.kind == "tensor":
                 self._check_tensor(node, value, seen)
-            elif node.args and value != node.args[0]:
-                raise InputError(
-                    f"{node.name} was {node.args[0]!r} when the model was exported, and the graph "
-                    f"has that built in. To use {value!r}, export it again."
-                )
+            elif node.args:
+                _check_constant(node, value)
             elif node.value.kind == "int":
+                if not isinstance(value, int):
+                    raise InputError(f"{node.name} must be an int, not {type(value).__name__}.")
                 self._check_size(node.value.expression, value, node.name, seen)
-        self._check_derived(seen)
+        symbols = _solved(seen)
+        _check_derived(seen, symbols)
+        self._check_guards(seen, symbols)
 
-    def _check_tensor(self, node: Node, value: Any, seen: dict[str, tuple[int, str]]) -> None:
+    def _check_tensor(self, node: Node, value: Any, seen: Seen) -> None:
         wanted, given = node.value, value_of(value)
         fixed = all(a == b or isinstance(a, str) for a, b in zip(wanted.shape, given.shape))
         if not (fixed and given[:2] == wanted[:2] and len(given.shape) == len(wanted.shape)):
@@ -41,9 +57,7 @@ class InputContract:
             if isinstance(size, str):
                 self._check_size(size, value.shape[axis], f"axis {axis} of {node.name}", seen)
 
-    def _check_size(
-        self, size: str, given: int, place: str, seen: dict[str, tuple[int, str]]
-    ) -> None:
+    def _check_size(self, size: str, given: int, place: str, seen: Seen) -> None:
         first, first_place = seen.setdefault(size, (given, place))
         if first != given:
             raise InputError(f"{place} is {given}, but must equal {first_place}, which is {first}.")
@@ -56,10 +70,51 @@ class InputContract:
                     "or export it with a wider Dim."
                 )
 
-    def _check_derived(self, seen: dict[str, tuple[int, str]]) -> None:
-        symbols = {size: given for size, (given, _) in seen.items() if size.isidentifier()}
-        for size, (given, place) in seen.items():
-            if symbols.keys() >= set(symbols_in(size)) and evaluate(size, symbols) != given:
-                raise InputError(
-                    f"{place} is {given}, but must be {size} = {evaluate(size, symbols)}."
+    def _check_guards(self, seen: Seen, symbols: dict[str, int]) -> None:
+        for guard in self.guards:
+            names = set(symbols_in(guard))
+            if symbols.keys() >= names and not holds(guard, symbols):
+                sizes = ", ".join(
+                    f"{place} ({size}) is {given}"
+                    for size, (given, place) in seen.items()
+                    if names.intersection(symbols_in(size))
                 )
+                raise InputError(
+                    f"Export assumed that {guard}, but {sizes}. The graph may be wrong for these "
+                    "sizes: export the model again with an example like this call."
+                )
+
+
+def _likeness(value: Any) -> Hashable:
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.shape
+    return type(value), repr(value)
+
+
+def _check_constant(node: Node, value: Any) -> None:
+    if isinstance(value, torch.Tensor) or value != node.args[0]:
+        given = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+        raise InputError(
+            f"{node.name} was {node.args[0]!r} when the model was exported, and the graph "
+            f"has that built in. To use {given}, export it again."
+        )
+
+
+def _solved(seen: Seen) -> dict[str, int]:
+    """Each symbol's value. One may appear only in derived sizes, which export keeps linear."""
+    symbols: dict[str, int] = {}
+    for size in sorted(seen, key=len):
+        if len(names := set(symbols_in(size))) == 1 and (name := names.pop()) not in symbols:
+            at_one, at_two = (evaluate(size, {name: value}) for value in (1, 2))
+            if at_two != at_one:
+                symbols[name] = 1 + (seen[size][0] - at_one) // (at_two - at_one)
+    return symbols
+
+
+def _check_derived(seen: Seen, symbols: dict[str, int]) -> None:
+    for size, (given, place) in seen.items():
+        if symbols.keys() >= set(symbols_in(size)) and evaluate(size, symbols) != given:
+            raise InputError(
+                f"{place} is {given}, but was exported as {size}, which would be "
+                f"{evaluate(size, symbols)} in this call."
+            )

@@ -109,7 +109,7 @@ def _checked(values: list[Any], exported: Exported) -> list[Any]:
     if any(isinstance(value, torch.Tensor) and value.is_meta for value in values):
         raise InputError("They are on the meta device, and hold no data.")
     try:
-        InputContract(exported.snapshot).check(values)
+        InputContract(exported.snapshot, None, exported.signature.guards).check(values)
     except (*MALFORMED, RuntimeError) as error:
         raise InputError(f"They are not of the model's types: {first_line(error)}.") from error
     return [value.detach() if isinstance(value, torch.Tensor) else value for value in values]

@@ -33,7 +33,7 @@ class CompiledModule(torch.nn.Module):
         self.program = load_snapshot(
             graph, weights, None, {f"engine.{n}": e for n, e in engines.items()}
         )
-        self._contract = InputContract(graph, ranges)
+        self._contract = InputContract(graph, ranges, signature.guards)
         self._takes_flat = flat_arity(signature)
         self._shortcut = shortcut_for(graph, engines, device)
         self._interpreter = Interpreter(device, keep_weights=True)

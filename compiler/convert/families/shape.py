@@ -6,9 +6,9 @@ from torch import ops
 
 from compiler.convert import shaping
 from compiler.convert.network import Network
-from compiler.convert.registry import converter
+from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import axis_of, replaced, settled, size, sizes
-from compiler.convert.tensor import Operand, Size, Tensor
+from compiler.convert.tensor import DYNAMIC, Operand, Size, Tensor
 
 aten = ops.aten
 
@@ -48,6 +48,9 @@ def unflatten(net: Network, x: Tensor, dim: int, parts: Sequence[Size]) -> Tenso
 @converter(aten.squeeze, aten.squeeze_copy)
 def squeeze(net: Network, x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     dims = range(x.rank) if dim is None else [dim] if isinstance(dim, int) else dim
+    if x.rank and any(x.shape[axis] == DYNAMIC for axis in dims):
+        remedy = "Squeeze only axes whose size is fixed, by naming them."
+        raise Decline("its rank depends on whether a dynamic size is 1", remedy, shape=True)
     return shaping.squeeze(x, [axis for axis in dims if x.rank and x.shape[axis] == 1])
 
 

@@ -1,4 +1,4 @@
-"""Diagonals, triangles, sliding windows and other patterns of positions."""
+"""Diagonals, triangles, and sliding windows. Lowering turns ``as_strided`` into indexing."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,9 @@ from torch import ops
 from compiler.convert import shaping
 from compiler.convert.families.padding import constant_pad
 from compiler.convert.network import Network
-from compiler.convert.registry import Decline, converter
+from compiler.convert.registry import converter
 from compiler.convert.shaping import axis_of, larger, size, smaller
 from compiler.convert.tensor import Size, Tensor
-from compiler.program.ops import may_alias
-from compiler.program.program import fake_of
 
 aten = ops.aten
 
@@ -85,28 +83,7 @@ def im2col(
     return shaping.flatten(shaping.flatten(shaping.move_axis(x, -2, -3), -2), first, -2)
 
 
-@converter(aten.as_strided.default, aten.as_strided_copy.default)
-def as_strided(
-    net: Network, x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
-) -> Tensor:
-    """An engine has only the input's elements, so nothing else in its memory may be read."""
-    remedy = "Use unfold, narrow or permute, or call clone() on the input first."
-    if x.is_dynamic or not shaping.are_fixed([*shape, *strides, offset or 0]):
-        raise Decline("what it reads cannot be checked for dynamic sizes", remedy, shape=True)
-    source = net.node.all_input_nodes[0]
-    if offset is not None and (source.op != "call_function" or may_alias(source.target)):
-        raise Decline("its offset counts from the start of memory that the input may share", remedy)
-    if not fake_of(source).is_contiguous():
-        raise Decline("its input is not contiguous", remedy)
-    memory = shaping.flatten(x)
-    last = sum(((length - 1) * stride for length, stride in zip(shape, strides)), offset or 0)
-    if last >= memory.shape[0]:
-        raise Decline("it reads memory beyond its input", remedy)
-    return shaping.gather(memory, 0, _lattice(net, shape, strides, offset or 0))
-
-
-def _lattice(net: Network, shape: Sequence[Size], steps: Sequence[Size], start: Size = 0) -> Size:
-    """Positions that advance by one of ``steps`` along each axis."""
-    for axis, (length, step) in enumerate(zip(shape, steps)):
-        start = shaping.along(shaping.arange(net, length), axis, len(shape)) * step + start
-    return start
+def _lattice(net: Network, shape: Sequence[Size], steps: Sequence[int]) -> Tensor:
+    """A matrix of positions, which advance by one of ``steps`` along each of its axes."""
+    rows, columns = (shaping.arange(net, length) * step for length, step in zip(shape, steps))
+    return shaping.unsqueeze(rows, 1) + columns
