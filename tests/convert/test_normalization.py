@@ -83,10 +83,8 @@ def test_rms_norm_of_small_and_large_fp16_values():
     check(lambda x: functional.rms_norm(x, [8]), x.half())
 
 
-def test_updating_statistics_is_declined():
+def test_updating_statistics_is_left_to_pytorch():
     def update(x, mean, variance):
         return functional.instance_norm(x, mean, variance, use_input_stats=True)
 
-    assert (
-        "running statistics" in reason_for(update, randn(2, 3, 4), randn(3), torch.rand(3)).message
-    )
+    assert "instance_norm" in reason_for(update, randn(2, 3, 4), randn(3), torch.rand(3)).message
