@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from compiler.program.ops import draws_numbers
+
 
 def _shapes(results):
     return [torch.zeros_like(x) for x in results]
@@ -22,12 +24,12 @@ class Gap(NamedTuple):
     names: str
     comparable: Callable = _shapes
     """Picks what can be compared from the results."""
-    only_in_torch: bool = False
-    """Whether the gap closes when TensorRT runs every node."""
+    only_if_random: bool = False
+    """Whether it holds only for samples that really draw random numbers."""
     dtypes: str = "fp32 int64 bool fp16"
 
-    def applies(self, partition):
-        return bool(partition.reasons) or not self.only_in_torch
+    def applies(self, program):
+        return not self.only_if_random or any(map(draws_numbers, program.ops))
 
 
 GAPS = (
@@ -45,7 +47,7 @@ GAPS = (
         "nn.functional.rrelu nn.functional.fractional_max_pool2d "
         "nn.functional.fractional_max_pool3d nn.functional.scaled_dot_product_attention "
         "nn.functional.multi_head_attention_forward",
-        only_in_torch=True,
+        only_if_random=True,
     ),
     Gap(
         "torch does not say which of equal values it gives the index of.",

@@ -125,7 +125,7 @@ def _compiled_outcome(path, call, expected, gap, runner, build):
         build_engine(bench.source(SETTINGS, block.nodes, block.name), keep=False)
     actual = _run(assemble(bench, partition, runner), call)
     tolerance = tolerance_for(partition.snapshot, SETTINGS, runner)
-    if gap and gap.applies(partition):
+    if gap and gap.applies(bench.lowered(SETTINGS).program):
         expected, actual = gap.comparable(expected), gap.comparable(actual)
     if difference := _difference(expected, actual, tolerance):
         return Outcome("wrong", difference)

@@ -46,7 +46,7 @@ def test_outcomes(name, kind, runner):
     [
         (lambda net, x: net.unary("SIN", x) * 1.01, "out of tolerance"),
         (lambda net, x: x.no_such_method(), "AttributeError"),
-        (lambda net, x: net.unary("FLOOR", x.to(torch.int32)), "could not build"),
+        (lambda net, x: net.unary("TAN", x.to(torch.int8)), "could not build"),
     ],
     ids=["miscomputes", "raises", "does not build"],
 )
@@ -87,7 +87,7 @@ def test_the_command_survives_a_lost_worker_and_writes_the_docs(tmp_path, monkey
 
     monkeypatch.setattr(opinfo_pool.Worker, "give", give_and_crash)
     saved, docs = tmp_path / "run.json", tmp_path / "ops.md"
-    arguments = ["--jobs", "1", "--samples", "2", "--dtypes", "fp32", "--only", "abs,add,lgamma", "--json"]
+    arguments = ["--jobs=1", "--samples=2", "--dtypes=fp32", "--only=abs,add,lgamma", "--json"]
     assert opinfo_table.main([*arguments, str(saved)]) == 1
     assert "WRONG abs fp32 #0 (): the process died" in capsys.readouterr().out
 

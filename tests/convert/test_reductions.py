@@ -89,6 +89,7 @@ def test_moments_and_norms():
     table = along(MOMENTS, (0, 2)) | along("var std", 1, correction=0, keepdim=True)
     for order in (0, 1, 2, 3.5, -1, math.inf, -math.inf):
         table[f"norm {order}"] = lambda x, order=order: torch.linalg.vector_norm(x, order, 1)
+    table["cdist"] = lambda x: (torch.cdist(x, x[0]), torch.cdist(x, x, p=1))
     check_table(table, torch.randn(2, 3, 4) + 100)
 
 

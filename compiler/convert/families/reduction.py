@@ -144,8 +144,8 @@ def _extreme_and_place(x: Tensor, operation: str, dim: int, keepdim: bool) -> tu
 
 def positions(x: Tensor, dim: int) -> Tensor:
     """Each element's index along an axis, as int32, in a shape that broadcasts against ``x``."""
-    shape = [-1 if axis == axis_of(dim, x.rank) else 1 for axis in range(x.rank)]
-    return reshape(shaping.arange(x.network, size(x, dim)).to(torch.int32), shape)
+    index = shaping.arange(x.network, size(x, dim)).to(torch.int32)
+    return shaping.along(index, axis_of(dim, x.rank), x.rank)
 
 
 @converter(aten.logsumexp.default, aten.special_logsumexp)

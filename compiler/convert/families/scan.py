@@ -10,7 +10,7 @@ from compiler.convert.families.reduction import positions
 from compiler.convert.network import Network
 from compiler.convert.numerics import is_nan, log_add_exp, maximum, precise, where, widened
 from compiler.convert.registry import converter
-from compiler.convert.shaping import arange, axis_of, expand, size, sizes
+from compiler.convert.shaping import arange, axis_of, expand, gather, size, sizes
 from compiler.convert.tensor import Tensor
 from compiler.program.private_bounds import is_at_most
 
@@ -68,7 +68,7 @@ def _scan(state: Sequence[Tensor], dim: int, combine: Combine) -> Sequence[Tenso
     index, place, distance = arange(net, size(x, dim)), positions(x, dim), 1
     while distance <= torch.iinfo(torch.int32).max and not is_at_most(result.shape[dim], distance):
         source = maximum(index - distance, 0)
-        earlier = [net.add("gather", part, source, axis_of(dim, x.rank)) for part in state]
+        earlier = [gather(part, dim, source) for part in state]
         combined = combine(earlier, state)
         state = [where(place < distance, old, new) for old, new in zip(state, combined)]
         distance *= 2

@@ -12,10 +12,12 @@ from compiler.convert.families.reduction import Dims, count_of, reduce
 from compiler.convert.network import Network
 from compiler.convert.numerics import floats, maximum, sqrt
 from compiler.convert.registry import Decline, converter
+from compiler.convert.shaping import unsqueeze
 from compiler.convert.tensor import Operand, Tensor
 
 aten = ops.aten
 
+MOST_DIFFERENCES = 1 << 28
 Report = Callable[[Tensor, Tensor], Any]
 REPORTS: dict[str, Report] = {
     "var": lambda variance, mean: variance,
@@ -81,3 +83,13 @@ def frobenius_norm(net: Network, x: Tensor, dims: Dims, keepdim: bool) -> Tensor
 @converter(aten.dist)
 def dist(net: Network, x: Tensor, y: Tensor, order: Operand) -> Tensor:
     return vector_norm(net, x - y, order)
+
+
+@converter(aten.cdist, aten._cdist_forward)
+def cdist(net: Network, x: Tensor, y: Tensor, order: float, compute_mode: int | None) -> Tensor:
+    """From the differences. Through a matrix product, TF32 would swamp the small distances."""
+    differences = unsqueeze(x, -2) - unsqueeze(y, -3)
+    if abs(math.prod(differences.shape)) > MOST_DIFFERENCES:
+        remedy = "Expand the square, and write it with a matrix product."
+        raise Decline("it takes too many differences", remedy, shape=True)
+    return vector_norm(net, differences, order, -1)
