@@ -8,7 +8,7 @@ from typing import NamedTuple
 from compiler.graph.analysis import Analysis, Reason
 from compiler.graph.snapshot import Snapshot, short_op
 from compiler.partition.rules import blocked_nodes, producer_of
-from compiler.partition.slots import PARTITIONERS, Problem, adjacency, block_sizes
+from compiler.partition.slots import PARTITIONERS, Problem, block_sizes
 from compiler.partition.split import EXEMPT, problem_of
 from compiler.settings import Settings
 from compiler.text import plural
@@ -49,7 +49,8 @@ class Blocker(NamedTuple):
             engines = f"{plural(now, 'engine')} {'becomes' if now == 1 else 'become'} {after}"
         count = self.stranded_returning
         stranded = f" and {plural(count, 'stranded node')} {'returns' if count == 1 else 'return'}"
-        return f"Without {' and '.join(map(short_op, self.ops))}, {engines}{stranded if count else ''}."
+        ops = " and ".join(map(short_op, self.ops))
+        return f"Without {ops}, {engines}{stranded if count else ''}."
 
 
 class SweepPoint(NamedTuple):
@@ -64,7 +65,7 @@ class Advice(NamedTuple):
     blockers: list[Blocker]
     """Single ops, best first."""
     pairs: list[Blocker]
-    """Ops that remove engines only together."""
+    """Ops that gain more together than apart."""
     sweep: list[SweepPoint]
 
 
@@ -87,17 +88,27 @@ def rank_blockers(analysis: Analysis, settings: Settings) -> list[Blocker]:
 def sweep(analysis: Analysis, settings: Settings) -> Iterator[SweepPoint]:
     """Every block size at which the result changes, from 1 up to the first with no engine left."""
     problem = problem_of(analysis, settings, blocked_nodes(analysis, settings))
-    initial = _engine_sizes(problem, adjacency(problem))
     size, last = 1, None
-    while True:
-        sized = problem._replace(minimum=size)
-        slots = PARTITIONERS[settings.partitioner](sized)
-        if (outcome := _measure(sized, slots)) != last:
+    while size < EXEMPT:
+        minimum = _Minimum(size)
+        sized = problem._replace(minimum=minimum)
+        if (outcome := _measure(sized, PARTITIONERS[settings.partitioner](sized))) != last:
             yield SweepPoint(size, *outcome)
-        ahead = [n for n in (*initial, *_engine_sizes(sized, slots)) if size <= n < EXEMPT]
-        if not ahead:
-            return
-        size, last = min(ahead) + 1, outcome
+        size, last = minimum.least_passed + 1, outcome
+
+
+class _Minimum(int):
+    """A block size that notes the least size that passes ``size >= minimum``.
+
+    Up to that one, a partitioner decides everything the same way, so a sweep need not try them.
+    """
+
+    least_passed = EXEMPT
+
+    def __le__(self, size: int) -> bool:
+        if passes := int(self) <= size:
+            self.least_passed = min(self.least_passed, size)
+        return passes
 
 
 def _pairs(analysis: Analysis, settings: Settings, singles: list[Blocker]) -> list[Blocker]:
@@ -109,12 +120,18 @@ def _pairs(analysis: Analysis, settings: Settings, singles: list[Blocker]) -> li
         after = _outcome(analysis, settings, blocked.keys() - nodes)
         apart = sum(max(now.engines - single.after.engines, 0) for single in (first, second))
         gained_apart = sum(single.after.in_tensorrt - now.in_tensorrt for single in (first, second))
-        if now.engines - after.engines > apart or (
-            not now.engines and after.in_tensorrt > gained_apart
-        ):
+        gains_more = after.in_tensorrt - now.in_tensorrt > gained_apart
+        splits = 0 < now.engines < after.engines
+        if now.engines - after.engines > apart or (gains_more and not splits):
             sources = tuple(dict.fromkeys(first.sources + second.sources))
-            pairs.append(Blocker(first.ops + second.ops, nodes, now, after, first.reason, sources))
+            reason = _both(first.reason, second.reason)
+            pairs.append(Blocker(first.ops + second.ops, nodes, now, after, reason, sources))
     return sorted(pairs, key=_rank)[:MAX_PAIRS]
+
+
+def _both(first: Reason, second: Reason) -> Reason:
+    message, remedy = (" ".join(dict.fromkeys(texts)) for texts in zip(first[1:], second[1:]))
+    return Reason(first.code, message, remedy)
 
 
 def _by_op(snapshot: Snapshot, blocked: Mapping[str, Reason]) -> dict[str, list[str]]:
@@ -139,7 +156,3 @@ def _measure(problem: Problem, slots: list[int]) -> Outcome:
     sizes = block_sizes(problem, slots)
     engines = {slot for slot, size in sizes.items() if slot & 1 and size >= problem.minimum}
     return Outcome(len(engines), sum(slot in engines for slot in slots))
-
-
-def _engine_sizes(problem: Problem, slots: list[int]) -> set[int]:
-    return {size for slot, size in block_sizes(problem, slots).items() if slot & 1}

@@ -28,14 +28,39 @@ class Changes(NamedTuple):
 
 
 def changes_between(old: Partition, new: Partition) -> Changes:
-    """Nodes that only one lowering has, such as casts, are not counted as moved."""
-    left = [n for n in new.fallbacks if n not in old.reasons and n in old.snapshot]
-    joined = [n for n in old.fallbacks if n not in new.reasons and n in new.snapshot]
+    left, joined = list(only_taken_by(old, new)), list(only_taken_by(new, old))
     known = {block.nodes: block for block in old.engines}
     to_build = [
         block for block in new.engines if not _is_same_engine(old, known.get(block.nodes), new)
     ]
     return Changes(len(old.engines), len(new.engines), left, joined, to_build)
+
+
+def only_taken_by(taker: Partition, other: Partition) -> dict[str, str]:
+    """The nodes that only ``taker`` has in TensorRT, each with its fallback node in ``other``.
+
+    Nodes that only one lowering has, such as casts, are left out.
+    """
+    if pairs_by_name(taker, other):
+        return {n: n for n in other.fallbacks if n not in taker.reasons and n in taker.snapshot}
+    taken = {name for node in taker.snapshot.ops for name in node.origin.nodes}
+    taken -= _exported_fallbacks(taker).keys()
+    return {name: node for name, node in _exported_fallbacks(other).items() if name in taken}
+
+
+def pairs_by_name(first: Partition, second: Partition) -> bool:
+    """If not, the graphs were lowered in different ways, and only exported names mean the same."""
+    a, b = first.settings, second.settings
+    return (a.target, a.skip_passes) == (b.target, b.skip_passes)
+
+
+def _exported_fallbacks(partition: Partition) -> dict[str, str]:
+    """Each exported node with a part in PyTorch, and that part: a blocker, if one is."""
+    found: dict[str, str] = {}
+    for name in (*partition.blockers, *partition.fallbacks):
+        for exported in partition.snapshot[name].origin.nodes:
+            found.setdefault(exported, name)
+    return found
 
 
 def _is_same_engine(old: Partition, block: Block | None, new: Partition) -> bool:

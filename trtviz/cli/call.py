@@ -33,6 +33,13 @@ ERASE_LINE = "\r\x1b[K"
 class Parser(argparse.ArgumentParser):
     def __init__(self, **details: Any) -> None:
         super().__init__(allow_abbrev=False, **details)
+        self.taking_flags: set[str] = set()
+        """Options whose value may look like a flag, which argparse would not hand to them."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words = iter(sys.argv[1:] if args is None else args)
+        glued = [f"{w}={next(words, '')}" if w in self.taking_flags else w for w in words]
+        return super().parse_known_args(glued, namespace)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")

@@ -40,9 +40,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="SECONDS",
         help=f"stop the layout after this long (default {TIME_LIMIT:g})",
     )
-    add(
-        "--view-only", action="store_true", help="map the exported graph; run nothing from the file"
-    )
+    parser.add_view_only()
 
 
 def run(call: Call) -> int:

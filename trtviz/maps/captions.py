@@ -111,14 +111,19 @@ def _op_mix(nodes: Iterable[Node]) -> str:
 
 
 def _module_span(nodes: Sequence[Node]) -> str:
+    """The module that holds the nodes or, if that is most of the model, the first and the last."""
     inside = [node for node in nodes if node.origin.module]
-    shared = len(shared_path(inside))
-    paths = [path for node in inside if len(path := node.origin.module.split(".")) > shared]
-    if not paths:
-        return tail(inside[0].origin.module) if inside else ""
-    start = max(shared - paths[0][shared].isdecimal(), 0)  # a bare number says nothing
-    first, last = ".".join(paths[0][: shared + 2]), ".".join(paths[-1][start : shared + 2])
-    return tail(first) if first.endswith(last) else f"{tail(first, 26)} → {tail(last, 20)}"
+    shared = shared_path(inside)
+    paths = [path for node in inside if len(path := node.origin.module.split(".")) > len(shared)]
+    if not paths or any(part.isdecimal() for part in shared):
+        return tail(".".join(shared))
+    start = max(len(shared) - paths[0][len(shared)].isdecimal(), 0)  # a bare number says nothing
+    ends = (_to_first_number(path[start:]) for path in (paths[0], paths[-1]))
+    return " → ".join(tail(end, 24) for end in dict.fromkeys(ends))
+
+
+def _to_first_number(path: list[str]) -> str:
+    return ".".join(path[: next((at + 1 for at, p in enumerate(path) if p.isdecimal()), 1)])
 
 
 def _causes(subject: Subject, nodes: Iterable[Node]) -> list[tuple[Reason, list[Node]]]:

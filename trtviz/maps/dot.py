@@ -70,15 +70,13 @@ def _add_boxes(
 
 def _frame(frame: Frame) -> dict[str, str]:
     look = FRAME_LOOKS[frame.look]
-    label = _table(
-        _text(text, look.ink, not at, 9 if at else 10) for at, text in enumerate(frame.title)
-    )
-    outline = {"margin": "8"} if frame.title else {"margin": "0", "penwidth": "0"}
-    return (
-        _painted(look)
-        | outline
-        | {"label": label if frame.title else "", "tooltip": _tooltip(frame.tooltip)}
-    )
+    paint = _painted(look) | {"tooltip": _tooltip(frame.tooltip)}
+    if not frame.title:  # a block that is one box
+        return paint | {"label": "", "margin": "0", "penwidth": "0"}
+    title, *rest = frame.title
+    rows = [_text(title, look.ink, bold=True), *(_text(text, look.ink, size=9) for text in rest)]
+    unfilled = {"style": look.style} if frame.look == "repeat" else {}  # its block shows through
+    return paint | unfilled | {"label": _table(rows), "margin": "8"}
 
 
 def _box(box: Box) -> dict[str, str]:
@@ -122,7 +120,7 @@ def _heading(drawing: Drawing, boxes: list[Box]) -> str:
     )
     rows = [_text(drawing.title, TEXT, bold=True, size=16), *(_text(line, TEXT) for line in lines)]
     rows += [*_swatches("Legend", _legend(boxes)), *_swatches("Fill", drawing.scale)]
-    return _table([*rows, " "], padding=2)
+    return _table(rows, padding=2)
 
 
 def _legend(boxes: list[Box]) -> Iterator[Look]:
@@ -143,7 +141,7 @@ def _swatches(title: str, looks: Iterable[Look]) -> Iterator[str]:
     for start in range(0, len(cells), SWATCHES_IN_A_ROW):
         name = f'<td align="left" width="40">{_text("" if start else title, MUTED, size=9)}</td>'
         row = name + "".join(cells[start : start + SWATCHES_IN_A_ROW])
-        yield f'<table border="0" cellspacing="3" cellpadding="3" align="left"><tr>{row}</tr></table>'
+        yield f'<table border="0" cellspacing="3" cellpadding="3"><tr>{row}</tr></table>'
 
 
 def _swatch(look: Look) -> str:
@@ -159,7 +157,7 @@ def _table(rows: Iterable[str], padding: int = 0, width: int = 0) -> str:
 
 
 def _text(text: str, colour: str, bold: bool = False, size: int = 0) -> str:
-    """Graphviz reads ``\\N`` and its like even in HTML, and some versions trip over a lone ``]``."""
+    """Graphviz expands ``\\N`` even in HTML, and some versions trip over a lone ``]``."""
     safe = html.escape(printable(text)).replace("\\", "\\\\").replace("]", "&#93;") or " "
     sized = f' point-size="{size}"' if size else ""
     return f'<font color="{colour}"{sized}>{f"<b>{safe}</b>" if bold else safe}</font>'

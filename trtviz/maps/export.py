@@ -10,6 +10,7 @@ from compiler.files import write_atomically
 from compiler.progress import Progress, Step, silent
 from compiler.timings import Profile
 from trtviz import profiling
+from trtviz.bisection import node_errors
 from trtviz.maps import subject as subjects
 from trtviz.maps.captions import box_of
 from trtviz.maps.columns import wrap
@@ -165,9 +166,8 @@ def _overlay(
     if subject.partition is None:
         raise InputError(f"The {name} overlay is for the partition. Drop --stage and --diff.")
     if name == "error":
-        from trtviz.bisection import node_errors
-
-        return ErrorOverlay(*node_errors(session, progress=progress))
+        runner = session.run("compiler.debug.node_errors:runner_in_use", progress)
+        return ErrorOverlay(node_errors(session, progress=progress), runner)
     if profile is None:
         profile = profiling.saved_profile(session) or profiling.profile(session, progress=progress)
     elif not isinstance(profile, Profile):

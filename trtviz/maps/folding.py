@@ -38,18 +38,23 @@ def framed(subject: Subject, groups: list[Group], likeness: Likeness | None) -> 
 
 
 def _fold(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[Group]:
-    least = 1 if any(len(unit.groups) > 1 for unit in units) else LEAST_SAVING
+    least = 1 if any(_weight([unit]) > 1 for unit in units) else LEAST_SAVING
     runs = find_runs(_items(units, likeness), least) if likeness and len(units) > 1 else []
     done = 0
     for run in runs:
         instances = [units[at : at + run.period] for at in range(run.start, run.end, run.period)]
-        if sum(len(unit.groups) for unit in instances[0]) * (run.times - 1) < LEAST_SAVING:
+        if _weight(instances[0]) * (run.times - 1) < LEAST_SAVING:
             continue
         yield from _opened(subject, units[done : run.start], likeness)
         first = [_merged(twins) for twins in zip(*instances)]
         yield from _inside(_repeat_frame(instances), _fold(subject, first, likeness))
         done = run.end
     yield from _opened(subject, units[done:], likeness)
+
+
+def _weight(units: list[Unit]) -> int:
+    """A box of several nodes is wider than a box of one, and counts as two."""
+    return sum(min(len(group.nodes), 2) for unit in units for group in unit.groups)
 
 
 def _opened(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[Group]:
@@ -92,7 +97,8 @@ def _repeat_frame(instances: list[list[Unit]]) -> Frame:
     nodes = [[node for unit in instance for node in unit.nodes] for instance in instances]
     first = {node.name for node in nodes[0]}
     chained = any(name in first for node in nodes[1] for name in node.inputs)
-    parts = [f"×{len(instances)} {'in a row' if chained else 'side by side'}", _span(nodes)]
+    parts = [f"×{len(instances)} in a row"] if chained else [f"×{len(instances)}", "side by side"]
+    parts.append(_span(nodes))
     if any(a.value[:3] != b.value[:3] for other in nodes[1:] for a, b in zip(nodes[0], other)):
         parts.append("shapes vary")
     blocks = [unit.block for instance in instances for unit in instance if unit.block]

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from compiler.errors import InputError
 
 POLL_SECONDS = 0.1
-INSTALL = "Install Graphviz (`apt install graphviz`, `brew install graphviz`), or `pip install pygraphviz`."
+INSTALL = "Run `apt install graphviz`, `brew install graphviz` or `pip install pygraphviz`."
 RASTER = ("-Gdpi=144", "-Gsize=80,80")
 """Twice the usual density, and a cap in inches, so that a huge map cannot use up the memory."""
 NOT_IMPORTED = 3
@@ -50,7 +50,7 @@ def lay_out(source: str, kind: str, limit: float, poll: Callable[[], None]) -> b
         picture.seek(0)
         log.seek(0)
         if status == NOT_IMPORTED and command[0] == sys.executable:
-            raise NoGraphviz(f"pygraphviz is installed but cannot be imported. {INSTALL}")
+            raise NoGraphviz(f"Graphviz is missing, and pygraphviz cannot be imported. {INSTALL}")
         if status:
             cause = log.read().decode(errors="replace").strip().splitlines() or [f"status {status}"]
             raise InputError(
@@ -65,7 +65,7 @@ def _command(kind: str) -> list[str]:
         return [dot, f"-T{kind}", *options]
     if importlib.util.find_spec("pygraphviz"):
         return [sys.executable, "-P", "-c", PYGRAPHVIZ, kind, *options]
-    raise NoGraphviz(f"There is no `dot` program to lay the map out. {INSTALL}")
+    raise NoGraphviz(f"Graphviz, which lays maps out, is missing. {INSTALL}")
 
 
 @contextmanager

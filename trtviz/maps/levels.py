@@ -10,9 +10,9 @@ from trtviz.maps.subject import Subject
 
 MOST_BOXES = {"nodes": 40, "modules": 28, "blocks": 40}
 """What fits on a screen or two. A module's box is wide."""
-FEW_BOXES = 24
+FEW_BOXES = {"nodes": 24, "modules": 12, "blocks": 16}
 """What fits on one screen, and so is not folded."""
-FEW_BLOCKS = 5
+FEW_BLOCKS, FEW_NODES = 5, 20
 TOO_FEW_BOXES = 3
 
 
@@ -24,14 +24,14 @@ def choose_groups(
         raise InputError("Only the partitioned stage has blocks. Use --detail modules or nodes.")
     exact = _likeness(subject, overlay, shapes=True) if fold else None
     for level, groups in _levels(subject, detail or _obvious_level(subject)):
-        chosen = framed(subject, groups, exact if len(groups) > FEW_BOXES else None)
+        chosen = framed(subject, groups, exact if len(groups) > FEW_BOXES[level] else None)
         if len(chosen) <= MOST_BOXES[level]:
             break
     else:
         loose = framed(subject, groups, exact and _likeness(subject, overlay, shapes=False))
         return level, loose if len(loose) <= MOST_BOXES[level] else chosen
-    if level == "modules" and len(chosen) <= TOO_FEW_BOXES and len(subject.nodes) > FEW_BOXES:
-        pieces = in_pieces(groups, -(-len(subject.nodes) // FEW_BOXES))  # it has no modules to show
+    if level == "modules" and len(chosen) <= TOO_FEW_BOXES and len(subject.nodes) > FEW_NODES:
+        pieces = in_pieces(groups, -(-len(subject.nodes) // FEW_NODES))  # it has no modules to show
         return level, framed(subject, pieces, None)
     return level, chosen
 
@@ -43,7 +43,7 @@ def _obvious_level(subject: Subject) -> str | None:
     partition = subject.partition
     if partition is None or not MOST_BOXES["nodes"] < len(subject.nodes) == partition.summary.nodes:
         return None
-    fragmented = len(partition.blocks) > FEW_BLOCKS or len(partition.reasons) > FEW_BOXES
+    fragmented = len(partition.blocks) > FEW_BLOCKS or len(partition.reasons) > FEW_NODES
     return "blocks" if fragmented else None
 
 

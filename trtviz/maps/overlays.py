@@ -4,12 +4,12 @@ import shlex
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
+from compiler.debug.records import NodeError
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from compiler.partition.result import Partition
-from compiler.results import Comparison
 from compiler.text import percent
 from compiler.timings import Profile
 from trtviz.maps.captions import clipped
@@ -63,29 +63,28 @@ class PrecisionOverlay(Overlay):
 
 
 class ErrorOverlay(Overlay):
-    STEPS = (1e-5, 1e-3, 1e-1)
-    MEANINGS = ("error under 1e-5", "under 1e-3", "under 0.1", "0.1 or more", "FAILS the tolerance")
+    STEPS = (1e-5, 1e-3)
+    MEANINGS = ("error under 1e-5", "under 1e-3", "more", "fails: inherited", "goes wrong here")
     scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
 
-    def __init__(self, errors: Mapping[str, Comparison], runner: str) -> None:
-        self.errors = errors
+    def __init__(self, errors: Iterable[NodeError], runner: str) -> None:
+        self.errors = {error.name: error for error in errors}
         how = "emulated on the CPU" if runner == "emulator" else "measured on the GPU"
-        self.note = f"Overlay: the largest absolute error against eager PyTorch, {how}"
+        self.note = f"Overlay: error against eager PyTorch, as a share of the values' size, {how}"
 
     def likeness(self, node: Node) -> Hashable:
-        return node.name not in self.errors or self.errors[node.name].passed
+        return node.name in self.errors and self.errors[node.name].remark
 
     def measure(self, group: Group) -> tuple[str, list[str]]:
-        found = {n.name: self.errors[n.name] for n in group.members if n.name in self.errors}
-        if not found:
+        found = (self.errors[node.name] for node in group.members if node.name in self.errors)
+        worst = max(found, key=lambda e: (not e.own_passed, not e.passed, e.error), default=None)
+        if worst is None:
             return BLANK, []
-        failed = [name for name, error in found.items() if not error.passed]
-        name = failed[0] if failed else max(found, key=lambda at: found[at].max_abs_error)
-        error, where = found[name], f" at {name}" if len(group.members) > 1 else ""
-        if failed:
-            return HEAT[-1], [f"FAILS{where}", error.problem or f"error {error.max_abs_error:.2g}"]
-        step = bisect_right(self.STEPS, error.max_abs_error)
-        return HEAT[step], [f"error {error.max_abs_error:.2g}{where}"]
+        where = f" at {worst.name}" if len(group.members) > 1 else ""
+        text = f"error {worst.error:.2g}{where}"
+        if worst.remark:
+            return HEAT[-2 if worst.own_passed else -1], [text, worst.remark]
+        return HEAT[bisect_right(self.STEPS, worst.error)], [text]
 
 
 class TimeOverlay(Overlay):

@@ -24,7 +24,7 @@ class Subject:
     title: str
     snapshot: Snapshot
     nodes: tuple[Node, ...]
-    """The operators to draw, in order. The rest of the snapshot shows only where it touches them."""
+    """The operators to draw, in order. Other nodes show only where they touch these."""
     partition: Partition | None = None
     meter: Meter | None = None
     changes: Mapping[str, Change] = field(default_factory=dict)
@@ -61,7 +61,7 @@ def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
     if stage != "exported" and any(snapshot.name == b.name for b in session.partition().blocks):
         return block_subject(stage_subject(session, "partitioned", progress), stage)
     graph = f"{stage} graph" if stage in ("exported", "lowered") else f"after {stage}"
-    return Subject(stage if snapshot.name.endswith(".network") else graph, snapshot, snapshot.ops)
+    return Subject(stage if "." in stage else graph, snapshot, snapshot.ops)
 
 
 def block_subject(whole: Subject, name: str) -> Subject:

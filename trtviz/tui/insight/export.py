@@ -18,6 +18,7 @@ from trtviz.session import Session
 from trtviz.tui.dialog import Dialog
 from trtviz.tui.document import Document
 from trtviz.tui.insight.choices import Choices
+from trtviz.tui.insight.study import typed_path
 from trtviz.tui.job_bar import JobBar
 from trtviz.tui.lines import Span, fit
 
@@ -84,7 +85,7 @@ class ExportScreen(Dialog[None]):
 
     @property
     def _path(self) -> Path:
-        return Path(os.path.expanduser(self._file.value.strip()))  # noqa: PTH111 (it never raises)
+        return typed_path(self._file.value)
 
     def _questions(self) -> dict[str, list[str]]:
         partitioned = self.stage in PARTITIONED

@@ -1,0 +1,79 @@
+"""``trtviz advise``."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from compiler.partition.advice import Advice, Blocker, advise
+from compiler.partition.result import Partition
+from compiler.text import listed, percent, plural
+from trtviz.charts import sweep_rows
+from trtviz.cli.call import Call, Parser
+from trtviz.cli.tables import table
+
+BAR_CELLS = 20
+SOURCES_SHOWN = 3
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+
+
+def run(call: Call) -> int:
+    partition = call.session.partition(progress=call.progress)
+    advice = advise(call.session.analysis(), call.settings)
+    call.warn(*partition.warnings)
+    data = {
+        "summary": partition.summary._asdict(),
+        "blockers": [_blocker_data(blocker) for blocker in advice.blockers],
+        "pairs": [_blocker_data(pair) for pair in advice.pairs],
+        "sweep": [point._asdict() for point in advice.sweep],
+    }
+    call.answer(data, _lines(partition, advice))
+    partition.check()
+    return 0
+
+
+def _blocker_data(blocker: Blocker) -> dict[str, Any]:
+    return {
+        "op": blocker.op,
+        "ops": blocker.ops,
+        "nodes": blocker.nodes,
+        "engines_after": blocker.after.engines,
+        "in_tensorrt_after": blocker.after.in_tensorrt,
+        "stranded_returning": blocker.stranded_returning,
+        "reason": {"code": blocker.reason.code, "message": blocker.reason.message},
+        "remedy": blocker.reason.remedy,
+        "sources": blocker.sources,
+    }
+
+
+def _lines(partition: Partition, advice: Advice) -> Iterator[str]:
+    nodes, _, placed, engines = partition.summary
+    if not nodes:
+        yield "The lowered graph has no operators: there is nothing to compile."
+        return
+    share = f"{placed:,} of {plural(nodes, 'node')} ({percent(placed, nodes)})"
+    yield f"{plural(engines, 'engine')}, with {share} in TensorRT."
+    if not advice.blockers:
+        stranded = " Only --min-block-size keeps nodes out." if partition.reasons else ""
+        yield f"No op blocks TensorRT.{stranded}"
+    yield from _section("Blockers, best first", advice.blockers)
+    yield from _section("Ops that pay off together", advice.pairs)
+    yield from ("", "Each --min-block-size that changes the result")
+    rows = sweep_rows(advice.sweep, nodes, partition.settings.min_block_size, BAR_CELLS)
+    cells = [(*row[:5], "< now" if row.is_current else "") for row in rows]
+    yield from table([("size", "engines", "", "nodes", "", ""), *cells], ">><><<")
+
+
+def _section(title: str, blockers: Sequence[Blocker]) -> Iterator[str]:
+    for rank, blocker in enumerate(blockers, 1):
+        yield from ("", title) if rank == 1 else ("",)
+        yield f"{rank:>3}. {blocker.op}, {plural(len(blocker.nodes), 'node')}"
+        yield f"     {blocker.payoff}"
+        yield f"     Why    {blocker.reason.message}"
+        yield f"     Try    {blocker.reason.remedy}"
+        yield f"     Nodes  {listed(blocker.nodes)}"
+        for index, source in enumerate(blocker.sources[:SOURCES_SHOWN]):
+            yield f"     {'' if index else 'Where':<7}{source}"
+        if (more := len(blocker.sources) - SOURCES_SHOWN) > 0:
+            yield f"{'':12}and {plural(more, 'more line')}"

@@ -1,0 +1,89 @@
+"""``trtviz compare``."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from compiler.errors import InputError
+from compiler.settings import Settings
+from compiler.text import listed, plural
+from trtviz.cli.call import Call, Parser
+from trtviz.cli.tables import table
+from trtviz.contrast import Contrast, Side, contrast, loaded_like
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+    parser.add_argument(
+        "--with",
+        dest="other",
+        required=True,
+        metavar='FILE.toml|"FLAGS"',
+        help="the other side; it starts from the defaults, but loads the model as the first does",
+    )
+    parser.taking_flags.add("--with")
+
+
+def run(call: Call) -> int:
+    other = _other_settings(call.arguments.other.strip(), call.settings)
+    found = contrast(call.session, call.settings, other, call.progress)
+    call.warn(*dict.fromkeys(found.first.partition.warnings + found.second.partition.warnings))
+    call.answer(_data(found), _lines(found))
+    return 0
+
+
+def _other_settings(given: str, first: Settings) -> Settings:
+    parser = Parser(prog="trtviz compare")
+    parser.add_settings()
+    try:
+        words = shlex.split(given) if given[:1] in "-" else [f"--settings={given}"]
+        arguments = parser.parse_args(words)
+        arguments.trust = arguments.trust or first.trust or None
+        arguments.imports = arguments.imports or list(first.imports)
+        return loaded_like(Call(arguments).settings, first)
+    except (ValueError, InputError) as error:
+        raise InputError(f"In --with: {error}") from error
+
+
+def _data(found: Contrast) -> dict[str, Any]:
+    return {
+        "a": _side_data(found.first),
+        "b": _side_data(found.second),
+        "names": "exported" if found.by_exported_names else "lowered",
+        "left_tensorrt": found.changes.left,
+        "joined_tensorrt": found.changes.joined,
+        "rebuild": [block.name for block in found.changes.to_build],
+    }
+
+
+def _side_data(side: Side) -> dict[str, Any]:
+    moves = [{**move._asdict(), "reason": move.reason._asdict()} for move in side.only_here]
+    return {
+        "settings": side.partition.settings.differences(),
+        "summary": side.partition.summary._asdict(),
+        "cost": side.cost._asdict(),
+        "only_here": moves,
+    }
+
+
+def _lines(found: Contrast) -> Iterator[str]:
+    first, second = found.titles
+    rows = [("", first, second), *found.setting_rows, ("", "", ""), *found.figure_rows]
+    yield from table(rows, "<<<")
+    yield ""
+    if not found.setting_rows:
+        yield "The two sides have the same settings."
+    if found.by_exported_names:
+        yield "The sides lower the model differently, so nodes go by their exported names."
+    yield from (f"{found.changes}.", found.rebuilding)
+    yield from _moves(found.first, first, second)
+    yield from _moves(found.second, second, first)
+
+
+def _moves(side: Side, title: str, other: str) -> Iterator[str]:
+    if count := sum(len(move.nodes) for move in side.only_here):
+        yield from ("", f"Only {title} has in TensorRT: {plural(count, 'node')}")
+    for move in side.only_here:
+        where = f"  ({listed(move.sources, 2)})" if move.sources else ""
+        yield f"  {move.op} ×{len(move.nodes):,}: {listed(move.nodes, 3)}{where}"
+        yield f"    In {other}, {move.reason.code}: {move.reason.message}"
