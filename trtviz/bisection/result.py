@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from compiler.debug.records import Finding, NodeError, cured
+from compiler.debug.records import Cure, Finding, NodeError, cured
 from compiler.graph.snapshot import Snapshot
 from compiler.results import Fault
 from compiler.settings import OPTIONS, Settings
@@ -62,8 +62,8 @@ class Bisection:
     failure: Finding
     subgraph: tuple[str, ...]
     """The fewest nodes that were seen to fail: the first culprits, and what joins them."""
-    remedies: tuple[str, ...]
-    """The fix in words."""
+    cure: Cure
+    """The fix as the entries that it adds."""
     later_faults: tuple[Finding, ...]
 
     @property
@@ -113,7 +113,7 @@ class Bisection:
         if not self.fix_verified:
             yield "No cure: neither fp32, nor PyTorch, nor skipping a pass makes the model pass."
             return
-        yield f"Fix: {', and '.join(self.remedies)}."
+        yield f"Fix: {', and '.join(_in_words(self.cure))}."
         for later in self.later_faults:
             yield f"It also cures a failure that the first one hid. {later.message}"
         before, after = self.engines_before, self.engines_after or 0
@@ -147,7 +147,7 @@ def summarise(
         runner=failure.runner,
         failure=failure,
         subgraph=known.groups[0].subgraph if known.groups else (),
-        remedies=tuple(_remedies(known)),
+        cure=known.cure,
         later_faults=tuple(known.later_faults),
     )
 
@@ -165,9 +165,9 @@ def _culprits(known: Conclusion, graphs: Sequence[Snapshot]) -> Iterator[Culprit
             yield culprit
 
 
-def _remedies(known: Conclusion) -> Iterator[str]:
+def _in_words(cure: Cure) -> Iterator[str]:
     for phrase in dict.fromkeys(REMEDIES.values()):
-        if names := [remedy.name for remedy in known.cure if REMEDIES[remedy.setting] == phrase]:
+        if names := [remedy.name for remedy in cure if REMEDIES[remedy.setting] == phrase]:
             yield phrase.format(listed(names, 8))
 
 
