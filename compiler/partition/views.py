@@ -11,7 +11,8 @@ def partitioned_graph(partition: Partition) -> Snapshot:
     """The lowered graph with its nodes in the order in which the blocks run them."""
     lowered = partition.snapshot
     sources = [node for node in lowered.nodes if node.kind not in ("op", "output")]
-    ops = [lowered[name] for block in partition.blocks for name in block.nodes]
+    by_name = lowered.by_name
+    ops = [by_name[name] for block in partition.blocks for name in block.nodes]
     return Snapshot("partitioned", (*sources, *ops, lowered.output))
 
 
