@@ -19,20 +19,12 @@ from compiler.errors import TrtvizError
 from compiler.partition.costs import Meter
 from trtviz.session import Session
 from trtviz.tui.jobs import Job
+from trtviz.tui.key_bar import KEY_NAMES
 from trtviz.tui.main_screen import MainScreen
 from trtviz.tui.steering import start_lowering
 from trtviz.tui.theme import DARK, LIGHT
 
 ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
-KEY_NAMES = {
-    "esc": "escape",
-    "[": "left_square_bracket",
-    "]": "right_square_bracket",
-    "+": "plus",
-    "-": "minus",
-    "/": "slash",
-    "?": "question_mark",
-}
 
 
 class TrtvizApp(App[None]):

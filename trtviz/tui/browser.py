@@ -10,20 +10,24 @@ from textual.containers import Container
 
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Block
-from trtviz.tui.dialog import literal
+from trtviz.tui.dialog import set_title
 from trtviz.tui.document import Document
 from trtviz.tui.graph_pane import GraphPane
 from trtviz.tui.graph_view import NUMBERED, GraphView
-from trtviz.tui.inspection import fold_lines, node_lines
+from trtviz.tui.inspection import edit_lines, fold_lines, node_lines
 from trtviz.tui.job_bar import JobBar, failure_text
 from trtviz.tui.kinship import counterpart
 from trtviz.tui.lines import Line, Span
-from trtviz.tui.listing import Fold, Gap
+from trtviz.tui.listing import Edit, Fold, Gap
 from trtviz.tui.pages import EXPORTED, PARTITIONED, SPLIT, Page, Pages, is_layers, stage_title
 from trtviz.tui.stage_list import StageList
 from trtviz.tui.workspace import Workspace
 
 FETCHING = "Converting"
+UNCHANGED = {
+    EXPORTED: "This is the first stage, so there is none to compare it with.",
+    PARTITIONED: "Partitioning places the nodes, and changes none.",
+}
 
 
 class Entered(NamedTuple):
@@ -155,8 +159,9 @@ class Browser(Container):
             title, lines = row.group.title, [*lines, *fold_lines(self.workspace, row)]
         elif node:
             title = node.name
+            lines += edit_lines(row) if isinstance(row, Edit) else ()
             lines += node_lines(self.workspace, self.pane.view.listing, node, bool(self._entered))
-        self.inspector.border_title = literal(title or "Inspector")
+        set_title(self.inspector, title or "Inspector")
         self.inspector.show(lines or [[Span("No node is selected.", "muted")]])
 
     def action_step(self, direction: int, only_changed: bool = False) -> None:
@@ -281,9 +286,10 @@ class Browser(Container):
             page = self._page(self.stage)
             if self.is_diffing:
                 previous = self.pages.previous(self.stage)
+                self.pane.why_unchanged = UNCHANGED.get(self.stage, "This stage changed no node.")
                 title = f"diff: {stage_title(previous)} → {title}"
                 changes = self.pages.changes(self.stage) if self._page(previous).nodes else None
-        self.pane.border_title = literal(title)
+        set_title(self.pane, title)
         self.pane.show(page, changes)
 
     def _page(self, stage: str) -> Page:

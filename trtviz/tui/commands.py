@@ -13,6 +13,7 @@ from textual.screen import Screen
 from trtviz.tui.browser import Browser
 from trtviz.tui.dialog import literal
 from trtviz.tui.inspection import heading
+from trtviz.tui.key_bar import KEY_NAMES
 from trtviz.tui.lines import Line, Span
 from trtviz.tui.overlays import OVERLAYS
 from trtviz.tui.pages import stage_title
@@ -103,5 +104,5 @@ class Commands(Provider):
 
 
 def _key_text(key: str) -> str:
-    character = key_to_character(key)
+    character = next((k for k, name in KEY_NAMES.items() if name == key), key_to_character(key))
     return character if character and character.isprintable() and character != " " else key

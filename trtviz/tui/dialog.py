@@ -8,6 +8,7 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import ModalScreen
+from textual.widget import Widget
 
 from compiler.text import printable
 from trtviz.tui.key_bar import Hint, KeyBar
@@ -21,7 +22,7 @@ class Dialog(ModalScreen[Answer | None]):
     DEFAULT_CSS = """
     Dialog { align: center middle; background: $paper 60%; }
     Dialog > #frame {
-        width: 96%; max-width: 130; height: 92%; padding: 0 1; background: $paper;
+        width: 100%; max-width: 120; height: 100%; max-height: 50; padding: 0 1; background: $paper;
         border: round $key; border-title-color: $ink; border-title-style: bold;
     }
     Dialog Document, Dialog CursorList { height: 1fr; }
@@ -43,7 +44,7 @@ class Dialog(ModalScreen[Answer | None]):
             yield KeyBar(*self.HINTS, ("esc", "close"))
 
     def retitle(self, heading: str) -> None:
-        self.query_one("#frame").border_title = literal(heading)
+        set_title(self.query_one("#frame"), heading)
 
     def copy(self, text: str) -> None:
         self.app.copy_to_clipboard(text)
@@ -65,3 +66,9 @@ class Dialog(ModalScreen[Answer | None]):
 def literal(text: str) -> Content:
     """For wherever Textual would read a string as markup: titles, labels, options and cells."""
     return Content(printable(text))
+
+
+def set_title(widget: Widget, text: str, which: str = "border_title") -> None:
+    """Only if it differs, since setting a title paints the whole widget again."""
+    if getattr(widget, which) != (title := literal(text)).markup:
+        setattr(widget, which, title)

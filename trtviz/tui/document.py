@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 
 from textual.binding import Binding
+from textual.geometry import Size
 
 from trtviz.tui.line_view import LineView
 from trtviz.tui.lines import Line, plain, wrap
+
+FRAME_LINES = 4
 
 
 class Document(LineView, can_focus=True):
@@ -31,10 +34,19 @@ class Document(LineView, can_focus=True):
 
     def show(self, lines: Iterable[Line]) -> None:
         self._lines, self._wrapped, self.top = list(lines), None, 0
-        self.refresh()
+        if self.styles.is_auto_height:
+            self.refresh(layout=True)
+        self.redraw()
 
     def line(self, index: int, width: int) -> Line:
         return self._rows[index]
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        """With ``height: auto``, it leaves room for the frame of a dialog."""
+        return min(len(self._wrap(width)), viewport.height - FRAME_LINES)
+
+    def visible_lines(self) -> list[Line]:
+        return self._rows[self.top : self.top + self.size.height]
 
     def action_lines(self, lines: int) -> None:
         self.scroll_lines(lines)
@@ -44,7 +56,10 @@ class Document(LineView, can_focus=True):
 
     @property
     def _rows(self) -> list[Line]:
-        width = max(self.size.width - 2, 10)  # as if the scroll bar were always there
+        return self._wrap(self.size.width)
+
+    def _wrap(self, outer_width: int) -> list[Line]:
+        width = max(outer_width - 2, 10)  # as if the scroll bar were always there
         if self._wrapped is None or self._wrapped[0] != width:
             self._wrapped = width, [row for line in self._lines for row in wrap(line, width)]
         return self._wrapped[1]

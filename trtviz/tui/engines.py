@@ -16,9 +16,7 @@ from trtviz.tui.placement import ENGINE_STATES
 from trtviz.tui.table import Table
 from trtviz.tui.workspace import Workspace
 
-HEADING = (
-    f"{'block':<11}{'nodes':>6}{'FLOPs':>9}{'weights':>10}  {'state':<11}{'size':>9}{'build':>8}"
-)
+HEADING = "block       nodes    FLOPs   weights  state           size   build"
 UNBUILT = {
     "unbuilt": "Not built yet. b builds it.",
     "stale": "It has changed since the last build. b builds only what has changed.",
@@ -52,9 +50,8 @@ class EnginesScreen(Dialog[str]):
     def __init__(self, workspace: Workspace, selected: Block | None) -> None:
         partition, meter = workspace.partition, workspace.meter
         assert partition is not None and meter is not None
-        super().__init__(
-            f"{plural(len(partition.engines), 'engine')} in {plural(len(partition.blocks), 'block')}"
-        )
+        blocks = plural(len(partition.blocks), "block")
+        super().__init__(f"{plural(len(partition.engines), 'engine')} in {blocks}")
         self.workspace, self.partition, self.meter = workspace, partition, meter
         self.table, self.details = Table(self._line, lambda width: HEADING), Document()
         self.details.can_focus = False
@@ -90,9 +87,8 @@ class EnginesScreen(Dialog[str]):
         is_engine = block.kind == "tensorrt"
         line = [
             Span(f"{'●' if is_engine else '◆'} {block.short_name:<9}", block.kind),
-            Span(
-                f"{cost.nodes:>6,}{scaled(cost.flops, '').strip():>9}{scaled(cost.weight_bytes, 'B'):>10}  "
-            ),
+            Span(f"{cost.nodes:>6,}{scaled(cost.flops, '').strip():>9}"),
+            Span(f"{scaled(cost.weight_bytes, 'B'):>10}  "),
             Span(f"{state.glyph} {state.word:<9}", state.role)
             if is_engine
             else Span("  PyTorch", "muted"),

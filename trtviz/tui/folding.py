@@ -1,7 +1,7 @@
 """Folding nodes by repeated layer, by module or by block."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import takewhile
 
@@ -23,9 +23,9 @@ class Folding:
         self.opened: set[Group] = set()
         self._known: tuple[Page, Groups] | None = None
 
-    def rows(self, page: Page, nodes: Iterable[Node]) -> list[Row]:
+    def rows(self, page: Page, nodes: Sequence[Node]) -> Sequence[Row]:
         if self.mode == "nothing":
-            return list(nodes)
+            return nodes
         groups, rows = self._groups(page), list[Row]()
         for node in nodes:
             closed = next((group for group in groups(node) if group not in self.opened), None)
@@ -59,7 +59,9 @@ class Folding:
 def _by_block(page: Page) -> Groups:
     block_of = page.partition.block_of if page.partition else {}
     return lambda node: (
-        (Group("block", block_of[node.name].short_name),) if node.name in block_of else ()
+        (Group("block", block_of[node.name].short_name),)
+        if node.kind == "op" and node.name in block_of
+        else ()
     )
 
 

@@ -13,15 +13,15 @@ from compiler.errors import InputError
 from compiler.graph.diff import Change, tally
 from compiler.graph.snapshot import Node
 from compiler.text import plural
-from trtviz.tui.dialog import literal
+from trtviz.tui.dialog import set_title
 from trtviz.tui.diff_rows import diff_rows
 from trtviz.tui.folding import MODES, Folding
 from trtviz.tui.graph_view import Badge, GraphView
 from trtviz.tui.job_bar import JobBar
 from trtviz.tui.kinship import counterpart
-from trtviz.tui.listing import Fold, Gap, Listing, Row, nodes_of, without_weights
+from trtviz.tui.listing import Fold, Gap, Listing, Row, nodes_of
 from trtviz.tui.pages import Page
-from trtviz.tui.query import matching
+from trtviz.tui.query import matching, narrows
 from trtviz.tui.query_box import QueryBox
 from trtviz.tui.workspace import Workspace
 
@@ -30,8 +30,10 @@ class GraphPane(Vertical):
     # Priority, so that the box has the focus before the next key of a fast typist arrives.
     BINDINGS = [
         Binding("slash", "ask('search')", "Search", priority=True),
-        Binding("full_stop,down", "match(1)", "Next match"),
-        Binding("comma,up", "match(-1)", "Previous match"),
+        Binding("full_stop", "match(1)", "Next match"),
+        Binding("comma", "match(-1)", "Previous match"),
+        Binding("down", "match(1)"),  # the arrows get here only from the box
+        Binding("up", "match(-1)"),
         Binding("f", "ask('filter')", "Filter", priority=True),
         Binding("z", "fold", "Fold repeats, modules, blocks or nothing"),
         Binding("space", "toggle_fold", "Open or close this fold"),
@@ -46,6 +48,7 @@ class GraphPane(Vertical):
         self.page = Page.empty("", "")
         self.changes: Sequence[Change] | None = None
         """Given when the pane shows a diff."""
+        self.why_unchanged = ""
         self.side_by_side = self.with_weights = False
         self.folding, self.filter, self.search = Folding(), "", ""
         self._listed: Sequence[Node] = ()
@@ -124,7 +127,7 @@ class GraphPane(Vertical):
     def next_of(
         self, nodes: Sequence[Node], direction: int, start: Node | None = None
     ) -> Node | None:
-        """Of nodes in the page's order, the next from the cursor, or ``start`` or the next from it."""
+        """The next of ``nodes`` after the cursor, or from ``start`` on. It wraps around."""
         position, here = self.page.position, start or self.node
         at = position.get(here.name, 0) if here else 0
         index = bisect_left(
@@ -168,8 +171,8 @@ class GraphPane(Vertical):
         if self.box.purpose == "filter":
             self.set_filter(event.value)
         elif self.box.purpose == "search":
-            self.search = event.value.strip()
-            self._mark_matches()
+            old, self.search = self.search, event.value.strip()
+            self._mark_matches(self._matches if narrows(old, self.search) else self._listed)
             if found := self.next_of(self._matches, 1, self._asked_at):
                 self.reveal(found.name)
             self._retitle()
@@ -192,9 +195,10 @@ class GraphPane(Vertical):
 
     def _list(self, found: Node | None, followed: Node | None) -> None:
         page = self.page
-        self._listed = page.nodes if self.with_weights else without_weights(page.nodes)
-        self._listed = self._matching(self._listed, self.filter)
-        listing = Listing(page.snapshot, self._rows(), self._excuse())
+        self._listed = self._matching(page.nodes if self.with_weights else page.shown, self.filter)
+        listing, rows = self.view.listing, self._rows()
+        if rows is not listing.rows or not rows:
+            listing = Listing(page.snapshot, rows, self._excuse())
         # A node that this very stage removed has a row in its diff.
         at = next((n for n in (followed, found) if n and n.name in listing.row_of), None)
         near = at or (found and self.next_of(self._listed, 1, found))
@@ -203,10 +207,10 @@ class GraphPane(Vertical):
             at and self.view.row and next(n for n in nodes_of(self.view.row) if n.name == at.name)
         )
         self._placed = self.view.cursor, shown or None, followed
-        self._mark_matches()
+        self._mark_matches(self._listed)
         self._retitle()
 
-    def _rows(self) -> list[Row]:
+    def _rows(self) -> Sequence[Row]:
         if self.changes is None:
             return self.folding.rows(self.page, self._listed)
         changes = self.changes
@@ -220,7 +224,7 @@ class GraphPane(Vertical):
             return self.page.excuse
         if self.filter:
             return f"Nothing here matches {self.filter}. f edits the filter, and esc clears it."
-        return "This stage changed no node. [ and ] step to another, and d shows its graph."
+        return f"{self.why_unchanged} {{ and }} go to stages that changed something, and d shows the graph."
 
     def _matching(self, nodes: Sequence[Node], query: str) -> Sequence[Node]:
         try:
@@ -229,14 +233,16 @@ class GraphPane(Vertical):
             self.bar.say(str(error), "warn")
             return ()
 
-    def _mark_matches(self) -> None:
-        self._matches = self._matching(self._listed, self.search) if self.search else ()
+    def _mark_matches(self, nodes: Sequence[Node]) -> None:
+        self._matches = self._matching(nodes, self.search) if self.search else ()
         self.view.highlight([node.name for node in self._matches])
 
     def _retitle(self) -> None:
         if self.changes is not None:
-            counts = tally(change for change in self.changes if change.node.kind == "op")
+            counts = tally(change for change in self.changes if change.node.kind != "weight")
             facts = [f"{counts[kind]:,} {kind}" for kind in ("added", "removed", "changed")]
+            weights = sum(c.status != "same" and c.node.kind == "weight" for c in self.changes)
+            facts += [f"{plural(weights, 'weight')} (w)"] if weights else []
         else:
             facts = [plural(len(self.page.snapshot.ops), "node")] * bool(self.page.nodes)
         if self.filter:
@@ -245,7 +251,7 @@ class GraphPane(Vertical):
             facts.append(f"/{self.search}: {len(self._matches):,} found")
         if self.folding.mode != "nothing" and self.changes is None:
             facts.append(f"{self.folding.mode} folded")
-        self.border_subtitle = literal(" · ".join(facts))
+        set_title(self, " · ".join(facts), "border_subtitle")
 
 
 def _nearby(node: Node, old: Page, new: Page) -> Node | None:

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from textual.geometry import Region
 from textual.message import Message
-from textual.strip import Strip
 
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Partition
@@ -47,7 +45,7 @@ class GraphView(CursorList):
         self.badges: Mapping[str, Badge] = {}
         self.listing, self.partition = Listing(Snapshot("", ()), ()), None
         self._natural = natural_widths(())
-        self._lanes: Lanes | None = None
+        self.lanes = self._new_lanes(1)
         self._related: dict[int, tuple[str, str]] = {}
 
     @property
@@ -60,11 +58,15 @@ class GraphView(CursorList):
         return None if self.row is None else nodes_of(self.row)[0]
 
     def show(self, listing: Listing, partition: Partition | None = None, at: str = "") -> None:
-        """Show ``Listing.of(snapshot)``, with the cursor on ``at`` and at the same height as before."""
+        """The cursor goes to the node ``at``, and stays at its height. See ``Listing.of``."""
         height = self.cursor - self.top
-        if listing.snapshot is not self.listing.snapshot or not listing.is_diff:
-            self._natural = natural_widths(listing.rows)
-        self.listing, self.partition, self._lanes = listing, partition, None
+        is_new = listing.rows is not self.listing.rows
+        self.listing, self.partition = listing, partition
+        if is_new:
+            self._natural, self.lanes = (
+                natural_widths(listing.rows),
+                self._new_lanes(self.lanes.cap),
+            )
         index = listing.row_of.get(at, 0)
         self.top = max(index - height, 0)
         self.move_to(index)
@@ -77,12 +79,12 @@ class GraphView(CursorList):
 
     def highlight(self, names: Iterable[str]) -> None:
         self.highlighted = frozenset(names)
-        self.refresh()
+        self.redraw()
 
     def overlay(self, badges: Mapping[str, Badge]) -> None:
         """A value beside each node. A fold shows its hottest node's."""
         self.badges = badges
-        self.refresh()
+        self.redraw()
 
     def moved(self) -> None:
         self._related = self._relatives()
@@ -98,10 +100,13 @@ class GraphView(CursorList):
     def background(self, index: int) -> str:
         return super().background(index) if self.listing.rows else self.BACKGROUND
 
-    def render_lines(self, crop: Region) -> list[Strip]:
+    def visible_lines(self) -> list[Line]:
+        cap = min(max(self.size.width // 14, 4), 9)
+        if self.lanes.cap != cap:
+            self.lanes = self._new_lanes(cap)
         if self.listing.rows and not self.listing.is_diff:
             self.lanes.prepare(self.top, min(self.top + self.size.height, self.count - 1))
-        return super().render_lines(crop)
+        return super().visible_lines()
 
     def line(self, index: int, width: int) -> Line:
         if not self.listing.rows:
@@ -118,12 +123,8 @@ class GraphView(CursorList):
         room = max(width - sum(len(span.text) for span in (*left, *right)), 0)
         return [*left, *clip(self._cells(index, row, look, room), room), *right]
 
-    @property
-    def lanes(self) -> Lanes:
-        cap = min(max(self.size.width // 14, 4), 9)
-        if self._lanes is None or self._lanes.cap != cap:
-            self._lanes = Lanes(len(self.listing.rows), self.listing.sources, cap)
-        return self._lanes
+    def _new_lanes(self, cap: int) -> Lanes:
+        return Lanes(len(self.listing.rows), self.listing.sources, cap)
 
     @property
     def _excuse(self) -> list[Line]:
@@ -167,7 +168,7 @@ class GraphView(CursorList):
         if cell.owner == self.cursor:
             return "bold downstream"
         reaches_cursor = cell.owner in self._related and cell.owner < index <= self.cursor  # type: ignore[operator]
-        return "bold upstream" if reaches_cursor else "faint"
+        return "bold upstream" if reaches_cursor else "edge"
 
     def _badge(self, row: Row) -> Line:
         if not self.badges:

@@ -60,7 +60,7 @@ def _machine(workspace: Workspace) -> list[Line]:
         return [[Span("view only", "warn")]]
     analysis = workspace.analysis
     library = [[Span(analysis.library or "support unchecked", "muted")]] if analysis else []
-    device = workspace.device
-    if device and workspace.settings.runner == "emulator" and "emulator" not in device:
-        device += ": emulator"
+    if workspace.gpu is None:
+        return library
+    device = (workspace.gpu or "no GPU") + (": emulator" if workspace.is_emulated else "")
     return [*library, [Span(device, "muted")]]

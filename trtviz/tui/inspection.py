@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from compiler.graph.diff import node_line
 from compiler.graph.snapshot import Node, short_op
 from compiler.partition.advice import Blocker
 from compiler.partition.result import Block, Partition
@@ -10,13 +11,14 @@ from compiler.text import listed, plural, scaled
 from trtviz.tui.graph_view import NUMBERED
 from trtviz.tui.key_bar import hints_line
 from trtviz.tui.kinship import counterpart
-from trtviz.tui.lines import Line, Span
-from trtviz.tui.listing import Fold, Listing
+from trtviz.tui.lines import Line, Span, fit_end
+from trtviz.tui.listing import Edit, Fold, Listing
 from trtviz.tui.placement import ENGINE_STATES, REASONS, look_of
 from trtviz.tui.workspace import Workspace
 
 MAX_LISTED = 12
 MAX_CALL = 600
+WEIGHT_CELLS = 20
 
 
 def field(label: str, text: str, role: str = "", action: str = "") -> Line:
@@ -39,6 +41,15 @@ def node_lines(workspace: Workspace, listing: Listing, node: Node, in_body: bool
     if partition and node.kind == "input":
         yield from _blockers(workspace.blockers or ())
     yield from _stack(node)
+
+
+def edit_lines(edit: Edit) -> Iterator[Line]:
+    """Both sides in full, since the diff cuts long lines short."""
+    if edit.status != "same":
+        for sign, role, node in (("-  ", "bad", edit.before), ("+  ", "good", edit.after)):
+            if node:
+                yield [Span(sign, f"bold {role}"), Span(node_line(node)[:MAX_CALL])]
+        yield []
 
 
 def fold_lines(workspace: Workspace, fold: Fold) -> Iterator[Line]:
@@ -102,10 +113,11 @@ def _fallback(workspace: Workspace, partition: Partition, node: Node) -> Iterato
 
 def _shortcut(code: str, message: str) -> str:
     if code == "small_block":
-        return " - lowers the block size."
+        return " The key - lowers it."
     keys = {"The op ": "x", "The node ": "X", "The module ": "m"} if code == "excluded" else {}
     return next(
-        (f" {key} does that." for start, key in keys.items() if message.startswith(start)), ""
+        (f" The key {key} does that." for start, key in keys.items() if message.startswith(start)),
+        "",
     )
 
 
@@ -160,10 +172,11 @@ def _neighbours(
     for number, name in enumerate(names[:MAX_LISTED], first):
         other = listing.snapshot[name]
         look = look_of(other, partition)
+        label = fit_end(name, WEIGHT_CELLS).rstrip() if other.kind == "weight" else name
         yield [
             Span(f"{number if number <= NUMBERED else ' '}  ", "bold key"),
             Span(f"{look.glyph} ", look.role),
-            Span(name, "muted" if other.kind == "weight" else role, f"screen.node({name!r})"),
+            Span(label, "muted" if other.kind == "weight" else role, f"screen.node({name!r})"),
             Span(f" {other.value}"[:MAX_CALL], "muted"),
         ]
     if len(names) > MAX_LISTED:

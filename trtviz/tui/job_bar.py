@@ -10,8 +10,9 @@ from textual.message import Message
 from compiler.errors import TrtvizError, first_line
 from compiler.progress import Progress
 from trtviz.tui.jobs import Job, Result
+from trtviz.tui.key_bar import hint_line
 from trtviz.tui.line_view import LineView
-from trtviz.tui.lines import Line, Span, keyed, plain, spread, wrap
+from trtviz.tui.lines import Line, Span, plain, spread, wrap
 from trtviz.worker import Cancelled, WorkerLost
 
 SPINNER = "◐◓◑◒"
@@ -35,6 +36,7 @@ class JobBar(LineView):
         self.messages: list[Line] = []
         """Everything that was said, oldest first."""
         self._message: Line = []
+        self._is_problem = False
 
     def run(
         self,
@@ -88,7 +90,9 @@ class JobBar(LineView):
     def say(self, text: str, role: str = "", *, keep: bool = True) -> None:
         """``role`` is ``good``, ``warn``, ``bad`` or nothing. ``keep`` adds to ``messages``."""
         self._message = [Span(SIGNS.get(role, ""), f"bold {role}"), Span(text, role)]
-        self.messages += [self._message] * keep
+        self._is_problem = role in ("warn", "bad")
+        if keep:
+            self.messages.append(self._message)
         self._redraw()
 
     def clear(self) -> None:
@@ -115,8 +119,11 @@ class JobBar(LineView):
         return len(self._rows(width))
 
     def _rows(self, width: int) -> list[Line]:
-        rows = wrap(self._message, max(width, 10))[:MAX_LINES] if self._message else []
-        return [*rows, _progress(self.jobs[0], width)] if self.jobs else rows or [[]]
+        # Only a problem is worth pushing the panes up for.
+        rows = wrap(self._message, max(width, 10)) if self._is_problem else [self._message]
+        if len(rows) > MAX_LINES:
+            rows[MAX_LINES - 1 :] = [[Span("… ", "muted"), *hint_line(("W", "shows all of it"))]]
+        return [*filter(None, rows), _progress(self.jobs[0], width)] if self.jobs else rows
 
     def _redraw(self) -> None:
         self.refresh(layout=len(self._rows(self.size.width)) != self.size.height)
@@ -140,7 +147,7 @@ def failure_text(title: str, error: BaseException) -> str:
 def _progress(job: Job[Any], width: int) -> Line:
     step, seconds = job.step, time.monotonic() - job.started
     left = [Span(f"{SPINNER[int(seconds / TICK_SECONDS) % len(SPINNER)]} ", "key"), Span(step.text)]
-    right = [Span(f" {seconds:.0f} s  ", "muted"), *keyed("esc", "cancel", "app.press('esc')")]
+    right = [Span(f" {seconds:.0f} s  ", "muted"), *hint_line(("esc", "cancel"))]
     if step.total > 1:
         filled = BAR_CELLS * step.done // step.total
         left += [Span("  " + "━" * filled, "key"), Span("─" * (BAR_CELLS - filled), "faint")]

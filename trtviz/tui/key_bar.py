@@ -7,6 +7,16 @@ from trtviz.tui.lines import Line, Span, joined, keyed, spread, width_of
 
 Hint = tuple[str, str]
 """Keys, with spaces between them, and what they do: ``("+ -", "block size")``."""
+KEY_NAMES = {
+    "esc": "escape",
+    "[": "left_square_bracket",
+    "]": "right_square_bracket",
+    "+": "plus",
+    "-": "minus",
+    "/": "slash",
+    "?": "question_mark",
+}
+"""Textual's names for the keys that hints show."""
 
 
 class KeyBar(LineView):

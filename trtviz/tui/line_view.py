@@ -1,8 +1,14 @@
 """The base of every pane: it draws only the lines that are on screen."""
 
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, Self
+
 from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
+from textual.filter import ANSIToTruecolor, LineFilter
+from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -10,6 +16,14 @@ from trtviz.tui.lines import Line, Span, clip
 from trtviz.tui.theme import style_of
 
 WHEEL_LINES = 3
+
+
+class Frame(NamedTuple):
+    """What is on screen."""
+
+    size: Size
+    rows: list[tuple[str, Line, str]]
+    """Each one's background, text and piece of the scroll bar."""
 
 
 class LineView(Widget):
@@ -22,6 +36,8 @@ class LineView(Widget):
     ALLOW_SELECT = False
     BACKGROUND = "paper"
     top = 0
+    _frame: Frame | None = None
+    _is_due = _is_dark = False
 
     @property
     def count(self) -> int:
@@ -41,25 +57,69 @@ class LineView(Widget):
         return max(self.size.width - 2 * self._overflows, 0)
 
     def visible_lines(self) -> list[Line]:
-        end = min(self.top + self.size.height, self.count)
-        return [self.line(index, self.line_width) for index in range(self.top, end)]
+        end, width = min(self.top + self.size.height, self.count), self.line_width
+        return [self.line(index, width) for index in range(self.top, end)]
 
     def scroll_lines(self, lines: int) -> None:
         self.top = max(min(self.top + lines, self.count - self.size.height), 0)
-        self.refresh()
+        self.redraw()
+
+    def redraw(self) -> None:
+        """Like ``refresh``, but only the lines that differ are painted and sent to the terminal."""
+        self._is_due = True
+        self.check_idle()
+
+    def on_idle(self) -> None:
+        if not self._is_due:
+            return
+        self._is_due, old = False, self._frame
+        if old is None or old.size != self.size:
+            self.refresh()
+            return
+        self._frame = new = self._make_frame()
+        if changed := [y for y, row in enumerate(new.rows) if row != old.rows[y]]:
+            self.refresh(*(Region(0, y, new.size.width, 1) for y in changed))
+
+    def refresh(self, *regions: Region, **details: bool) -> Self:
+        if not regions:
+            self._frame = None
+        return super().refresh(*regions, **details)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._frame is None or self._frame.size != self.size:
+            self._frame = self._make_frame()
+        self._is_dark = self.app.current_theme.dark
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        index, width, dark = self.top + y, self.line_width, self.app.current_theme.dark
-        present = index < self.count
-        ground = self.background(index) if present else self.BACKGROUND
+        frame = self._frame or self._make_frame()
+        ground, line, bar = frame.rows[y]
         segments = [
-            Segment(span.text, style_of(f"ink on {ground} {span.role}", dark))
-            for span in clip(self.line(index, width) if present else [], width)
+            Segment(
+                "".join(s.text for s in run), style_of(f"ink on {ground} {role}", self._is_dark)
+            )
+            for role, run in groupby(clip(line, frame.size.width - len(bar)), attrgetter("role"))
         ]
-        if self._overflows:
-            bar = " ┃" if y in self._thumb else "  "
-            segments.append(Segment(bar, style_of(f"faint on {self.BACKGROUND}", dark)))
-        return Strip(segments)
+        if bar:
+            segments.append(Segment(bar, style_of(f"faint on {self.BACKGROUND}", self._is_dark)))
+        return Strip(segments, frame.size.width)
+
+    def get_line_filters(self) -> list[LineFilter]:
+        """Our colours are all exact, so this filter would only take time."""
+        return [f for f in super().get_line_filters() if not isinstance(f, ANSIToTruecolor)]
+
+    def _make_frame(self) -> Frame:
+        size, lines = self.size, self.visible_lines()
+        thumb = self._thumb if self._overflows else None
+        rows = [
+            (
+                self.background(self.top + y) if y < len(lines) else self.BACKGROUND,
+                lines[y] if y < len(lines) else [],
+                "" if thumb is None else " ┃" if y in thumb else "  ",
+            )
+            for y in range(size.height)
+        ]
+        return Frame(size, rows)
 
     def on_resize(self) -> None:
         self.scroll_lines(0)
@@ -97,7 +157,7 @@ class LineView(Widget):
 
     @property
     def _overflows(self) -> bool:
-        return self.count > self.size.height
+        return self.count > self.size.height > 0
 
     @property
     def _thumb(self) -> range:

@@ -1,11 +1,15 @@
 """Styled text as plain data. It is never parsed as markup, so a model's text shows literally."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 from compiler.text import printable
+
+WORD = re.compile(r"[^ ]+?\((?=[^ )])|[^ ]+ ?| ")
+"""A line may break after a space, or after the bracket that opens a call."""
 
 
 class Span(NamedTuple):
@@ -20,7 +24,7 @@ Line = list[Span]
 
 
 def plain(line: Iterable[Span]) -> str:
-    return "".join(printable(span.text) for span in line)
+    return printable("".join([span.text for span in line]))
 
 
 def width_of(line: Iterable[Span]) -> int:
@@ -30,6 +34,8 @@ def width_of(line: Iterable[Span]) -> int:
 def fit(text: str, width: int) -> str:
     """Exactly ``width`` cells: padded, or cut short with an ellipsis."""
     text = printable(text)
+    if text.isascii() and len(text) <= width:
+        return text.ljust(width)
     if cell_len(text) > width > 0:
         return set_cell_size(text, width - 1) + "…"
     return set_cell_size(text, max(width, 0))
@@ -42,6 +48,9 @@ def fit_end(text: str, width: int) -> str:
 
 def clip(line: Line, width: int) -> Line:
     """The line, printable and exactly ``width`` cells wide."""
+    whole = "".join([span.text for span in line])
+    if whole.isprintable() and (spare := width - cell_len(whole)) >= 0:
+        return [*line, Span(" " * spare)]
     clipped, overflows = [], width_of(line) > width
     for text, role, action in line:
         size = cell_len(text := printable(text))
@@ -62,7 +71,7 @@ def joined(parts: Iterable[Line], separator: str = " · ") -> Line:
 
 
 def wrap(line: Line, width: int) -> list[Line]:
-    """Break at spaces. If the first span ends in two spaces, it is a label that the rest hangs by."""
+    """If the first span ends in two spaces, it is a label, and the rest hangs beside it."""
     if width_of(line) <= width:
         return [line]
     hangs = line[0].text.endswith("  ") and (indent := width_of(line[:1])) <= width // 2
@@ -86,7 +95,12 @@ def keyed(key: str, label: str, action: str = "") -> Line:
 
 def _words(line: Line, width: int) -> Iterator[Span]:
     for span in line:
-        words = printable(span.text).split(" ")
-        for word in [*(word + " " for word in words[:-1]), words[-1]]:
-            pieces = chop_cells(word, width) if cell_len(word.rstrip()) > width else [word]
-            yield from (span._replace(text=piece) for piece in pieces)
+        for word in WORD.findall(printable(span.text)):
+            yield from (Span(piece, span.role, span.action) for piece in _pieces(word, width))
+
+
+def _pieces(word: str, width: int) -> list[str]:
+    """A word that fits no line breaks between the parts of a name or path, or else anywhere."""
+    if cell_len(word.rstrip()) <= width:
+        return [word]
+    return [piece for part in re.split(r"(?<=[_./])", word) for piece in chop_cells(part, width)]

@@ -25,7 +25,7 @@ class Fold(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """A line of a diff. A unified diff has two for a changed node, and ``side`` tells them apart."""
+    """A line of a diff. In a unified diff, a changed node has one for each ``side``."""
 
     status: Status
     before: Node | None

@@ -81,7 +81,7 @@ class MainScreen(Screen[None]):
     CSS_PATH = "main_screen.tcss"
     AUTO_FOCUS = "GraphView"
     COMMANDS = {Commands}
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (136, "-wide")]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (140, "-wide"), (190, "-roomy")]
     BINDINGS = [
         Binding("n", "next_fallback(1)", "Next fallback"),
         Binding("N", "next_fallback(-1)", "Previous fallback"),
@@ -286,7 +286,7 @@ class MainScreen(Screen[None]):
     def _mark_strip(self) -> None:
         node = self.browser.lowered_subject
         self.strip.selected = node.name if node else ""
-        self.strip.refresh()
+        self.strip.redraw()
 
     @on(JobBar.Ticked)
     def _ticked(self) -> None:
@@ -308,7 +308,7 @@ class MainScreen(Screen[None]):
         self.bar.say(f"Copied: {what}")
 
     def _name_device(self, name: str | None) -> None:
-        self.workspace.device = name or "no GPU: emulator"
+        self.workspace.gpu = name or ""
         self.header.refresh()
 
     def _repartitioned(self) -> None:
@@ -325,4 +325,4 @@ class MainScreen(Screen[None]):
     def _redraw(self) -> None:
         browser = self.browser
         for widget in (self.header, self.strip, self.summary, browser.stages, browser.pane.view):
-            widget.refresh()
+            widget.redraw()

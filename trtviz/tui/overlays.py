@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from compiler.debug.records import NodeError
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from trtviz.tui.graph_pane import GraphPane
@@ -63,11 +64,13 @@ class Overlays:
             )
 
     def _error(self) -> None:
-        from trtviz.bisection import node_errors
+        from trtviz.bisection import errors_by_name, node_errors
 
-        def measured(errors: Mapping[str, float]) -> None:
+        def measured(errors: Iterable[NodeError]) -> None:
             if self.name == "error" and self.workspace.settings == settings:
-                self._show(error_badges(errors), "Overlay: error against eager PyTorch.")
+                where = "emulated" if self.workspace.is_emulated else "on the GPU"
+                message = f"Overlay: error against eager, relative to each node's values; {where}."
+                self._show(error_badges(errors_by_name(errors)), message)
 
         session, settings = self.workspace.session, self.workspace.settings
         if not self.workspace.is_settled:

@@ -10,6 +10,7 @@ from compiler.graph.diff import Change, diff
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Partition
 from compiler.partition.views import block_graph, partitioned_graph, split_graph
+from trtviz.tui.listing import without_weights
 from trtviz.tui.workspace import Workspace
 
 EXPORTED, PARTITIONED, SPLIT = "exported", "partitioned", "split"
@@ -19,7 +20,7 @@ EXPORTED, PARTITIONED, SPLIT = "exported", "partitioned", "split"
 class Page:
     name: str
     snapshot: Snapshot
-    """For looking nodes up. Pages with the same nodes share one, and with it its indexes."""
+    """For looking nodes up. ``nodes`` may be in another order."""
     nodes: tuple[Node, ...]
     partition: Partition | None = None
     """Given if the nodes have a place in it."""
@@ -33,6 +34,10 @@ class Page:
     @classmethod
     def empty(cls, name: str, excuse: str) -> Page:
         return cls(name, Snapshot(name, ()), (), excuse=excuse)
+
+    @cached_property
+    def shown(self) -> list[Node]:
+        return without_weights(self.nodes)
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -86,11 +91,10 @@ class Pages:
     def _make(self, name: str) -> Page | None:
         partition = self.partition
         if name in self.passes:
-            nodes = self.passes[name].snapshot.nodes
-            alike = (
-                s.snapshot for s in reversed(self.passes.values()) if s.snapshot.nodes is nodes
-            )
-            return Page.of(name, next(alike))
+            previous, stage = self.previous(name), self.passes[name]
+            if previous != name and self.passes[previous].snapshot.nodes is stage.snapshot.nodes:
+                return self.get(previous)  # with the indexes that it has made
+            return Page.of(name, stage.snapshot)
         if partition is None or is_layers(name):
             return None
         if name == PARTITIONED:

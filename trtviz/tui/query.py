@@ -61,6 +61,11 @@ def matching(nodes: Sequence[Node], query: str, partition: Partition | None) -> 
     return nodes
 
 
+def narrows(old: str, new: str) -> bool:
+    """Whether ``new`` surely matches only nodes that ``old`` matches, as when typing a name on."""
+    return bool(old) and new.startswith(old) and not {":", "-"} & set(new)
+
+
 def _parsed(term: str) -> tuple[Test, str]:
     field, colon, word = term.replace("::", ".").partition(":")
     if not colon:

@@ -10,6 +10,11 @@ from trtviz.tui.lines import Line
 
 
 class Reader(Dialog[None]):
+    DEFAULT_CSS = """
+    Reader > #frame { height: auto; max-height: 100%; max-width: 110; }
+    Reader #frame Document { height: auto; }
+    Reader KeyBar { margin-top: 1; }
+    """
     BINDINGS = [("y", "copy", "Copy")]
     HINTS = (("j k", "scroll"), ("y", "copy"))
 

@@ -1,6 +1,7 @@
 """The text of a node's row and a fold's row, to the right of the gutter."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from compiler.graph.snapshot import Node
@@ -12,8 +13,8 @@ from trtviz.tui.placement import IN_TENSORRT, UNPLACED, Look
 
 SAMPLE = 200
 GAP = 2
-LEAST = (11, 9, 10)
-MOST = (30, 28, 30)
+LEAST = (11, 12, 10)
+MOST = (30, 24, 28)
 MODULE_CELLS = 14
 SOURCE_CELLS = 26
 
@@ -25,16 +26,19 @@ class Columns(NamedTuple):
     rest: int
 
 
-def natural_widths(rows: Sequence[Row]) -> list[int]:
+def natural_widths(rows: Sequence[Row]) -> tuple[int, ...]:
     """The widths that name, op and value want, judged by a sample."""
     # An odd step, so that it does not fall in with a model's layers.
     nodes = [row for row in rows[:: len(rows) // SAMPLE | 1] if isinstance(row, Node)]
     cells = [(node.name, node.short_op, str(node.value)) for node in nodes]
-    longest = [max((len(texts[at]) for texts in cells), default=0) for at in range(3)]
-    return [min(max(size, least), most) for size, least, most in zip(longest, LEAST, MOST)]
+    sizes = [sorted(len(texts[at]) for texts in cells) or [0] for at in range(3)]
+    # One long op is not worth the room, as its name mostly repeats it.
+    longest = [sizes[0][-1], sizes[1][len(sizes[1]) * 9 // 10] + 2, sizes[2][-1]]
+    return tuple(min(max(size, least), most) for size, least, most in zip(longest, LEAST, MOST))
 
 
-def columns_for(natural: Sequence[int], width: int) -> Columns:
+@cache
+def columns_for(natural: tuple[int, ...], width: int) -> Columns:
     name, op, value = natural
     while name + op + value + 3 * GAP > width and max(name, op, value) > 4:
         # A name mostly repeats its op, so the op gives way first.

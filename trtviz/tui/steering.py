@@ -37,7 +37,8 @@ def _lower(session: Session, settings: Settings, progress: Progress) -> Meter:
     partition = session.partition(settings, progress)
     meter = Meter(session.analysis(settings), session.ranges(settings))
     meter.split(partition)
-    assert partition.snapshot.users is not None
+    for snapshot in (partition.snapshot, *(s.snapshot for s in meter.analysis.stages if s.changed)):
+        _ = snapshot.users, snapshot.by_name, snapshot.ops
     gc.freeze()  # a full collection over a big graph's nodes takes as long as several key presses
     return meter
 
@@ -69,13 +70,25 @@ class Steering:
         elif settings and settings != workspace.settings:
             workspace.past.append(workspace.settings)
             workspace.undone.clear()
-            self._go_to(settings, "")
+            self._go_to(settings, describe_change(workspace.past[-1], settings))
 
     def undo(self) -> None:
-        self._travel(self.workspace.past, self.workspace.undone, "undo", "Undone: ")
+        workspace = self.workspace
+        if not workspace.past:
+            self.bar.say("There is nothing to undo.", keep=False)
+            return
+        workspace.undone.append(workspace.settings)
+        earlier = workspace.past.pop()
+        self._go_to(earlier, f"undid {describe_change(earlier, workspace.settings)}")
 
     def redo(self) -> None:
-        self._travel(self.workspace.undone, self.workspace.past, "redo", "Redone: ")
+        workspace = self.workspace
+        if not workspace.undone:
+            self.bar.say("There is nothing to redo.", keep=False)
+            return
+        workspace.past.append(workspace.settings)
+        later = workspace.undone.pop()
+        self._go_to(later, describe_change(workspace.settings, later))
 
     def when_settled(self, action: Callable[[], object]) -> None:
         """Do something that needs the partition: now, or as soon as lowering ends."""
@@ -99,15 +112,8 @@ class Steering:
         settings = self.workspace.settings
         self.bar.follow(lowering, partial(self._lowered, settings), partial(self._failed, settings))
 
-    def _travel(self, source: list[Settings], trail: list[Settings], verb: str, done: str) -> None:
-        if source:
-            trail.append(self.workspace.settings)
-            self._go_to(source.pop(), done)
-        else:
-            self.bar.say(f"There is nothing to {verb}.")
-
-    def _go_to(self, settings: Settings, prefix: str) -> None:
-        self._cause = prefix + describe_change(self.workspace.settings, settings)
+    def _go_to(self, settings: Settings, cause: str) -> None:
+        self._cause = cause
         self.session.settings, self.workspace.resumable = settings, None
         keep_settings(self.session.path, settings)
         self.settle()
@@ -158,7 +164,7 @@ class Steering:
         return self._meters[key]
 
     def _tell(self, old: Partition | None, new: Partition) -> None:
-        moved = f"{self._cause}: {changes_between(old, new)}." if old else ""
+        moved = f"{changes_between(old, new)} ({self._cause})." if old else ""
         warnings = [text for text in new.warnings if not old or text not in old.warnings]
         if failure := new.full_compilation_failure():
             self.bar.say(f"{moved} {failure}".strip(), "bad")
@@ -190,7 +196,7 @@ class Steering:
 def describe_change(old: Settings, new: Settings) -> str:
     parts = []
     for name, value in new.differences(old).items():
-        flag, before = OPTIONS[name].flag.lstrip("-"), getattr(old, name)
+        flag, before = OPTIONS[name].flag, getattr(old, name)
         if isinstance(value, tuple):
             parts += [f"{flag} {item}" for item in value if item not in before]
             parts += [f"dropped {flag} {item}" for item in before if item not in value]

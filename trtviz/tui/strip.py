@@ -7,6 +7,7 @@ from typing import NamedTuple
 from compiler.partition.result import Partition
 from trtviz.tui.line_view import LineView
 from trtviz.tui.lines import Line, Span
+from trtviz.tui.placement import look_of
 from trtviz.tui.workspace import Workspace
 
 LEVELS = "▁▂▃▄▅▆▇█"
@@ -30,7 +31,7 @@ class PartitionStrip(LineView):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self.workspace, self.selected = workspace, ""
-        self._drawn: tuple[Partition, int, list[Piece], dict[str, int]] | None = None
+        self._drawn: tuple[Partition, int, list[Piece], list[str]] | None = None
 
     def line(self, index: int, width: int) -> Line:
         partition = self.workspace.partition
@@ -38,18 +39,19 @@ class PartitionStrip(LineView):
             return [Span("░" * width, "faint")]
         if self._drawn is None or self._drawn[0] is not partition or self._drawn[1] != width:
             names = [name for block in partition.blocks for name in block.nodes]
-            order = {name: position for position, name in enumerate(names)}
-            self._drawn = partition, width, pieces_of(partition, names, width), order
-        pieces, order = self._drawn[2:]
-        here = bisect_right(pieces, order.get(self.selected, -1), key=lambda p: p.start) - 1
-        return [self._span(piece, cell == here) for cell, piece in enumerate(pieces)]
+            self._drawn = partition, width, pieces_of(partition, names, width), names
+        pieces, names = self._drawn[2:]
+        position = names.index(self.selected) if self.selected in partition.block_of else -1
+        here = bisect_right(pieces, position, key=lambda p: p.start) - 1
+        return [self._span(partition, piece, cell == here) for cell, piece in enumerate(pieces)]
 
-    def _span(self, piece: Piece, is_selected: bool) -> Span:
+    def _span(self, partition: Partition, piece: Piece, is_selected: bool) -> Span:
         action, share = f"screen.fallback({piece.target!r})", piece.share
         if share and self.workspace.engine_state(piece.block) == "failed":
             return Span("✗", "bold paper on " + ("ink" if is_selected else "bad"), action)
         if share in (0, 1):
-            glyph, colour = ("█", "tensorrt") if share else ("▂", "torch")
+            look = look_of(partition.snapshot[piece.target], partition)
+            glyph, colour = ("█", "tensorrt") if share else ("▂", look.role)
             return Span(glyph, "ink" if is_selected else colour, action)
         glyph = LEVELS[min(int(share * len(LEVELS)), len(LEVELS) - 3)]
         return Span(glyph, f"{'ink' if is_selected else 'tensorrt'} on torch", action)

@@ -32,8 +32,10 @@ class Summary(LineView):
                 _figures(workspace, partition), _engine_states(workspace, partition), width
             )
         advice, keys = _advice(workspace, partition)
-        line = [*advice, Span("   "), *keys]
-        return line if width_of(line) <= width else advice
+        # The keys give way first, and then the sentence's last span.
+        choices = [[*advice, Span("   "), *keys], advice]
+        choices += [[*advice[:-1], Span(".")]] if advice[-1].text.startswith(" and") else []
+        return next((line for line in choices if width_of(line) <= width), advice)
 
 
 def _waiting(workspace: Workspace) -> tuple[Line, Line]:
@@ -87,11 +89,13 @@ def _advice(workspace: Workspace, partition: Partition) -> tuple[Line, Line]:
         blocker = workspace.blockers[0]
         look, action = REASONS[blocker.reason.code], f"screen.fallback({blocker.nodes[0]!r})"
         line = [first, Span(short_op(blocker.op), f"bold {look.role}", action)]
-        line += [Span(f" ({look.word}). ", look.role, action), Span(blocker.payoff)]
+        engines, _, rest = blocker.payoff.partition(", ")[2].partition(" and ")
+        line += [Span(f" ({look.word})", look.role, action), Span(f". Without it, {engines}")]
+        line.append(Span(f" and {rest}" if rest else ""))
         return line, hints_line([("n", "next fallback"), ("a", "advice")])
     if partition.reasons:
-        text = f"every node is supported, but too few for min block {partition.settings.min_block_size}."
-        return [first, Span(text)], hints_line([("-", "lower it")])
+        text = "every node is supported, but too few for an engine."
+        return [first, Span(text)], hints_line([("-", "lower the block size")])
     if not partition.blocks:
         return [Span("The lowered graph has no operators: there is nothing to compile.")], []
     keys = (

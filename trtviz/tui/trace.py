@@ -25,6 +25,8 @@ MAX_NODES = 40
 
 
 class TraceScreen(Reader):
+    DEFAULT_CSS = "TraceScreen KeyBar { margin-top: 0; }"
+
     def __init__(self, workspace: Workspace, node: Node) -> None:
         partition = workspace.partition
         self.workspace, self.bar = workspace, JobBar()

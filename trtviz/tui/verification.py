@@ -17,7 +17,6 @@ RUNNERS = {
 
 
 class VerificationScreen(Reader):
-    DEFAULT_CSS = "VerificationScreen > #frame { max-width: 110; }"
     BINDINGS = [Binding("B", "pass_on('B')", "Bisect")]
 
     def __init__(self, result: Verification) -> None:

@@ -16,8 +16,8 @@ class Workspace:
         self.undone: list[Settings] = []
         self.resumable: Settings | None = None
         self.is_replaced = False
-        self.device = ""
-        """What runs engines; empty until that is known."""
+        self.gpu: str | None = None
+        """Its name; empty if there is none, and None until that is known."""
         self.failure = ""
         """Why there is no partition, if lowering has ended without one."""
         self.partition: Partition | None = None
@@ -41,6 +41,11 @@ class Workspace:
     def is_settled(self) -> bool:
         """Whether the partition is that of the current settings."""
         return self.partition is not None and self.partition.settings == self.settings
+
+    @property
+    def is_emulated(self) -> bool:
+        runner = self.settings.runner
+        return runner == "emulator" or (runner == "auto" and not self.gpu)
 
     def adopt(self, partition: Partition, meter: Meter) -> None:
         self.partition, self.meter, self.cost = partition, meter, meter.split(partition)
