@@ -212,7 +212,7 @@ def _checked_list(option: Option, value: Any) -> tuple[str, ...]:
     items = [value] if one else sorted(value, key=str) if isinstance(value, set) else list(value)
     if any(item is None or isinstance(item, int | float | list | dict) for item in items):
         raise InputError(f"{option.name} must be a string or a list of strings, not {value!r}.")
-    return tuple(dict.fromkeys(str(item).strip() for item in items))
+    return tuple(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
 
 
 def _checked_number(option: Option, value: Any) -> int | float:

@@ -24,7 +24,7 @@ def read_settings(path: Path, *, imports: Collection[str] = (), trust: bool = Fa
     with them before, or with ``trust``.
     """
     try:
-        settings = settings_from(tomllib.loads(_text(Path(path))))
+        settings = settings_from(_table(_text(Path(path))))
     except OSError as error:
         raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -72,6 +72,14 @@ def write_settings(settings: Settings, path: Path) -> None:
 def _consent(name: str) -> str:
     """The same name can mean other code in another folder."""
     return cache.digest("import", str(Path(name).resolve()))
+
+
+def _table(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Text pasted from a web page or a chat brings no-break spaces and code fences along.
+        return tomllib.loads(re.sub("(?m)^```.*", "", text.replace("\xa0", " ")))
 
 
 def _text(path: Path) -> str:
