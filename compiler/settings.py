@@ -157,7 +157,8 @@ class Settings:
         words: list[str] = []
         for name, value in self.differences().items():
             for item in value if isinstance(value, tuple) else [value]:
-                words += [OPTIONS[name].flag] if item is True else [OPTIONS[name].flag, str(item)]
+                flag = OPTIONS[name].flag if item is not False else f"--no{OPTIONS[name].flag[1:]}"
+                words += [flag] if isinstance(item, bool) else [flag, str(item)]
         return words
 
 
