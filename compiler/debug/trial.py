@@ -86,7 +86,9 @@ class _Trial:
         self.candidates: dict[Piece, Candidate] = {}
 
     def carry_out(self, fresh: bool, outputs: Path | None) -> Finding:
-        if self.probe.survey and (failure := self._converter_failure()):
+        if (self.probe.survey or self.probe.kind == "model") and (
+            failure := self._converter_failure()
+        ):
             return failure
         for piece in self.pieces:
             if piece.outputs is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.debug.pieces import Cutter, Piece, is_cast
+from compiler.debug.pieces import Cutter, Piece
 from compiler.debug.records import in_own_precision
 from compiler.debug.verify import exact_eager
 from compiler.program.interpret import Interpreter, Outcome
@@ -50,9 +50,8 @@ class Twins:
         node = self.nodes[name]
         if node.op == "get_attr":
             return self.interpreter.read(node, {})
-        if name not in values and is_cast(self.cutter.snapshot[name]):
-            return _typed_as(node, self.read(node.all_input_nodes[0].name, values))
-        return _typed_as(node, values[name])
+        # Straight from the source, or a precise value would be rounded on its way up to fp32.
+        return _typed_as(node, values[name if name in values else self.cutter.source(name)])
 
     def lowered(self, name: str, values: Values) -> Any:
         node = self.nodes[name]

@@ -74,9 +74,8 @@ class Search:
             nodes = _in_order(failure, (name for g in known.groups for name in g.subgraph))
             known.values = (yield Question(Probe("values", nodes), "values", nodes)).finding.values
         self._curing = True
-        if cure := (yield from self._grow_cure(failure)):
-            known.cure = tuple((yield from smallest(cure, self._cures)))
-            known.cured = (yield from self._whole(known.cure, "trim")).finding
+        yield from self._grow_cure(failure)
+        yield from smallest(known.cure, self._cures)
 
     def _open(self, probe: Probe) -> Asking[Finding]:
         """A failure is tried twice, and a pass ``repeats`` times, to see if it comes and goes."""
@@ -166,19 +165,20 @@ class Search:
             trial = yield Question(again, self._purpose("confirm"), probe.nodes, failure, True)
             self.known.intermittent = trial.verdict != "bad"
 
-    def _grow_cure(self, failure: Finding) -> Asking[Cure]:
+    def _grow_cure(self, failure: Finding) -> Asking[None]:
         """Remedy the culprits, then whatever still fails, until the whole model passes."""
         known, cure, ops = self.known, Cure(), Counter[str]()
         blamed, groups = known.blamed, known.groups
         while True:
             grown = _joined(cure, (yield from self._remedies(cure, failure, blamed, groups, ops)))
             if grown == cure:
-                return ()
-            trial = yield from self._whole(cure := grown, "cure")
+                return
+            trial = yield from self._whole(cure := grown)
             if trial.verdict == "bad" and (guess := _with_ranges(cure, trial.finding)) != cure:
-                trial = yield from self._whole(cure := guess, "cure")
+                trial = yield from self._whole(cure := guess)
             if trial.verdict == "good":
-                return cure
+                known.cure, known.cured = cure, trial.finding
+                return
             failure = _failure(trial)
             if failure.fault not in [f.fault for f in (known.first, *known.later_faults)]:
                 known.later_faults.append(failure)
@@ -218,11 +218,17 @@ class Search:
         return [] if still else remedies
 
     def _cures(self, cure: list[Remedy]) -> Asking[bool]:
-        return (yield from self._whole(tuple(cure), "trim")).verdict == "good"
+        dropped = tuple(remedy.name for remedy in self.known.cure if remedy not in cure)
+        trial = yield from self._whole(tuple(cure), dropped)
+        if trial.verdict == "good":
+            self.known.cure, self.known.cured = tuple(cure), trial.finding
+        return trial.verdict == "good"
 
-    def _whole(self, cure: Cure, purpose: Purpose) -> Asking[Trial]:
-        probe = Probe("model", cure=cure, survey=True)
-        return (yield from self._ask(Question(probe, purpose, tuple(r.name for r in cure))))
+    def _whole(self, cure: Cure, dropped: Nodes = ()) -> Asking[Trial]:
+        probe = Probe("model", cure=cure, survey=not dropped)
+        return (
+            yield from self._ask(Question(probe, "trim" if dropped else "cure", dropped=dropped))
+        )
 
     def _purpose(self, purpose: Purpose) -> Purpose:
         return "cure" if self._curing else purpose

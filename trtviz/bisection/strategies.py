@@ -72,7 +72,9 @@ def together(window: Nodes, fails: Fails) -> Asking[Group | None]:
     return (yield from _ending_with_a_culprit(window[:end], fails))
 
 
-def smallest(items: Sequence[Item], suffices: Callable[[list[Item]], Asking[bool]]) -> Asking[Any]:
+def smallest(
+    items: Sequence[Item], suffices: Callable[[list[Item]], Asking[bool]]
+) -> Asking[list[Item]]:
     """A part of ``items`` that suffices, and can spare no item. The last ones go first."""
     kept, size = list(items), max(len(items) // 2, 1)
     while True:

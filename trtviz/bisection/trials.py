@@ -1,5 +1,6 @@
 """The search's questions, and their answers."""
 
+import math
 from typing import Literal, NamedTuple
 
 from compiler.debug.records import Finding, Probe, error_text
@@ -20,17 +21,22 @@ class Question(NamedTuple):
     """The failure that makes the trial bad; None if any does."""
     fresh: bool = False
     """Whether engines must be built anew, though the cache has them."""
+    dropped: tuple[str, ...] = ()
+    """What this trial takes out of a fix that works."""
 
     def __str__(self) -> str:
         probe, nodes = self.probe, self.probe.nodes
         if probe.kind == "passes":
             return "the lowering passes"
+        if self.dropped:
+            return f"the fix without {listed(self.dropped, 2)}"
         if probe.kind == "model":
             changes = listed((remedy.name for remedy in probe.cure), 2)
-            return f"the model, curing {changes}" if changes else "the whole model"
+            return f"a fix for {changes}" if changes else "the whole model"
+        what = " with ".join(nodes) or "no node"
         if len(nodes) > 2 and not probe.within:
-            return f"{nodes[0]} to {nodes[-1]} ({plural(len(nodes), 'node')})"
-        return " with ".join(nodes) or "no node"
+            what = f"{nodes[0]} to {nodes[-1]} ({plural(len(nodes), 'node')})"
+        return f"{what}, with a fix" if probe.cure else what
 
 
 class Trial(NamedTuple):
@@ -53,7 +59,7 @@ class Trial(NamedTuple):
         question, finding = self.question, self.finding
         outcome = finding.pass_name or finding.fault or ""
         if finding.error is not None:
-            outcome = f"error {error_text(finding.error)}"
+            outcome = "error " * math.isfinite(finding.error) + error_text(finding.error)
         verdict = "" if question.probe.kind == "values" else self.verdict
         return question.purpose, verdict + "*" * bool(self.mark), str(question), outcome
 

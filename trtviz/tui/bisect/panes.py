@@ -102,7 +102,7 @@ def trial_line(number: int, trial: Trial, width: int) -> Line:
     purpose, verdict, tried, outcome = trial.row()
     glyph, role = VERDICTS[verdict.rstrip("*")]
     left = [Span(f"{number:>2} ", "muted"), Span(f"{glyph} {verdict:<6}", role)]
-    return spread([*left, *_tried(purpose, tried)], [Span(f" {outcome}  ", role)], width)
+    return spread([*left, *_tried(purpose, tried)], [Span(f" {outcome}", role)], width)
 
 
 def next_line(number: int, question: Question, is_running: bool) -> Line:

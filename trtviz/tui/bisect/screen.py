@@ -243,7 +243,7 @@ class BisectScreen(Screen[Settings | None]):
     def _trial_line(self, index: int, width: int) -> Line:
         driver = self.driver
         if index < len(driver.trials):
-            return trial_line(index + 1, driver.trials[index], width - 2)
+            return trial_line(index + 1, driver.trials[index], self.table.line_width - 2)
         return next_line(index + 1, driver.question, driver.is_busy) if driver.question else []
 
     def _cured(self) -> Bisection | None:
