@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from compiler.errors import InputError
 from compiler.graph.exported import Exported
 from compiler.graph.snapshot import Named, Snapshot, leaves
-from compiler.program.ops import PYTHON_OPS, op_name, resolve
+from compiler.program.ops import PYTHON_OPS, OnCopies, op_name, resolve
 from compiler.program.private import is_dispatched
 
 COMPUTING_NAMESPACES = frozenset(
     {"aten", "prims", "quantized", "quantized_decomposed", "mkl", "mkldnn", "onednn", "sparse"}
+    | {"trtviz"}
 )
 REFUSED_NAMESPACES = {
     name: cause
@@ -59,6 +60,8 @@ def refuse_code(exported: Exported) -> None:
 
 def why_refused(name: str) -> str:
     op = resolve(name)
+    while isinstance(op, OnCopies):
+        op = op.op
     name = op_name(op)  # a file can spell an op in more ways than one
     namespace = name.partition(".")[0]
     if name in HARMLESS:

@@ -158,6 +158,7 @@ def test_routes_that_we_do_without(small, tmp_path, marker, monkeypatch, plant):
         ("aten.from_file.default", "reads and writes files"),
         ("aten.from_file.out", "reads and writes files"),
         ("aten.from_file.", "reads and writes files"),
+        ("aten.from_file_on_copies.out", "reads and writes files"),
         ("aten._print.default", "writes to the terminal"),
         ("aten.save.default", "belongs to TorchScript"),
         ("aten.manual_seed.default", "belongs to TorchScript"),

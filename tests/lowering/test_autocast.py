@@ -192,16 +192,19 @@ class Regions(nn.Module):
     def forward(self, x):
         with torch.autocast("cpu", dtype=torch.bfloat16):
             mixed = self.linear(x.tanh())
-        with torch.autocast("cpu", enabled=False):
-            exact = x.sin()
+        with torch.no_grad():
+            angle = x.cos()
+            with torch.autocast("cpu", enabled=False):
+                exact = angle.sin()
         return mixed.float().relu() * exact
 
 
 def test_autocast_regions_stay_as_written():
     low = Lowered(Regions(), torch.randn(2, 4))
-    dtypes = {name: low.dtype(name) for name in ("tanh", "linear", "sin", "mul")}
-    assert dtypes == {"tanh": "float32", "linear": "bfloat16", "sin": "float32", "mul": "float16"}
-    assert low.graph["sin"].note == "fp32: as the model's torch.autocast region has it"
+    nodes = {node.short_op: node for node in low.graph.ops}
+    dtypes = [nodes[op].value.dtype for op in ("tanh", "linear", "cos", "sin", "mul")]
+    assert dtypes == ["float32", "bfloat16", "float16", "float32", "float16"]
+    assert nodes["sin"].note == "fp32: as the model's torch.autocast region has it"
     low.assert_close()
 
 
@@ -266,7 +269,6 @@ HARD = {
     "float64": (lambda x: x.sin().double().cumsum(0), "fp64: as the model wrote it"),
     "complex": (lambda x: torch.fft.rfft(x.sin()).abs(), "as the model wrote it"),
     "bits": (lambda x: x.view(torch.int32), "reinterprets bits"),
-    "strides": (lambda x: x.sin()[1:].as_strided((2, 2), (1, 1), 1).cos(), "in place"),
     "random": (lambda x: x + torch.rand_like(x), "random numbers"),
     "tiny scalar": (lambda x: x * 1e-9, "outside the range of fp16"),
     "no CPU kernel": (lambda x: torch.cdist(x, x + 1, p=1), "cannot run"),
@@ -274,14 +276,38 @@ HARD = {
     "quantized": (_quantized, "quantized layers"),
     "cond": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.tanh(),)), "graphs that"),
     "writes": (Counter(), "fp16"),
+    "statistics": (nn.BatchNorm1d(4).train(), "fp16"),
 }
 
 
 @pytest.mark.parametrize("name", HARD)
 def test_hard_nodes_still_compute_what_eager_does(name):
     model, note = HARD[name]
-    low = Lowered(model, torch.randn(4, 4), max_output_threshold=math.inf)
+    skipped = "decompose" if name == "no CPU kernel" else ()
+    low = Lowered(model, torch.randn(4, 4), max_output_threshold=math.inf, skip_passes=skipped)
     assert any(note in node.note for node in low.graph.ops if node not in low.casts)
+    low.assert_close()
+
+
+@pytest.mark.parametrize(
+    "model", [Counter(), lambda x: x.sin()[1:].as_strided((2,), (1,), 1).cos()]
+)
+def test_memory_that_is_used_in_place_is_left_alone(model):
+    """Earlier passes remove most of these, but a user's pass can bring them back."""
+    settings = Settings(precision="fp16")
+    program = Workbench(export(model, torch.randn(4, 4)), settings).exported_program(settings)
+    expected = reference.reference_run(program)
+    autocast(program)
+    assert any("in place" in node.meta["note"] for node in program.ops)
+    actual = reference.reference_run(program, _has_its_dtype)
+    torch.testing.assert_close(tuple(actual), tuple(expected), atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize(("depth", "note"), [(6, "fp16"), (5, "fp32: reduces over 6 elements")])
+def test_fused_products_follow_the_rules(depth, note):
+    low = Lowered(lambda x: x.mT @ x, torch.randn(6, 2), max_depth_of_reduction=depth)
+    assert low.graph["matmul"].op.startswith("trtviz.")
+    assert low.graph["matmul"].note.startswith(note)
     low.assert_close()
 
 

@@ -42,6 +42,8 @@ def _along_axis(named: dict[str, Any], first: Shape, _: Shape) -> int:
 
 
 def _product(named: dict[str, Any], first: Shape, _: Shape) -> int:
+    if named.get("transpose_first"):
+        return first[-2]
     return (named.get("mat1") or named.get("batch1") or named.get("mat") or first)[-1]
 
 

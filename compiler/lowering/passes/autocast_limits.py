@@ -11,7 +11,7 @@ from torch import fx
 from compiler.graph.snapshot import Node, short_op
 from compiler.lowering.passes.autocast_types import float_dtypes, short_name, tensors_in
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
-from compiler.program.ops import arguments, is_random, may_alias, op_name, written_by
+from compiler.program.ops import OnCopies, arguments, draws_numbers, may_alias, op_name, written_by
 from compiler.program.private import Parameter, parameters
 from compiler.program.program import Program, fake_of, is_op, origin_of
 
@@ -37,14 +37,16 @@ class Limits:
     def why_untouched(self, node: fx.Node, dtypes: list[torch.dtype]) -> str:
         """Why the node keeps the dtypes that the model gave it; empty if it need not."""
         op = op_name(node.target)
-        if not self._in_region.isdisjoint(origin_of(node).nodes):
+        if not self._in_region.isdisjoint(origin_of(node).nodes[:1]):  # the rest are its wrapper's
             return "as the model's torch.autocast region has it"
         if op.startswith("higher_order."):
             return "the graphs that it holds stay as written"
         if "quantize" in op or any("dequantize" in op_name(n.target) for n in _sources(node)):
             return "quantized layers stay as written, so that TensorRT can fuse them"
-        if not op.startswith("aten."):
+        if not op.startswith(("aten.", "trtviz.")):
             return "a custom op gets the dtypes that it was exported with"
+        if isinstance(node.target, OnCopies):
+            return "it updates tensors that keep their dtypes"
         if not self._shared_memory.isdisjoint((node, *node.all_input_nodes)):
             return "a cast would cut it off from memory that is written or read in place"
         return self._own_dtypes(node, dtypes)
@@ -67,7 +69,7 @@ class Limits:
             return "it reinterprets bits"
         if len(dtypes) > 1 or dtypes[0] not in (torch.float32, self.low):
             return "the model's own cast" if is_op(node, *CASTS) else "as the model wrote it"
-        if is_random(node.target) and "attention" not in op_name(node.target):
+        if draws_numbers(node):
             return "random numbers depend on the precision that they are drawn in"
         if fake_of(node) is None:
             return "as the model wrote it"
