@@ -88,7 +88,7 @@ class InputContract:
 def _likeness(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor):
         return value.dtype, value.shape
-    return type(value), repr(value)
+    return type(value).__name__, repr(value)
 
 
 def _check_constant(node: Node, value: Any) -> None:

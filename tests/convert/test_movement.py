@@ -105,6 +105,10 @@ def infinities_stay_in_place(x, index):
     return x.tril(), x.index_add(0, index, x[:2]), torch.diag_embed(x)
 
 
+def nan_is_the_largest_and_smallest(x, index):
+    return [x.scatter_reduce(0, index, x, how, include_self=False) for how in ("amax", "amin")]
+
+
 def masks(x, mask, values):
     return (
         aten.index_put(x, [mask], values),
@@ -159,6 +163,7 @@ EDGES = {
     negative_indices: lambda: (data(3, 4), ids(-1, 1), ids(-4, -2)),
     repeated_indices: lambda: (torch.randn(4, 3), ids(2, 0, 2, 2), torch.randn(4, 3)),
     infinities_stay_in_place: lambda: (torch.tensor([[1, INF], [-INF, 2], [3, 4]]), ids(2, 2)),
+    nan_is_the_largest_and_smallest: lambda: (torch.tensor([1, torch.nan, 2]), ids(0, 0, 2)),
     masks: lambda: (data(2, 3, 4), MASK, torch.randn(3, 4)),
     mixed_dtypes: lambda: (data(3) * 9, ids(1, 0, -4)),
     lookups: lambda: (torch.randn(4, 4), ids([3, 0], [1, 1])),

@@ -6,8 +6,10 @@ import torch
 from torch import ops
 
 from compiler.convert import shaping
+from compiler.convert.families import reduction
 from compiler.convert.families.indexing import MASKS, Indices, Selection, selection
 from compiler.convert.network import Network
+from compiler.convert.numerics import extreme, precise
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import axis_of, replaced, size, sizes
 from compiler.convert.tensor import DYNAMIC, Operand, Tensor
@@ -178,16 +180,17 @@ def accumulated(
 ) -> Tensor:
     """TensorRT's scatter cannot accumulate, so each place reduces the updates that name it."""
     _check_pairs(data, axis, updates)
-    net, operation, wide = data.network, REDUCTIONS[reduce], _wide(data.dtype)
+    net, operation, updates = data.network, REDUCTIONS[reduce], precise(updates)
+    wide = updates.dtype
     places = shaping.along(shaping.arange(net, size(data, axis)), axis, data.rank + 1)
     hits = shaping.unsqueeze(index, axis).equals(places)
-    pairs = net.where(hits, shaping.unsqueeze(updates.to(wide), axis), _neutral(operation, wide))
-    total = shaping.reduce(pairs, operation, [axis + 1])
+    pairs = net.where(hits, shaping.unsqueeze(updates, axis), _neutral(operation, wide))
+    total = reduction.reduce(pairs, operation, [axis + 1])
     if include_self:
         total = _combined(data.to(wide), total, operation)
     if include_self and reduce != "mean":
         return total.to(data.dtype)
-    count = shaping.reduce(hits.to(torch.int32), "SUM", [axis + 1])
+    count = reduction.reduce(hits.to(torch.int32), "SUM", [axis + 1])
     if reduce == "mean":
         divisor = net.binary("MAX", count + int(include_self), 1).to(wide)
         total = total / divisor if wide.is_floating_point else total // divisor
@@ -209,17 +212,10 @@ def _check_pairs(data: Tensor, axis: int, updates: Tensor) -> None:
 
 
 def _combined(first: Tensor, second: Tensor, operation: str) -> Tensor:
-    wide = _wide(first.dtype)
-    return first.network.binary(operation, first.to(wide), second.to(wide)).to(first.dtype)
-
-
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int32)
+    return first.network.binary(operation, precise(first), precise(second)).to(first.dtype)
 
 
 def _neutral(operation: str, dtype: torch.dtype) -> float:
     if operation in ("SUM", "PROD"):
         return int(operation == "PROD")
-    if dtype.is_floating_point:
-        return -math.inf if operation == "MAX" else math.inf
-    return torch.iinfo(dtype).min if operation == "MAX" else torch.iinfo(dtype).max
+    return extreme(dtype, largest=operation == "MIN")

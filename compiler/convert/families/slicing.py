@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+import torch
 from torch import ops
 
 from compiler.convert import shaping
@@ -45,6 +46,9 @@ def slice_(
     # A Tensor equals only itself, so this also holds for an open slice of a dynamic axis.
     if count == length:
         return x
+    # Export takes any dynamic size to be 2 or more, so at size 1 such a slice is not as it says.
+    if isinstance(net.result, torch.Tensor) and not {start, end} & {2, -2}:
+        count = shaping.settled(net, [count] * x.rank)[dim]
     return shaping.narrow(x, dim, first, count, 1 if count == 1 else step)
 
 
