@@ -1,6 +1,6 @@
 """One model, open in a process that has torch. Jobs work on this, and it keeps what they share."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from compiler.engine.library import LibraryMissing, load_library
 from compiler.engine.source import BlockSource
 from compiler.extensions import unstamped_converters
 from compiler.fingerprint import code_digest
-from compiler.graph.analysis import Analysis
+from compiler.graph.analysis import Analysis, Fatality
 from compiler.graph.archive import Archive
 from compiler.graph.exported import read_exported
 from compiler.graph.ranges import Ranges, resolve_ranges
@@ -43,6 +43,7 @@ class Workbench:
         self.exported = read_exported(self.archive)
         self._imports = settings.imports
         import_plugins(self._imports)
+        self.fatal: Mapping[str, Fatality] = {}
         self._store = WeightStore(self.archive)
         self._lowered: dict[Hashable, Lowered] = {}
 
@@ -97,7 +98,7 @@ class Workbench:
             program.warnings.append(
                 "The model was exported on the meta device: building needs real weights."
             )
-        verdicts = judge(program, stages[-1].snapshot, library, progress)
+        verdicts = judge(program, stages[-1].snapshot, library, progress, self.fatal)
         title = library.title if library else ""
         return Lowered(
             program,

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from compiler import cache
 from compiler.errors import CheckFailed, InputError, TrtvizError, first_line
 from compiler.fingerprint import edited_files
+from compiler.graph.analysis import Fatality
 from compiler.graph.archive import Archive, changed
 from compiler.progress import Progress, Step
 from compiler.settings import Settings
@@ -33,6 +34,8 @@ class Request(NamedTuple):
     identity: str
     settings: Settings
     arguments: dict[str, Any]
+    fatal: dict[str, Fatality] = {}
+    """The nodes whose converters must not be tried again."""
 
 
 class Reply(NamedTuple):
@@ -55,6 +58,7 @@ class JobRunner:
             progress(Step("Importing torch"))
         job = getattr(importlib.import_module(module), name)
         bench, start = self._workbench(request), time.time()
+        bench.fatal = request.fatal
         try:
             return job(bench, progress, request.settings, **request.arguments)
         finally:

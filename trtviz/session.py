@@ -23,6 +23,7 @@ from compiler.results import EngineResult, Verification
 from compiler.settings import Settings
 from compiler.worker import Request
 from trtviz import analyses
+from trtviz.fatal_converters import FatalConverters
 from trtviz.machine import gpu_name
 from trtviz.worker import Executor, InProcess, Worker, WorkerLost
 
@@ -53,6 +54,7 @@ class Session:
         self.in_process = in_process
         self.executor: Executor = InProcess() if in_process else Worker()
         self._loaded_with = self.settings.imports
+        self._fatal = FatalConverters()
         self._plugin_stamps: dict[str, str] = {}
         self._analyses: dict[Hashable, Analysis] = {}
         self._partitions: dict[Settings, Partition] = {}
@@ -95,9 +97,9 @@ class Session:
             raise InputError(f"{edited[0]} has changed, so the model is lowered anew. Try again.")
         if settings.imports != self._loaded_with:  # an import cannot be undone
             self.executor.close()
-            self._loaded_with = settings.imports
+            self._loaded_with, self._fatal = settings.imports, FatalConverters()
         request = Request(job, self.path, self.archive.identity, settings, arguments)
-        return self.executor.run(request, progress)
+        return self._fatal.run(self.executor, request, progress)
 
     def is_lowered(self, settings: Settings | None = None) -> bool:
         """Whether ``analysis`` would answer at once."""
@@ -232,7 +234,7 @@ class Session:
         analysis, stamps = found or self.run("compiler.workbench:analyse", progress, settings)
         if key:
             self._plugin_stamps = self._plugin_stamps | stamps
-            if not found:
+            if not (found or self._fatal.nodes):
                 analyses.remember(key, analysis, stamps)
         return analysis
 
@@ -240,7 +242,7 @@ class Session:
         """Drop all that rests on users' files which have been edited, and name those."""
         if edited := edited_files(self._plugin_stamps):
             self._plugin_stamps, self._analyses, self._partitions = {}, {}, {}
-            self._networks, self._engines = {}, {}
+            self._networks, self._engines, self._fatal = {}, {}, FatalConverters()
         return edited
 
     def _engine_key(self, settings: Settings, block: Block) -> Hashable:

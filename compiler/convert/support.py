@@ -1,7 +1,7 @@
 """Judging each node: support is tried, by really adding the node's layers to a network."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from torch import fx
@@ -13,7 +13,7 @@ from compiler.convert.network import MAX_RANK, TRT_DTYPES
 from compiler.convert.registry import Decline, converter_for
 from compiler.engine.library import Library
 from compiler.errors import first_line
-from compiler.graph.analysis import Reason, Verdict
+from compiler.graph.analysis import Fatality, Reason, Trying, Verdict
 from compiler.graph.expressions import is_data_dependent
 from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
 from compiler.graph.values import Value
@@ -21,29 +21,37 @@ from compiler.program.fakes import dtype_name
 from compiler.program.ops import may_alias, mutates
 from compiler.program.program import Program, weight_of
 from compiler.program.weights import WeightsMissing
-from compiler.progress import Progress, Step, silent
+from compiler.progress import Progress, Step
 
 DTYPES = frozenset(map(dtype_name, TRT_DTYPES)) | {""}
 WRITE_ONE = "Rewrite it with supported ops, or write a converter and load it with --import."
+TRYING = "Trying the converters"
+LEAST_LIMIT = 15.0
+"""The first converter also starts TensorRT, which a short ``build_timeout`` would not allow."""
 COPYING_ALIASES = ("to", "type_as", "dropout")
 """They may alias by their schemas, but where lowering has left them, they do work."""
 VIEW_COPIES = ("view_copy", "expand_copy", "permute_copy", "slice_copy", "select_copy")
 
 
 def judge(
-    program: Program, snapshot: Snapshot, library: Library | None, progress: Progress = silent
+    program: Program,
+    snapshot: Snapshot,
+    library: Library | None,
+    progress: Progress,
+    fatal: Mapping[str, Fatality],
 ) -> dict[str, Verdict]:
     """With no library, a node counts as supported if it has a converter."""
     known: dict[Hashable, Verdict] = {}
     verdicts, nodes = {}, program.by_name()
+    limit = max(program.settings.build_timeout, LEAST_LIMIT)
     for index, record in enumerate(snapshot.ops):
         node = nodes[record.name]
         key = _signature(node, record, snapshot, nodes)
         if key not in known:
-            if len(known) % 16 == 0:
-                progress(Step("Trying the converters", index, len(snapshot.ops)))
-            known[key] = _verdict(node, record, snapshot, library)
+            progress(Step(TRYING, index, len(snapshot.ops), Trying(record.name), limit))
+            known[key] = _verdict(node, record, snapshot, library, fatal.get(record.name))
         verdicts[record.name] = known[key]
+    progress(Step(TRYING, len(snapshot.ops), len(snapshot.ops)))
     for name, reason in inexact_sizes(snapshot).items():
         verdicts[name] = verdicts[name]._replace(reason=verdicts[name].reason or reason)
     return verdicts
@@ -70,13 +78,17 @@ def _signature(
     return record.op, describe(record.args), describe(record.kwargs), record.value[:5], used
 
 
-def _verdict(node: fx.Node, record: Node, snapshot: Snapshot, library: Library | None) -> Verdict:
+def _verdict(
+    node: fx.Node, record: Node, snapshot: Snapshot, library: Library | None, end: Fatality | None
+) -> Verdict:
     plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
     if node.target is operator.getitem:
         return plain  # it follows its producer
     values = [record.value, *(snapshot[name].value for name in record.inputs)]
     if reason := _missing(node, record) or _unfit(values):
         return plain._replace(reason=reason)
+    if end:
+        return _failed(plain, f"The converter for {record.op} cost a worker. {end.message}")
     try:
         if library:
             trial(library, node)
@@ -87,12 +99,13 @@ def _verdict(node: fx.Node, record: Node, snapshot: Snapshot, library: Library |
         code = "shape" if decline.shape else "declined"
         return plain._replace(reason=Reason(code, message, decline.remedy or WRITE_ONE))  # type: ignore[arg-type]
     except Exception as error:
-        message = f"The converter for {record.op} raised {first_line(error)}"
-        reason = Reason(
-            "declined", message, "Mend the converter; if it is trtviz's own, report it."
-        )
-        return plain._replace(reason=reason, converter_failed=True)
+        return _failed(plain, f"The converter for {record.op} raised {first_line(error)}")
     return plain
+
+
+def _failed(plain: Verdict, message: str) -> Verdict:
+    reason = Reason("declined", message, "Mend the converter; if it is trtviz's own, report it.")
+    return plain._replace(reason=reason, converter_failed=True)
 
 
 def _computes(node: fx.Node, record: Node) -> bool:

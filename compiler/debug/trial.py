@@ -185,7 +185,8 @@ class _Trial:
         if not (named := tuple(name for name in failed if name not in unwanted)):
             return None
         message = self.cutter.partition.reasons[named[0]].message
-        return self.base._replace(fault="convert", message=message, phase="build", named=named)
+        fault = self.bench.fatal[named[0]].fault if named[0] in self.bench.fatal else "convert"
+        return self.base._replace(fault=fault, message=message, phase="build", named=named)
 
 
 def _save(path: Path, expected: Outcome, actual: Outcome) -> None:

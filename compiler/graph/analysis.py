@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from compiler.graph.snapshot import Snapshot
+from compiler.results import Fault
 
 Code = Literal[
     "no_converter",
@@ -35,7 +36,20 @@ class Verdict(NamedTuple):
     """False for views, ``getitem`` and size arithmetic, which do not count towards a block's size."""
     touches_batch_axis: bool = False
     converter_failed: bool = False
-    """The converter raised an error, as opposed to declining."""
+    """The converter raised an error, crashed or hung, as opposed to declining."""
+
+
+class Trying(NamedTuple):
+    """The detail of the step in which a node's converter is tried."""
+
+    node: str
+
+
+class Fatality(NamedTuple):
+    """How trying a node's converter ended an earlier worker."""
+
+    fault: Fault
+    message: str
 
 
 class Stage(NamedTuple):

@@ -11,7 +11,6 @@ import pytest
 import tomli_w
 import torch
 
-from benchmarks.faults import write_plugin
 from compiler.demo import Demo
 from tests.models.cases import export_case
 from tests.support import save
@@ -89,14 +88,15 @@ def test_a_script_judges_each_trial(bisect, branches, tmp_path):
     assert "too slow" in answer["message"]
 
 
-def test_a_builder_that_hangs_costs_one_trial(bisect, branches, tmp_path):
-    plugin = write_plugin(tmp_path / "hang.py", ("plant", "hang", "aten.tanh.default", "tanh"))
-    quick = "--build-timeout", 4, "--repeats", 1, "--runner", "emulator"
-    status, answer = bisect(
-        branches, "--import", plugin, "--scope", "left", "--scope", "tanh", *quick
+def test_a_converter_that_segfaults_as_soon_as_it_is_tried(bisect, branches, tmp_path):
+    plugin = tmp_path / "segfault.py"
+    plugin.write_text(
+        "import ctypes, trtviz\ntrtviz.converter('aten.tanh')(lambda net, x: ctypes.string_at(0))\n"
     )
-    assert (status, answer["fault"], names(answer)) == (1, "hang", ["tanh"])
-    assert (answer["fix"], answer["fix_verified"]) == ({"unbuildable_nodes": ["tanh"]}, True)
+    status, answer = bisect(branches, "--import", plugin)
+    assert (status, answer["fault"], names(answer)) == (1, "crash", ["tanh"])
+    assert "SIGSEGV" in answer["message"]
+    assert answer["fix_verified"]
 
 
 @pytest.mark.parametrize(
