@@ -37,7 +37,8 @@ def unstamped_converters(stamped_files: Container[str]) -> list[tuple[str, int]]
 
 def _is_foreign(function: object) -> bool:
     inner = getattr(function, "func", function)  # a functools.partial
-    return not (getattr(inner, "__module__", None) or "").startswith("compiler.")
+    # Not by its __module__, which functools.wraps copies from the converter that it wraps.
+    return not getattr(inner, "__globals__", {}).get("__name__", "").startswith("compiler.")
 
 
 def _file_of(function: object) -> str:
