@@ -1,12 +1,11 @@
 """Two settings side by side: what differs, which nodes moved and why, what must be rebuilt."""
 
-import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from compiler.graph.analysis import Reason
-from compiler.graph.snapshot import Snapshot
+from compiler.graph.snapshot import Node, Snapshot, short_op
 from compiler.partition.changes import Changes, changes_between, only_taken_by, pairs_by_name
 from compiler.partition.costs import Meter, SplitCost
 from compiler.partition.result import Partition
@@ -20,12 +19,21 @@ Row = tuple[str, str, str]
 
 
 class Move(NamedTuple):
-    """Nodes of one op that only one side has in TensorRT, and the other side's reason."""
+    """Nodes that only one side has in TensorRT, for one reason of the other side's."""
 
-    op: str
+    ops: tuple[str, ...]
     nodes: tuple[str, ...]
     reason: Reason
     sources: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        ops = listed(map(short_op, self.ops))
+        if self.reason.code == "small_block":
+            return f"{plural(len(self.nodes), 'stranded node')}: {ops}"
+        return (
+            f"{ops} ×{len(self.nodes):,}" if len(self.ops) == 1 else f"{len(self.nodes):,}: {ops}"
+        )
 
 
 class Side(NamedTuple):
@@ -69,7 +77,7 @@ class Contrast(NamedTuple):
         if not stale:
             return f"Going from {first} to {second} builds no engine."
         kept = f", and keeps {total - len(stale):,}" if total > len(stale) else ""
-        names = listed((block.short_name for block in stale), 8)
+        names = listed((block.short_name for block in stale), 6)
         return (
             f"Going from {first} to {second} builds {plural(len(stale), 'engine')} ({names}){kept}."
         )
@@ -95,18 +103,25 @@ def _side(session: Session, own: Partition, other: Partition) -> Side:
 
 
 def _moves(taken: dict[str, str], named_in: Snapshot, other: Partition) -> Iterator[Move]:
-    """The causes come first, and then the nodes that they strand."""
-    groups: dict[tuple[bool, str, str], list[str]] = defaultdict(list)
-    nodes = {
-        name: named_in.by_name.get(name) or other.snapshot[part] for name, part in taken.items()
-    }
+    """The commonest cause comes first, and the stranded nodes last."""
+    groups: dict[Reason, list[Node]] = defaultdict(list)
     for name, part in taken.items():
         reason = other.reasons[part]
-        stranded = reason.code == "small_block"
-        groups[stranded, nodes[name].op, "" if stranded else reason.message].append(name)
-    for (_, op, _), names in sorted(groups.items(), key=lambda g: (g[0][0], -len(g[1]), g[0])):
-        sources = {frame.short: None for name in names if (frame := nodes[name].origin.source)}
-        yield Move(op, tuple(names), other.reasons[taken[names[0]]], tuple(sources))
+        if reason.code == "small_block":
+            reason = _stranded(other.settings.min_block_size)
+        groups[reason].append(
+            named_in.by_name.get(name) or other.snapshot[part]._replace(name=name)
+        )
+    for reason in sorted(groups, key=lambda r: (r.code == "small_block", -len(groups[r]))):
+        nodes = groups[reason]
+        ops = tuple(op for op, _ in Counter(node.op for node in nodes).most_common())
+        sources = {frame.short: None for node in nodes if (frame := node.origin.source)}
+        yield Move(ops, tuple(node.name for node in nodes), reason, tuple(sources))
+
+
+def _stranded(minimum: int) -> Reason:
+    message = f"Each is in a block of fewer than {minimum} compute nodes."
+    return Reason("small_block", message, "Lower min_block_size, or mend what cuts the blocks off.")
 
 
 def _figures(side: Side) -> Iterator[tuple[str, str]]:
@@ -122,11 +137,7 @@ def _figures(side: Side) -> Iterator[tuple[str, str]]:
 
 def _text(value: Any) -> str:
     if isinstance(value, tuple):
-        return shlex.join(value) or "none"
-    return (
-        "unset"
-        if value in (None, "")
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+        return ", ".join(value) or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "unset" if value in (None, "") else str(value)

@@ -52,4 +52,7 @@ def node_line(node: Node) -> str:
 
 
 def _same(old: Node, new: Node) -> bool:
-    return old is new or (old[:5] == new[:5] and str(old.value) == str(new.value))
+    """By their text, since to Python 1 equals 1.0 and True, and NaN does not equal itself."""
+    if old is new:
+        return True
+    return (old.kind, node_line(old), old.bodies) == (new.kind, node_line(new), new.bodies)

@@ -84,6 +84,7 @@ def _moves(side: Side, title: str, other: str) -> Iterator[str]:
     if count := sum(len(move.nodes) for move in side.only_here):
         yield from ("", f"Only {title} has in TensorRT: {plural(count, 'node')}")
     for move in side.only_here:
-        where = f"  ({listed(move.sources, 2)})" if move.sources else ""
-        yield f"  {move.op} ×{len(move.nodes):,}: {listed(move.nodes, 3)}{where}"
-        yield f"    In {other}, {move.reason.code}: {move.reason.message}"
+        yield f"  {move.title}"
+        yield f"    In {other}: {move.reason.message} ({move.reason.code})"
+        yield f"    Nodes: {listed(move.nodes)}"
+        yield from [f"    Where: {listed(move.sources, 3)}"] if move.sources else []

@@ -34,7 +34,8 @@ def dot_source(drawing: Drawing) -> str:
     graph = graphviz.Digraph("map", node_attr=NODE, edge_attr=EDGE, graph_attr=settings)
     numbers = count()
     for column in drawing.columns:
-        with graph.subgraph(name=f"cluster_column_{next(numbers)}") as inner:
+        kind = "cluster_column" if len(drawing.columns) > 1 else "column"
+        with graph.subgraph(name=f"{kind}_{next(numbers)}") as inner:
             inner.attr(style="invis", label="", margin="14")
             _add_boxes(inner, column, 0, place, numbers)
     for link in drawing.links:
@@ -164,8 +165,8 @@ def _text(text: str, colour: str, bold: bool = False, size: int = 0) -> str:
 
 
 def _tooltip(lines: Iterable[str]) -> str:
-    """Graphviz unescapes a tooltip twice, so no spelling of a backslash suits every version."""
+    """Graphviz reads the backslashes in a tooltip twice."""
     text = "\n".join(printable(line)[:TOOLTIP_LINE] for line in lines)
     text = text.encode()[:TOOLTIP_BYTES].decode(errors="ignore")
-    safe = text.replace("&", "&amp;amp;").replace("\\", "\\\\\\\\").replace("\n", "&#10;")
+    safe = text.replace("&", "&amp;").replace("\\", "\\\\\\\\").replace("\n", "&#10;")
     return graphviz.nohtml(safe.replace('"', "&quot;") or " ")

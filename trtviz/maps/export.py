@@ -72,6 +72,10 @@ def export_map(
     """
     target, overlay = Path(path), overlay or ("time" if profile else None)
     _check(target, detail, overlay, radius, time_limit)
+    if profile and overlay != "time":
+        raise InputError(
+            f"A profile is for the time overlay. Drop --profile or --overlay {overlay}."
+        )
     warnings: list[str] = []
     if stage is None:
         needs_lowering = bool(block or diff or overlay in ("error", "time"))
@@ -166,14 +170,13 @@ def _overlay(
     if subject.partition is None:
         raise InputError(f"The {name} overlay is for the partition. Drop --stage and --diff.")
     if name == "error":
-        runner = session.run("compiler.debug.node_errors:runner_in_use", progress)
-        return ErrorOverlay(node_errors(session, progress=progress), runner)
+        return ErrorOverlay(node_errors(session, progress=progress))
     if profile is None:
         profile = profiling.saved_profile(session) or profiling.profile(session, progress=progress)
     elif not isinstance(profile, Profile):
         profile = profiling.read_profile(Path(profile))
-    warnings += filter(None, [profile_mismatch(profile, subject.partition)])
-    return TimeOverlay(profile)
+    warnings += filter(None, [mismatch := profile_mismatch(profile, subject.partition)])
+    return TimeOverlay(profile, mismatch)
 
 
 def _drawing(

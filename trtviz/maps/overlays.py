@@ -4,9 +4,9 @@ import shlex
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
-from compiler.debug.records import NodeError
+from compiler.debug.records import NodeErrors
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from compiler.partition.result import Partition
@@ -67,8 +67,8 @@ class ErrorOverlay(Overlay):
     MEANINGS = ("error under 1e-5", "under 1e-3", "more", "fails: inherited", "goes wrong here")
     scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
 
-    def __init__(self, errors: Iterable[NodeError], runner: str) -> None:
-        self.errors = {error.name: error for error in errors}
+    def __init__(self, errors: NodeErrors) -> None:
+        self.errors, runner = errors
         how = "emulated on the CPU" if runner == "emulator" else "measured on the GPU"
         self.note = f"Overlay: error against eager PyTorch, as a share of the values' size, {how}"
 
@@ -92,12 +92,13 @@ class TimeOverlay(Overlay):
     MEANINGS = ("under 1% of the time", "1 to 3%", "3 to 10%", "10 to 30%", "30% or more")
     scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, warning: str) -> None:
         self.times = profile.node_times()
         self.total = sum(layer.milliseconds for layer in profile.layers)
         self.note = (
             f"Overlay: time per layer on {profile.gpu}. End to end, eager takes "
-            f"{profile.eager.median:.3f} ms and compiled {profile.compiled.median:.3f} ms"
+            f"{profile.eager.median:.3f} ms and compiled {profile.compiled.median:.3f} ms. "
+            f"{warning}"
         )
 
     def measure(self, group: Group) -> tuple[str, list[str]]:

@@ -25,12 +25,14 @@ SOURCES_SHOWN = 6
 
 class AdviceScreen(Study):
     DEFAULT_CSS = """
+    AdviceScreen > #frame { max-height: 38; }
+    AdviceScreen > #frame > Document:focus { border-top: solid $key; border-bottom: solid $key; }
     AdviceScreen > #frame > Table { height: 2fr; }
     AdviceScreen > #frame > Document { height: 3fr; padding: 0 0 0 2; border-top: solid $faint;
         border-bottom: solid $faint; }
     """
     BINDINGS = [Binding("a", "close", "Close", show=False)]
-    HINTS = (("j k", "move"), ("tab", "blockers or sizes"), ("enter", "apply"))
+    HINTS = (("j k", "move"), ("tab", "next pane"), ("enter", "apply"))
 
     def __init__(self, session: Session) -> None:
         super().__init__("Advice", session)
@@ -39,7 +41,6 @@ class AdviceScreen(Study):
         self.blockers = _Pane(self._blocker_line, _blockers_heading)
         self.sizes = _Pane(self._size_line, _sizes_heading)
         self.details = Document()
-        self.details.can_focus = False
 
     def body(self) -> ComposeResult:
         yield from (*self.blockers.with_heading(), self.details)
@@ -63,7 +64,7 @@ class AdviceScreen(Study):
             size = self.advice.sweep[self.sizes.cursor].min_block_size
             is_current = self._size_rows(0)[self.sizes.cursor].is_current
             self.dismiss(None if is_current else settings.replace(min_block_size=size))
-        elif self.partition and (blocker := self._blocker):
+        elif self.blockers.has_focus and self.partition and (blocker := self._blocker):
             if (lifted := _without_exclusion(self.partition, blocker)) != settings:
                 self.dismiss(lifted)
             else:
@@ -86,6 +87,7 @@ class AdviceScreen(Study):
         self.sizes.move_to([row.is_current for row in self._size_rows(0)].index(True))
         self.blockers.styles.max_height = max(len(self._ranked), 1)
         self.sizes.styles.max_height = len(advice.sweep)
+        self.blockers.can_focus = bool(self._ranked)
         (self.blockers if self._ranked else self.sizes).focus()
 
     def _details(self, partition: Partition) -> Iterator[Line]:

@@ -8,7 +8,6 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 
 from compiler.files import safe_filename
-from compiler.graph.snapshot import short_op
 from compiler.progress import Progress
 from compiler.settings import Settings
 from compiler.settings_file import read_settings
@@ -27,6 +26,7 @@ LABEL_CELLS = 22
 class CompareScreen(Study):
     DEFAULT_CSS = """
     CompareScreen > #frame > Document { height: 3; margin-top: 1; }
+    CompareScreen > #frame { max-height: 38; }
     CompareScreen Horizontal { height: 1fr; }
     CompareScreen Horizontal > Document { width: 1fr; height: 100%; border-top: solid $faint; }
     CompareScreen Horizontal > Document:focus { border-top: solid $key; }
@@ -113,6 +113,6 @@ def _moves(side: Side, title: str, other: str) -> Iterator[Line]:
     yield [Span(f"Only {title} takes: {plural(count, 'node')}", "bold" if count else "muted")]
     for move in side.only_here:
         look = REASONS[move.reason.code]
-        yield [Span(f"{look.glyph} {short_op(move.op)} ×{len(move.nodes):,}", f"bold {look.role}")]
+        yield [Span(f"{look.glyph} {move.title}", f"bold {look.role}")]
         yield [Span("  "), Span(f"In {other}: ", "muted"), Span(move.reason.message)]
-        yield [Span("  "), Span(f"{listed(move.nodes, 3)}  {listed(move.sources, 2)}", "muted")]
+        yield [Span("  "), Span(f"{listed(move.nodes, 2)}  {listed(move.sources, 2)}", "muted")]

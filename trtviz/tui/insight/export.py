@@ -8,6 +8,7 @@ from typing import Any
 
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.message import Message
 from textual.widgets import Input
 
 from compiler.files import safe_filename
@@ -15,48 +16,68 @@ from compiler.text import printable
 from trtviz.maps import FORMATS, MapResult, export_map
 from trtviz.maps.subject import PARTITIONED, PREVIOUS
 from trtviz.session import Session
+from trtviz.tui.choice import Choice
 from trtviz.tui.dialog import Dialog
 from trtviz.tui.document import Document
-from trtviz.tui.insight.choices import Choices
 from trtviz.tui.insight.study import typed_path
 from trtviz.tui.job_bar import JobBar
-from trtviz.tui.lines import Span, fit
+from trtviz.tui.lines import Line, Span, fit, fit_end
 
 AUTOMATIC, NO_OVERLAY = "by size", "none"
-NAME_CELLS = 16
+NAME_CELLS = 14
+
+
+class Answered(Message):
+    """A question has another answer."""
+
+
+class _Question(Choice):
+    def __init__(self, label: str, choices: list[str]) -> None:
+        super().__init__(choices, choices[0], id=label.lower())
+        self.label = label
+
+    def line(self, index: int, width: int) -> Line:
+        return [Span(f"{self.label:<9}", "muted"), *super().line(index, width)]
+
+    def action_pick(self, word: str) -> None:
+        super().action_pick(word)
+        self.post_message(Answered())
 
 
 class ExportScreen(Dialog[None]):
     DEFAULT_CSS = """
     ExportScreen > #frame { width: 78; max-width: 100%; height: auto; max-height: 100%; }
-    ExportScreen Input { margin-top: 1; }
-    ExportScreen > #frame > Document { height: 3; padding: 0 2; }
+    ExportScreen Input { margin-top: 1; background: $band; }
+    ExportScreen > #frame > Document { height: 3; }
     """
     BINDINGS = [
         Binding("enter", "export", "Write the map", show=False, priority=True),
-        Binding("down", "app.focus_next", "The choices", show=False),
+        Binding("down", "app.focus_next", "Next question", show=False),
+        Binding("up", "app.focus_previous", "Previous question", show=False),
     ]
-    HINTS = (("enter", "write"), ("tab", "choices"), ("left right", "change"))
+    HINTS = (("enter", "write"), ("tab", "next line"), ("space", "change"))
 
     def __init__(self, session: Session, stage: str, node: str | None) -> None:
         super().__init__(f"Export a map: {stage}")
         self.session, self.stage = session, stage
         self._scopes = _scopes(session, stage, node)
         self._cancel = threading.Event()
-        self._choices, self._bar, self._note = Choices(self._questions()), JobBar(), Document()
+        self._bar, self._note = JobBar(), Document()
+        self._asked = [_Question(*question) for question in self._questions().items()]
         self._offered = self._offer()
-        self._file = Input(self._offered, placeholder="a .svg, .dot, .png or .pdf file")
+        self._file = Input(placeholder="a .svg, .dot, .png or .pdf file", compact=True)
         self._note.can_focus = False
 
     def body(self) -> ComposeResult:
-        yield from (self._file, self._note, self._choices, self._bar)
+        self._file.value = self._offered
+        yield from (self._file, self._note, *self._asked, self._bar)
 
     def on_input_changed(self) -> None:
         path = self._path
         there = [Span("It replaces the file that is there.", "warn")] * os.path.lexists(path)
-        self._note.show([[Span(f"In {path.absolute().parent}", "muted")], there])
+        self._note.show([[Span(fit_end(f"In {path.absolute().parent}", 70), "muted")], there])
 
-    def on_choices_changed(self) -> None:
+    def on_answered(self) -> None:
         """A name that the user typed is kept, though its extension follows the format."""
         typed, before, self._offered = self._file.value, self._offered, self._offer()
         if typed == before:
@@ -87,6 +108,10 @@ class ExportScreen(Dialog[None]):
     def _path(self) -> Path:
         return typed_path(self._file.value)
 
+    @property
+    def _answers(self) -> dict[str, str]:
+        return {question.label: question.value for question in self._asked}
+
     def _questions(self) -> dict[str, list[str]]:
         partitioned = self.stage in PARTITIONED
         return {
@@ -97,7 +122,7 @@ class ExportScreen(Dialog[None]):
         }
 
     def _options(self) -> dict[str, Any]:
-        answers = self._choices.answers
+        answers = self._answers
         return {
             "stage": self.stage,
             "detail": None if answers["Level"] == AUTOMATIC else answers["Level"],
@@ -111,7 +136,7 @@ class ExportScreen(Dialog[None]):
         told = (options.get(name) for name in ("block", "node", "detail", "overlay"))
         parts = (self.session.path.stem, stage, "diff" in options and "diff", *told)
         stem = safe_filename("-".join(part for part in parts if part))
-        return f"{stem}.{self._choices.answers['Format']}"
+        return f"{stem}.{self._answers['Format']}"
 
     def _written(self, result: MapResult) -> None:
         message = " ".join(map(printable, (f"Wrote {result.path.absolute()}", *result.warnings)))
@@ -121,9 +146,9 @@ class ExportScreen(Dialog[None]):
 
 def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[str, Any]]:
     """Each scope's name, and the arguments that give it. Nothing here waits for the worker."""
-    scopes: dict[str, dict[str, Any]] = {"everything": {}}
+    scopes: dict[str, dict[str, Any]] = {"whole": {}}
     if node:
-        scopes[f"around {fit(node, NAME_CELLS).rstrip()}"] = {"node": node}
+        scopes[f"near {fit(node, NAME_CELLS).rstrip()}"] = {"node": node}
     if not session.is_partitioned():
         return scopes
     if stage in PARTITIONED and node and (block := session.partition().block_of.get(node)):
@@ -131,5 +156,5 @@ def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[st
     if any(stage == found.name for found in session.analysis().stages[1:]):
         scopes["its diff"] = {"diff": PREVIOUS}
     if stage not in PARTITIONED:
-        scopes["the partition"] = {"stage": "partitioned"}
+        scopes["partition"] = {"stage": "partitioned"}
     return scopes
