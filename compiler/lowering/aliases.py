@@ -52,7 +52,7 @@ def _layout(node: fx.Node) -> Hashable:
 
 def _operands(call: fx.Node) -> list[fx.Node]:
     found: list[fx.Node] = []
-    fx.map_arg((call.args, call.kwargs), found.append)  # type: ignore[arg-type]
+    fx.map_arg((call.args, call.kwargs), found.append)
     return found
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from compiler.errors import CheckFailed, first_line
+from compiler.lowering.sizes import has_symbolic_argument
 from compiler.program.fakes import size_of
 from compiler.program.ops import as_list, base_name, draws_numbers, op_name, written_by
 from compiler.program.private_lowering import runs_on_cpu
@@ -44,20 +45,15 @@ def _can_fold(node: fx.Node) -> bool:
     if not _is_foldable_op(node.target) or draws_numbers(node) or written_by(node):
         return False
     inputs = sum(_elements(fake_of(source)) for source in node.all_input_nodes)
-    return _elements(results) <= max(HUGE, inputs) and not _has_symbol(node)
-
-
-def _has_symbol(node: fx.Node) -> bool:
-    leaves: list[Any] = []
-    fx.node.map_aggregate((node.args, node.kwargs), leaves.append)
-    return any(isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool) for leaf in leaves)
+    return _elements(results) <= max(HUGE, inputs) and not has_symbolic_argument(node)
 
 
 @cache
 def _is_foldable_op(op: Any) -> bool:
-    """A user's op may have effects of its own. TensorRT needs to see quantisation."""
+    """A user's op may have effects of its own. TensorRT must see Q/DQ. A weight is dense."""
     name = base_name(op)
-    return bool(name) and "quant" not in name.replace("quantile", "") and runs_on_cpu(op)
+    is_special = "quantize" in name or "fake_quant" in name or "sparse" in name
+    return bool(name) and not is_special and runs_on_cpu(op)
 
 
 def _is_fixed_tensor(fake: Any) -> bool:

@@ -91,3 +91,9 @@ def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
 @_for("aten.fill")
 def _fill(target: Tensor, value: Any) -> Tensor:
     return torch.empty_like(target).fill_(value)
+
+
+@_for("aten.rrelu.default")
+def _rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, *_: Any) -> Tensor:
+    """In eval mode, since a random node is never decomposed."""
+    return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)

@@ -20,11 +20,8 @@ BINARY = "add sub mul truediv floordiv mod pow and_ or_ eq ne lt le gt ge"
 
 def compute_sizes(program: Program) -> None:
     """Replace each symbolic argument with a node that computes it from an earlier value."""
-    waiting = {
-        node
-        for node in program.ops
-        if not node.meta.get("stored") and _has_symbol((*node.args, *node.kwargs.values()))
-    }
+    made = (node for node in program.ops if "stored" not in node.meta)
+    waiting = set(filter(has_symbolic_argument, made))
     sizes = _Sizes(program)
     for node in list(program.graph.nodes) if waiting else ():
         if node in waiting:
@@ -32,6 +29,10 @@ def compute_sizes(program: Program) -> None:
                 given = node.args, node.kwargs
                 node.args, node.kwargs = fx.node.map_aggregate(given, sizes.argument)
         sizes.learn(node)
+
+
+def has_symbolic_argument(node: fx.Node) -> bool:
+    return _has_symbol((*node.args, *node.kwargs.values()))
 
 
 def _has_symbol(argument: Any) -> bool:
@@ -65,7 +66,7 @@ for _name in (*BINARY.split(), "neg", "abs"):
 for _op in (math.ceil, math.floor, math.trunc, round):
     _define(_op.__name__, _op)
 
-TERM_FUNCTIONS = {
+TERM_FUNCTIONS: dict[str, Any] = {
     **FUNCTIONS,
     "Max": lambda *terms: reduce(partial(_apply, torch.sym_max), terms),
     "Min": lambda *terms: reduce(partial(_apply, torch.sym_min), terms),

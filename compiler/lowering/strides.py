@@ -57,6 +57,7 @@ def unstride(program: Program, memory: Memory, node: fx.Node) -> fx.Node | None:
     positions = _positions(program, shape or [1], strides or [0], offset)
     fake = tensor_fake(program, layout.dtype, shape or [1])
     picked = program.add(aten.index.Tensor, (flat, [positions]), {}, fake)
+    picked.meta["as_strided"] = shape or [1], strides or [0], offset  # for views of this one
     steps = [root, ordered, flat, picked, reshape(program, picked, shape)]
     for base, view in pairwise(steps):
         if view is not base:
@@ -79,9 +80,9 @@ def _offset(program: Program, alias: Alias) -> Any:
     """Where a view starts in its storage. The archive leaves that out, so take the view again."""
     fake = fake_of(alias.storage.first)
     for _, view in alias.chain():
-        if is_op(view.node, aten.index):  # an earlier as_strided
+        if strided := view.node.meta.get("as_strided"):
             with program.fakes.mode:
-                fake = fake.as_strided(*view.node.args[1][0].meta["strided"])  # type: ignore
+                fake = fake.as_strided(*strided)
         else:
             fake = view.on_fake(program, fake)
     return fake.storage_offset() if alias.parent else 0
@@ -100,5 +101,4 @@ def _positions(program: Program, shape: Any, strides: Any, offset: Any) -> fx.No
             aten.add.Tensor, steps, offset if total is None else total, [*shape[: axis + 1], *ones]
         )
     assert total
-    total.meta["strided"] = shape, strides, offset
     return total

@@ -68,6 +68,9 @@ def inverse_of(view: View) -> Inverse | None:
     name = base_name(view.call.target)
     if view.call.target is aten.view.dtype:
         return _reinterpreted
+    if view.call.target is aten.narrow.default:
+        start = fake_of(arguments(view.call)["start"])
+        return _narrowed if same_size(torch.sym_max(start, 0), start) else None
     if name in EXPANSIONS.split():  # otherwise several elements are one in memory
         sizes = (math.prod(fake_of(node).shape) for node in view)
         return _reshaped if same_size(*sizes) else None
@@ -96,23 +99,31 @@ def scatter_through(
 
 
 def _as_int64(program: Program, call: fx.Node) -> Any:
-    return fx.node.map_aggregate(
-        fake_of(call), lambda fake: tensor_fake(program, torch.int64, fake.shape)
-    )
+    def retyped(fake: Any) -> Any:
+        return tensor_fake(program, torch.int64, fake.shape)
+
+    return fx.node.map_aggregate(fake_of(call), retyped)
 
 
 def _like_base(program: Program, op: Any, base: fx.Node, *args: Any) -> fx.Node:
     return program.add(op, args, {}, fake_of(base))
 
 
-def _sliced(program: Program, view: View, base: fx.Node, value: fx.Node) -> fx.Node:
-    _, *where = arguments(view.call).values()
-    return _like_base(program, aten.slice_scatter.default, base, base, value, *where)
+def _scattered(op: Any) -> Inverse:
+    """For a view whose scatter takes the same arguments."""
+
+    def inverse(program: Program, view: View, base: fx.Node, value: fx.Node) -> fx.Node:
+        _, *where = arguments(view.call).values()
+        return _like_base(program, op, base, base, value, *where)
+
+    return inverse
 
 
-def _selected(program: Program, view: View, base: fx.Node, value: fx.Node) -> fx.Node:
-    _, *where = arguments(view.call).values()
-    return _like_base(program, aten.select_scatter.default, base, base, value, *where)
+def _narrowed(program: Program, view: View, base: fx.Node, value: fx.Node) -> fx.Node:
+    _, axis, start, length = map(fake_of, arguments(view.call).values())
+    return _like_base(
+        program, aten.slice_scatter.default, base, base, value, axis, start, start + length
+    )
 
 
 def _unbound(program: Program, view: View, base: fx.Node, value: fx.Node) -> fx.Node:
@@ -169,8 +180,9 @@ INVERSES: dict[str, Inverse] = {
     **dict.fromkeys(OWN_INVERSES.split(), _again),
     **dict.fromkeys(["movedim", "moveaxis"], _moved),
     **dict.fromkeys(["real", "imag"], _complex_part),
-    "slice": _sliced,
-    "select": _selected,
+    "slice": _scattered(aten.slice_scatter.default),
+    "select": _scattered(aten.select_scatter.default),
+    "diagonal": _scattered(aten.diagonal_scatter.default),
     "unbind": _unbound,
     "permute": _permuted,
     "view_as_real": _by(aten.view_as_complex.default),

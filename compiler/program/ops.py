@@ -128,7 +128,8 @@ def resolve(name: str) -> Op:
         return found
     if parts[0] == "aten":
         raise UnknownOp(
-            f"torch {torch.__version__} has no op {name}. Install the torch that exported the model."
+            f"torch {torch.__version__} has no op {name}. "
+            "Install the torch that exported the model."
         )
     raise UnknownOp(
         f"The model uses the op {name}, which is not registered. Pass --import MODULE, naming the "

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -108,6 +109,8 @@ def new_symbol(mode: Any, name: str, low: int | None, high: int | None, example:
             record(symbol, example)
         limits = (-int_oo if low is None else low, int_oo if high is None else high)
         shapes.var_to_range[symbol] = ValueRanges(*limits)
+        # torch notes here why it narrowed a range, and fails if there is no entry.
+        getattr(shapes, "var_to_range_sloc", {})[symbol] = SimpleNamespace(lower=None, upper=None)
         return shapes.create_symintnode(symbol, hint=None if from_data else example)
 
 

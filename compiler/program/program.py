@@ -54,7 +54,7 @@ class Program:
 
     @property
     def output(self) -> fx.Node:
-        """``args`` are the results; ``kwargs`` give each written placeholder's new value by name."""
+        """``args`` are the results; ``kwargs``, each written placeholder's new value by name."""
         return self.graph.output_node()
 
     @property
@@ -103,7 +103,8 @@ class Program:
     def add(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], fake: Any) -> fx.Node:
         """Add a node whose fake value is known, which is much quicker than ``call``."""
         name = self._name(short_op(op_name(op)))
-        node = self.graph.create_node("call_function", op, tuple(args), kwargs, name)
+        node = self.graph.create_node("call_function", op, name=name)
+        node.args, node.kwargs = tuple(args), kwargs  # create_node would warn of a SymInt
         return self.adopt(node, fake)
 
     def constant(self, content: Weight | torch.Tensor) -> fx.Node:

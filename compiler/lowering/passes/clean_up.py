@@ -36,7 +36,7 @@ def _unless_copy(program: Program, node: fx.Node) -> fx.Node | None:
 def _fresh_results(program: Program) -> set[fx.Node]:
     """The copies without which a result would share memory with an input or another result."""
     results: list[fx.Node] = []
-    fx.map_arg(program.output.args, results.append)  # type: ignore[arg-type]
+    fx.map_arg(program.output.args, results.append)
     owners = dict.fromkeys(map(_owner, results))
     taken, needed = set(owners), set()
     for copy in filter(_is_copy, owners):

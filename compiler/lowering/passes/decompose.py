@@ -23,7 +23,7 @@ from compiler.lowering.decompositions import Decomposition, decompositions_for
 from compiler.lowering.inlining import inline
 from compiler.lowering.noops import is_assert, is_identity, is_idle_cast
 from compiler.lowering.passes.remove_mutation import make_pure
-from compiler.lowering.sizes import SYMBOLIC, compute_sizes
+from compiler.lowering.sizes import SYMBOLIC, compute_sizes, has_symbolic_argument
 from compiler.lowering.tracing import Untraceable, depends_on_data, trace
 from compiler.program.fakes import value_of
 from compiler.program.ops import as_list, draws_numbers, may_alias, owner_of
@@ -117,9 +117,8 @@ def _fits(node: fx.Node) -> bool:
 
 
 def _is_dynamic(node: fx.Node) -> bool:
-    leaves: list[Any] = [fake_of(node)]
-    fx.node.map_aggregate((node.args, node.kwargs), lambda leaf: leaves.append(fake_of(leaf)))
-    return any(map(symbols_in, value_of(leaves).expressions()))
+    values = value_of([fake_of(x) for x in (node, *node.all_input_nodes)])
+    return has_symbolic_argument(node) or any(map(symbols_in, values.expressions()))
 
 
 def _used(node: fx.Node) -> frozenset[Any] | None:

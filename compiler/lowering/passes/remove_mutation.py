@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import fx, ops
 
 from compiler.lowering.aliases import Aliasing
-from compiler.lowering.building import clone
+from compiler.lowering.branches import hoist_writes
+from compiler.lowering.building import clone, tensor_fake
 from compiler.lowering.functional import pure_form, pure_op, resizes
 from compiler.lowering.memory import Memory
 from compiler.lowering.sizes import compute_sizes
@@ -21,6 +23,7 @@ METADATA_WRITES = [f"aten.{name}" for name in (*_METADATA.split(), "resize_as_")
 
 
 def remove_mutation(program: Program) -> None:
+    hoist_writes(program, remove_mutation)
     make_pure(program)
     compute_sizes(program)
 
@@ -30,6 +33,7 @@ def make_pure(program: Program) -> None:
     program.rewrite(_as_view, *METADATA_WRITES)
     program.rewrite(_as_alias, aten.requires_grad_, aten.set_.source_Tensor)
     program.rewrite(_through_as_strided, aten.as_strided_copy, aten.as_strided_scatter)
+    program.rewrite(_through_diagonal, aten.fill_diagonal_)
     if any(written_by(node) or node.target is aten.as_strided.default for node in program.ops):
         _Rewriter(program).run()
     ignore_strides(program)
@@ -56,6 +60,16 @@ def _through_as_strided(program: Program, node: fx.Node) -> fx.Node:
     view = program.add(aten.as_strided.default, (copy, *named.values()), {}, fake_of(source))
     program.add(aten.copy_.default, (view, source), {}, fake_of(source))
     return program.add(aten.alias.default, (copy,), {}, fake_of(node))
+
+
+def _through_diagonal(program: Program, node: fx.Node) -> fx.Node | None:
+    x, value, wrap = arguments(node).values()
+    if wrap or fake_of(x).dim() != 2:
+        return None
+    fake = tensor_fake(program, fake_of(x).dtype, [torch.sym_min(*fake_of(x).shape)])
+    diagonal = program.add(aten.diagonal.default, (x,), {}, fake)
+    program.add(aten.fill_.Scalar, (diagonal, value), {}, fake)
+    return program.add(aten.alias.default, (x,), {}, fake_of(node))
 
 
 def _become(program: Program, node: fx.Node, kind: str) -> None:
