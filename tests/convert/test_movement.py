@@ -44,7 +44,7 @@ def test_fixed_sizes(group):
 @pytest.mark.parametrize("group", movement_cases.GROUPS, ids=named)
 def test_dynamic_sizes(group):
     axes = {0: Dim("rows", min=1, max=5), 1: Dim.DYNAMIC(max=7), 2: Dim.DYNAMIC(min=4, max=9)}
-    others = [(data(*shape),) for shape in [(1, 3, 5), (5, 7, 9), (2, 2, 4)]]
+    others = [(data(*shape),) for shape in [(1, 3, 5), (5, 7, 9), (2, 3, 7)]]
     check_converts(group, data(3, 4, 6), dynamic=[axes], also=others)
 
 

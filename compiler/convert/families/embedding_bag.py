@@ -4,8 +4,7 @@ import torch
 from torch import ops
 
 from compiler.convert import shaping
-from compiler.convert.families.reduction import reduce
-from compiler.convert.families.scatter import accumulated
+from compiler.convert.families.scatter import accumulated, pooled
 from compiler.convert.network import Network
 from compiler.convert.registry import converter
 from compiler.convert.shaping import size
@@ -39,14 +38,14 @@ def embedding_bag(
     width = None if padding_idx is not None else _width(offsets, ids, include_last_offset)
     if width:
         bags = shaping.reshape(rows, [-1, width, size(rows, 1)]).to(torch.float32)
-        return [reduce(bags, ("SUM", "AVG", "MAX")[mode], [1]), None, None, None]
+        return [pooled(bags, ("SUM", "AVG", "MAX")[mode], 1), None, None, None]
     bag = _bag_of_each(ids, offsets)
     if padding_idx is not None:
         bag = net.where(ids.equals(shaping.from_front(padding_idx, size(table, 0))), -1, bag)
     shape = [size(offsets, 0) - int(include_last_offset), size(table, 1)]
     empty = shaping.expand(net.tensor(0, table.dtype), shape)
-    pooled = accumulated(empty, 0, shaping.unsqueeze(bag, 1), rows, MODES[mode], include_self=False)
-    return [pooled, None, None, None]
+    bags = accumulated(empty, 0, shaping.unsqueeze(bag, 1), rows, MODES[mode], include_self=False)
+    return [bags, None, None, None]
 
 
 def _width(offsets: Tensor, ids: Tensor, include_last_offset: bool) -> int | None:
@@ -61,4 +60,4 @@ def _width(offsets: Tensor, ids: Tensor, include_last_offset: bool) -> int | Non
 def _bag_of_each(ids: Tensor, offsets: Tensor) -> Tensor:
     positions = shaping.arange(ids.network, size(ids, 0))
     has_begun = ~(shaping.unsqueeze(offsets, 1) > positions)
-    return reduce(has_begun.to(torch.int32), "SUM", [0]) - 1
+    return pooled(has_begun.to(torch.int32), "SUM", 0) - 1

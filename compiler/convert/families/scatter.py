@@ -185,7 +185,7 @@ def accumulated(
     places = shaping.along(shaping.arange(net, size(data, axis)), axis, data.rank + 1)
     hits = shaping.unsqueeze(index, axis).equals(places)
     pairs = net.where(hits, shaping.unsqueeze(updates, axis), _neutral(operation, wide))
-    total = reduction.reduce(pairs, operation, [axis + 1])
+    total = pooled(pairs, operation, axis + 1)
     if include_self:
         total = _combined(data.to(wide), total, operation)
     if include_self and reduce != "mean":
@@ -195,6 +195,11 @@ def accumulated(
         divisor = net.binary("MAX", count + int(include_self), 1).to(wide)
         total = total / divisor if wide.is_floating_point else total // divisor
     return net.where(count > 0, total.to(data.dtype), data)
+
+
+def pooled(x: Tensor, operation: str, axis: int) -> Tensor:
+    function = reduction.extremum if operation in ("MAX", "MIN") else reduction.reduce
+    return function(x, operation, axis)
 
 
 def _check_pairs(data: Tensor, axis: int, updates: Tensor) -> None:
