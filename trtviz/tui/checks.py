@@ -63,6 +63,7 @@ class Checks:
         fresh = [result for result in results if not result.cached]
         size, seconds = sum(r.bytes for r in results), sum(r.seconds for r in fresh)
         work = f"{len(fresh)} built in {seconds:.1f} s, {len(results) - len(fresh)} reused"
+        work = work.removesuffix(", 0 reused") if fresh else "all reused"
         ready = f"{plural(len(results), 'engine')} ready, {scaled(size, 'B')}"
         self.bar.say(f"{ready}: {work}. v verifies; E lists them.", "good")
 

@@ -1,6 +1,6 @@
 """The main screen's keys as a list, from which both the help and the command palette are made."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class Command(NamedTuple):
     owner: DOMNode
 
 
-def commands_of(screen: Screen[object]) -> Iterator[Command]:
+def commands_of(screen: Screen[None]) -> Iterator[Command]:
     browser = screen.query_one(Browser)
     owners = {
         "Change, build and report": screen,
@@ -60,7 +60,7 @@ def commands_of(screen: Screen[object]) -> Iterator[Command]:
                 yield Command(section, keys, binding.description, binding.action, owner)
 
 
-def help_lines(screen: Screen[object]) -> Iterator[Line]:
+def help_lines(screen: Screen[None]) -> Iterator[Line]:
     yield [Span("n goes to what falls back, and says why. ctrl+p finds any command by name.")]
     section = ""
     for command in commands_of(screen):
@@ -99,7 +99,7 @@ class Commands(Provider):
         for name in self.screen.query_one(Browser).pages.names:
             yield f"Stage: {stage_title(name)}", f"stage({name!r})", self.screen
 
-    def _runner(self, action: str, owner: DOMNode) -> partial[object]:
+    def _runner(self, action: str, owner: DOMNode) -> Callable[[], object]:
         return partial(self.app.run_action, action, owner)
 
 

@@ -181,6 +181,8 @@ class GraphPane(Vertical):
     def _accepted(self) -> None:
         if self.box.purpose == "search" and len(self._matches) > 1:
             self.bar.say(f"{len(self._matches):,} matches. . and , step through them; esc clears.")
+        elif self.box.purpose == "search" and self.search and not self._matches:
+            self.bar.say(f"Nothing here matches {self.search}.", "warn")
         self._close_box()
 
     @on(QueryBox.Abandoned)

@@ -43,7 +43,8 @@ class GraphView(CursorList):
         self.engine_state: Callable[[str], str] = lambda block: "unbuilt"
         self.highlighted: frozenset[str] = frozenset()
         self.badges: Mapping[str, Badge] = {}
-        self.listing, self.partition = Listing(Snapshot("", ()), ()), None
+        self.listing = Listing(Snapshot("", ()), ())
+        self.partition: Partition | None = None
         self._natural = natural_widths(())
         self.lanes = self._new_lanes(1)
         self._related: dict[int, tuple[str, str]] = {}
@@ -88,7 +89,8 @@ class GraphView(CursorList):
 
     def moved(self) -> None:
         self._related = self._relatives()
-        self.post_message(self.Moved())
+        # As its sender, a parent that moved the cursor would stop the message from going higher.
+        self.post_message(self.Moved().set_sender(self))
 
     def action_choose(self) -> None:
         self.post_message(self.Chosen())
@@ -117,7 +119,8 @@ class GraphView(CursorList):
         )
         if isinstance(row, Edit | Gap):
             return [Span(mark, role), *diff_line(row, width - 1, index == self.cursor)]
-        look = (fold_look if isinstance(row, Fold) else look_of)(row, self.partition)  # type: ignore[arg-type]
+        partition = self.partition
+        look = fold_look(row, partition) if isinstance(row, Fold) else look_of(row, partition)
         left = [Span(f"{mark} ", role), *self._gutter(index, look)]
         right = [*self._badge(row), *self._place(look)]
         room = max(width - sum(len(span.text) for span in (*left, *right)), 0)
@@ -167,7 +170,7 @@ class GraphView(CursorList):
     def _edge_role(self, cell: Cell, index: int) -> str:
         if cell.owner == self.cursor:
             return "bold downstream"
-        reaches_cursor = cell.owner in self._related and cell.owner < index <= self.cursor  # type: ignore[operator]
+        reaches_cursor = cell.owner in self._related and cell.owner < index <= self.cursor
         return "bold upstream" if reaches_cursor else "edge"
 
     def _badge(self, row: Row) -> Line:

@@ -13,7 +13,7 @@ def counterpart(node: Node, snapshot: Snapshot) -> Node | None:
         return snapshot[node.note]
     found = relatives(node, snapshot.nodes)
     exact = [other for other in found if other.note == node.name]
-    return (exact or found or [None])[-1]
+    return next(reversed(exact or found), None)
 
 
 def relatives(node: Node, nodes: Iterable[Node]) -> list[Node]:

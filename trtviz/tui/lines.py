@@ -51,7 +51,7 @@ def clip(line: Line, width: int) -> Line:
     whole = "".join([span.text for span in line])
     if whole.isprintable() and (spare := width - cell_len(whole)) >= 0:
         return [*line, Span(" " * spare)]
-    clipped, overflows = [], width_of(line) > width
+    clipped, overflows = Line(), width_of(line) > width
     for text, role, action in line:
         size = cell_len(text := printable(text))
         if overflows and size >= width:

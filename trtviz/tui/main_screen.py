@@ -133,7 +133,7 @@ class MainScreen(Screen[None]):
         yield KeyBar(*(VIEWING_HINTS if self.workspace.view_only else HINTS))
 
     def on_mount(self) -> None:
-        self.set_interval(WATCH_SECONDS, self.check_file)
+        self.set_interval(WATCH_SECONDS, self.check_files)
         if not self.workspace.view_only:
             self.steering.start(self._lowering)
             self.bar.run_quietly(gpu_name, self._name_device)
@@ -141,7 +141,8 @@ class MainScreen(Screen[None]):
         if resumable := self.workspace.resumable:
             self.bar.say(f"r resumes your last settings: {shlex.join(resumable.flags())}")
 
-    def check_file(self) -> None:
+    def check_files(self) -> None:
+        self.steering.check_imports()
         if not self.workspace.is_replaced and not self.session.archive.is_current():
             self.workspace.is_replaced = True
             text = "has changed on disk, and this is still the old one. R loads the new one."
@@ -235,7 +236,7 @@ class MainScreen(Screen[None]):
         def screen() -> EnginesScreen:
             return EnginesScreen(self.workspace, self.browser.subject_block)
 
-        self._open(screen, lambda block: block and self.action_stage(block))
+        self._open(screen, lambda block: self.action_stage(block) if block else None)
 
     def action_trace(self) -> None:
         if node := self.browser.subject:
@@ -277,7 +278,7 @@ class MainScreen(Screen[None]):
         elif self.workspace.failure:
             self.steering.settle()
         else:
-            self.browser.repartition()
+            self.steering.when_settled(self.browser.repartition)
 
     def action_help(self) -> None:
         self.app.push_screen(Reader("Keys", help_lines(self)))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from compiler.debug.records import NodeError
+from compiler.debug.records import NodeErrors
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from trtviz.tui.graph_pane import GraphPane
@@ -64,13 +64,13 @@ class Overlays:
             )
 
     def _error(self) -> None:
-        from trtviz.bisection import errors_by_name, node_errors
+        from trtviz.bisection import node_errors
 
-        def measured(errors: Iterable[NodeError]) -> None:
+        def measured(errors: NodeErrors) -> None:
             if self.name == "error" and self.workspace.settings == settings:
-                where = "emulated" if self.workspace.is_emulated else "on the GPU"
+                where = "emulated" if errors.runner == "emulator" else "on the GPU"
                 message = f"Overlay: error against eager, relative to each node's values; {where}."
-                self._show(error_badges(errors_by_name(errors)), message)
+                self._show(error_badges(errors.shares), message)
 
         session, settings = self.workspace.session, self.workspace.settings
         if not self.workspace.is_settled:

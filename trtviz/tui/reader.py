@@ -6,6 +6,7 @@ from textual.app import ComposeResult
 
 from trtviz.tui.dialog import Dialog
 from trtviz.tui.document import Document
+from trtviz.tui.key_bar import Hint
 from trtviz.tui.lines import Line
 
 
@@ -16,7 +17,7 @@ class Reader(Dialog[None]):
     Reader KeyBar { margin-top: 1; }
     """
     BINDINGS = [("y", "copy", "Copy")]
-    HINTS = (("j k", "scroll"), ("y", "copy"))
+    HINTS: tuple[Hint, ...] = (("j k", "scroll"), ("y", "copy"))
 
     def __init__(self, heading: str, lines: Iterable[Line]) -> None:
         super().__init__(heading)

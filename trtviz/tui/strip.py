@@ -51,8 +51,11 @@ class PartitionStrip(LineView):
             return Span("✗", "bold paper on " + ("ink" if is_selected else "bad"), action)
         if share in (0, 1):
             look = look_of(partition.snapshot[piece.target], partition)
-            glyph, colour = ("█", "tensorrt") if share else ("▂", look.role)
-            return Span(glyph, "ink" if is_selected else colour, action)
+            colour = "ink" if is_selected else look.role
+            # The background fills the seams that some fonts leave between full blocks.
+            return (
+                Span("█", f"{colour} on {colour}", action) if share else Span("▂", colour, action)
+            )
         glyph = LEVELS[min(int(share * len(LEVELS)), len(LEVELS) - 3)]
         return Span(glyph, f"{'ink' if is_selected else 'tensorrt'} on torch", action)
 

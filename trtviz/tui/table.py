@@ -37,7 +37,7 @@ class Table(CursorList):
         return [mark, *self._row(index, self.size.width)]
 
     def moved(self) -> None:
-        self.post_message(self.Moved())
+        self.post_message(self.Moved().set_sender(self))
 
     def action_choose(self) -> None:
         self.post_message(self.Chosen())

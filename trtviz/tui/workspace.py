@@ -16,6 +16,9 @@ class Workspace:
         self.undone: list[Settings] = []
         self.resumable: Settings | None = None
         self.is_replaced = False
+        """Another file has taken the model's path."""
+        self.is_outdated = False
+        """A file of converters or passes was edited after the model was lowered."""
         self.gpu: str | None = None
         """Its name; empty if there is none, and None until that is known."""
         self.failure = ""
@@ -40,7 +43,8 @@ class Workspace:
     @property
     def is_settled(self) -> bool:
         """Whether the partition is that of the current settings."""
-        return self.partition is not None and self.partition.settings == self.settings
+        partition = self.partition
+        return bool(partition and partition.settings == self.settings and not self.is_outdated)
 
     @property
     def is_emulated(self) -> bool:
@@ -51,7 +55,7 @@ class Workspace:
         self.partition, self.meter, self.cost = partition, meter, meter.split(partition)
         self.blockers = None if partition.blockers else []
         self._blocks = {block.short_name: block for block in partition.blocks}
-        self.failure, self._results = "", {}
+        self.failure, self.is_outdated, self._results = "", False, {}
 
     def drop(self, failure: str) -> None:
         self.partition = self.meter = self.cost = self.blockers = None
