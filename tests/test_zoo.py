@@ -44,7 +44,7 @@ SMALL = {
 
 def check_model(path, precision):
     """Gives the largest error in an output."""
-    settings = Settings(require_full_compilation=True, precision=precision)
+    settings = Settings(precision=precision)
     with Session(path, settings, in_process=True) as session:
         assert not session.partition().reasons
         assert [result.message for result in session.build()] == [""]

@@ -9,11 +9,9 @@ from compiler.convert.shaping import (
     are_fixed,
     gather,
     larger,
-    sizes,
     smaller,
     squeeze,
     unsqueeze,
-    window,
 )
 from compiler.convert.tensor import Size, Tensor
 
@@ -44,15 +42,6 @@ def per_axis(values: Sequence[int], count: int) -> list[int]:
     if not are_fixed(values):
         raise Decline("TensorRT needs fixed window sizes, strides and padding", shape=True)
     return list(values) * (count if len(values) == 1 else 1)
-
-
-def pad_with_zeros(x: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
-    """Lengthen the last axes."""
-    leading = [0] * (x.rank - len(before))
-    added = [*leading, *(first + last for first, last in zip(before, after))]
-    shape = [length + more if more else length for length, more in zip(sizes(x), added)]
-    starts = [*leading, *(-amount for amount in before)]
-    return window(x, starts, shape, [1] * x.rank, mode=x.network.trt.SampleMode.FILL)
 
 
 def take(x: Tensor, axis: int, positions: Tensor, length: Size) -> Tensor:

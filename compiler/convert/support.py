@@ -9,6 +9,7 @@ from torch import fx
 from compiler.convert.batch_axis import touches_batch_axis
 from compiler.convert.driver import trial
 from compiler.convert.exact_sizes import inexact_sizes
+from compiler.convert.families.recurrent import unrolled_steps
 from compiler.convert.network import MAX_RANK, TRT_DTYPES
 from compiler.convert.registry import Decline, converter_for
 from compiler.engine.library import Library
@@ -108,7 +109,9 @@ def _failed(plain: Verdict, message: str) -> Verdict:
     return plain._replace(reason=reason, converter_failed=True)
 
 
-def _computes(node: fx.Node, record: Node) -> bool:
+def _computes(node: fx.Node, record: Node) -> int:
+    if steps := unrolled_steps(node):
+        return steps
     if record.value.kind not in ("tensor", "tuple") or record.origin.made_by == "autocast":
         return False
     is_view = may_alias(node.target) and not mutates(node.target)

@@ -32,8 +32,9 @@ class Verdict(NamedTuple):
 
     reason: Reason | None = None
     """Why the node cannot be converted; None if it can."""
-    computes: bool = True
-    """False for views, ``getitem`` and size arithmetic, which do not count towards a block's size."""
+    computes: int = 1
+    """What it adds to a block's size: 0 for views, ``getitem`` and size arithmetic, and for a
+    recurrent layer, the number of its steps."""
     touches_batch_axis: bool = False
     converter_failed: bool = False
     """The converter raised an error, crashed or hung, as opposed to declining."""

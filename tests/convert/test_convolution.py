@@ -19,6 +19,7 @@ TRANSPOSED = [
     {"kernel_size": 3, "stride": 2, "padding": 1, "output_padding": 1, "groups": 2},
     {"kernel_size": 2, "stride": 3, "output_padding": 2},
     {"kernel_size": 3, "dilation": 2, "padding": 1, "bias": False},
+    {"kernel_size": 1, "stride": 2},
 ]
 
 
@@ -50,6 +51,7 @@ def test_weights_that_are_inputs():
             functional.conv2d(x, weight, bias, stride=(1, 2), padding=(0, 1)),
             functional.conv1d(x[0], weight[..., 0], bias),
             functional.conv_transpose2d(x, weight, bias, stride=2),
+            functional.conv_transpose2d(x, weight, bias, stride=4, output_padding=(0, 3)),
             torch.convolution(x, weight, None, [1], [0], [1], False, [0], 1),
         )
 

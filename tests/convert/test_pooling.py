@@ -57,7 +57,8 @@ def test_unbatched_in_fp16(family):
 
 @pytest.mark.parametrize("family", [fixed_windows, adaptive])
 def test_dynamic(family):
-    check_resizable(family(2), (2, 3, 12, 13), [0, 2, 3], (3, 3, 9, 14), (2, 3, 11, 10))
+    # With ceil_mode, export assumes that each length keeps its remainder by the stride.
+    check_resizable(family(2), (2, 3, 12, 13), [0, 2, 3], (3, 3, 18, 7), (2, 3, 6, 19))
 
 
 @pytest.mark.parametrize("count", SHAPES)
@@ -69,6 +70,11 @@ def test_indices_among_ties_and_infinities(count):
 def test_the_index_of_a_nan():
     x = randn(SHAPES[2])
     check(with_indices(2), x.masked_fill(x > 1, torch.nan))
+
+
+def test_nan_in_a_plain_window():
+    x = randn(SHAPES[2])
+    check(Each(*pools("max_pool", 2, WINDOWS[:2])), x.masked_fill(x > 1, torch.nan))
 
 
 def test_integers():

@@ -1,32 +1,48 @@
 import pytest
-import torch
 from torch import nn, randn
 
-from compiler.convert.families.recurrent import MOST_STEPS
+from compiler.convert.families import recurrent
 from tests.convert.layer_cases import Each, check, check_resizable, reason_for
+from tests.support import session_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with proj")
 DEEP = {"num_layers": 2, "bidirectional": True, "batch_first": True}
 LAYERS = {
-    "lstm": lambda: nn.LSTM(4, 5, **DEEP),
-    "projected": lambda: Each(nn.LSTM(4, 5, proj_size=3), nn.LSTM(4, 5, proj_size=3, bias=False)),
-    "gru": lambda: nn.GRU(4, 5, **DEEP),
-    "elman": lambda: Each(nn.RNN(4, 5, 2, bias=False), nn.RNN(4, 5, nonlinearity="relu")),
+    "lstm": lambda: [nn.LSTM(4, 5, **DEEP)],
+    "projected": lambda: [nn.LSTM(4, 5, proj_size=3), nn.LSTM(4, 5, proj_size=3, bias=False)],
+    "gru": lambda: [nn.GRU(4, 5, **DEEP)],
+    "elman": lambda: [nn.RNN(4, 5, 2, bias=False), nn.RNN(4, 5, nonlinearity="relu")],
 }
+
+
+class WithoutStates(Each):
+    def forward(self, x):
+        return [outputs for outputs, _ in super().forward(x)]
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name):
-    check(LAYERS[name]().eval(), randn(2, 3, 4))
+    check(WithoutStates(*LAYERS[name]()), randn(2, 3, 4))
+
+
+def test_final_states():
+    """With a batch of one: for any other, torch 2.11 exports an LSTM's with an axis too many."""
+    check(Each(*(layer for make in LAYERS.values() for layer in make())), randn(3, 4))
 
 
 def test_a_given_state_in_fp16():
-    state = (randn(4, 2, 5).half(), randn(4, 2, 5).half())
-    check(LAYERS["lstm"]().half().eval(), randn(2, 3, 4).half(), state)
+    state = (randn(4, 1, 5).half(), randn(4, 1, 5).half())
+    check(nn.LSTM(4, 5, **DEEP).half().eval(), randn(1, 3, 4).half(), state)
 
 
 def test_a_dynamic_batch():
     check_resizable(Each(nn.GRU(4, 5)), (3, 2, 4), [1], (3, 5, 4))
+
+
+def test_each_step_counts_towards_the_size_of_a_block():
+    for steps, engines in [(4, 0), (5, 1)]:
+        with session_of(nn.GRU(4, 5, batch_first=True), randn(2, steps, 4)) as session:
+            assert len(session.partition().engines) == engines
 
 
 def test_cells():
@@ -34,9 +50,6 @@ def test_cells():
     check(Each(*cells), randn(2, 4))
 
 
-def test_too_many_steps_are_declined():
-    def long(x, state, first, second):
-        return torch.rnn_tanh(x, state, [first, second], False, 1, 0.0, False, False, False)
-
-    reason = reason_for(long, randn(MOST_STEPS + 1, 1, 1), randn(1, 1, 1), randn(1, 1), randn(1, 1))
-    assert "unroll" in reason.message
+def test_too_many_steps_are_declined(monkeypatch):
+    monkeypatch.setattr(recurrent, "MOST_STEPS", 11)
+    assert "12 steps" in reason_for(nn.GRU(4, 5, **DEEP), randn(2, 3, 4)).message

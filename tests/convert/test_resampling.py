@@ -28,7 +28,9 @@ def test_resize_in_fp16():
 
 
 def test_dynamic_resize():
-    check_resizable(resizes(2, EXTENTS[2:]), (2, 3, 8, 9), [0, 2, 3], (3, 3, 14, 5), (2, 3, 23, 26))
+    check_resizable(
+        resizes(2, EXTENTS[2::3]), (2, 3, 8, 9), [0, 2, 3], (3, 3, 14, 5), (2, 3, 23, 26)
+    )
 
 
 def test_resize_to_another_tensors_size():

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from compiler.convert.families.pooling import Slide, in_each_dimension, pool
+from compiler.convert.families.reduction import extremum
+from compiler.convert.families.taps import Taps, average, maximum_with_indices
 from compiler.convert.network import Network
 from compiler.convert.shaping import arange, reduce, size, unsqueeze
-from compiler.convert.taps import Taps, average, maximum_with_indices
 from compiler.convert.tensor import DYNAMIC, Size, Tensor
 
 LARGEST_VOLUME = 99_999
@@ -31,7 +32,7 @@ def adaptive_max_pool(
     values, indices = maximum_with_indices(x, [_taps(x, *target) for target in targets.items()])
     # The builder drops the gathers if only these values are read.
     if all(target == 1 for target in targets.values()):
-        values = reduce(x, "MAX", targets, keepdim=True)
+        values = extremum(x, "MAX", list(targets), keepdim=True)
     elif slides := _even_slides(x, targets):
         values = pool(x, "MAX", slides)
     return values, indices

@@ -1,14 +1,17 @@
 """Convolutions, plain and transposed, in one to three dimensions."""
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from torch import ops
+from torch.nn import functional
 
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import reshape
-from compiler.convert.spatial import Images, pad_with_zeros, per_axis
+from compiler.convert.shaping import reshape, window
+from compiler.convert.spatial import Images, per_axis
 from compiler.convert.tensor import DYNAMIC, Tensor
 
 aten = ops.aten
@@ -27,6 +30,7 @@ def conv(
     groups: int,
 ) -> Tensor:
     images = Images(x.to(net.dtype), weight.rank - 2)
+    _require_fixed(images, weight)
     before, after = _padding(padding, weight.shape[2:], dilation)
     settings = _settings(images, stride, before, after, dilation, groups)
     return images.restore(_layer("convolution_nd", images, weight, bias, weight.shape[0], settings))
@@ -46,16 +50,12 @@ def conv_transpose(
 ) -> Tensor:
     """One that is both strided and dilated is not declined: only some builders refuse it."""
     images = Images(x.to(net.dtype), weight.rank - 2)
-    pairs = zip(per_axis(padding, images.count), per_axis(output_padding, images.count))
-    cuts = [cut - added for cut, added in pairs]
-    settings = _settings(images, stride, padding, [max(cut, 0) for cut in cuts], dilation, groups)
-    channels = weight.shape[1] * groups
-    if min(cuts) >= 0:
-        return images.restore(_layer("deconvolution_nd", images, weight, bias, channels, settings))
-    # TensorRT ignores negative padding. Nothing reaches the added elements but the bias.
-    y = images.restore(_layer("deconvolution_nd", images, weight, None, channels, settings))
-    y = pad_with_zeros(y, [0] * images.count, [max(-cut, 0) for cut in cuts])
-    return y if bias is None else y + reshape(bias.to(y.dtype), [channels] + [1] * images.count)
+    _require_fixed(images, weight)
+    given = (weight.shape[2:], stride, padding, output_padding, dilation)
+    extra, after = zip(*map(_lengthened, *(per_axis(values, images.count) for values in given)))
+    settings = _settings(images, stride, padding, after, dilation, groups)
+    kernel, channels = _with_zero_taps(weight, extra), weight.shape[1] * groups
+    return images.restore(_layer("deconvolution_nd", images, kernel, bias, channels, settings))
 
 
 @converter(aten.convolution, aten._convolution)
@@ -75,6 +75,33 @@ def convolution(
     if not transposed:
         return conv(net, x, weight, bias, stride, padding, dilation, groups)
     return conv_transpose(net, x, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def _lengthened(size: int, stride: int, cut: int, added: int, dilation: int) -> tuple[int, int]:
+    """How many zeros to append to a deconvolution's kernel, and what to cut from the end then.
+
+    The kernel must reach every output element: TensorRT ignores negative padding, and on the GPU it
+    has left garbage in the gaps between the strides of a short kernel.
+    """
+    missing = max(added - cut, stride - (dilation * (size - 1) + 1), 0)
+    extra = math.ceil(missing / dilation)
+    return extra, cut - added + extra * dilation
+
+
+def _with_zero_taps(weight: Tensor, extra: Ints) -> Tensor:
+    if not any(extra):
+        return weight
+    if weight.weight:
+        amounts = [amount for count in reversed(extra) for amount in (0, count)]
+        return weight.map(lambda kernel: functional.pad(kernel, amounts))
+    shape = [*weight.shape[:2], *map(operator.add, weight.shape[2:], extra)]
+    fill = weight.network.trt.SampleMode.FILL
+    return window(weight, [0] * weight.rank, shape, [1] * weight.rank, mode=fill)
+
+
+def _require_fixed(images: Images, weight: Tensor) -> None:
+    if weight.is_dynamic or images.batch.shape[1] == DYNAMIC:
+        raise Decline("TensorRT needs a fixed kernel size and number of channels", shape=True)
 
 
 def _padding(padding: Ints | str, kernel: Ints, dilation: Ints) -> tuple[Ints, Ints]:
@@ -109,8 +136,6 @@ def _layer(
     settings: dict[str, Any],
 ) -> Tensor:
     x, net = images.batch, weight.network
-    if weight.is_dynamic or x.shape[1] == DYNAMIC:
-        raise Decline("TensorRT needs a fixed kernel size and number of channels", shape=True)
     kernel_size = images.setting(weight.shape[2:], 1)
     kernel = reshape(weight.to(x.dtype), (*weight.shape[:2], *kernel_size))
     given = {"kernel": kernel, "bias": None if bias is None else bias.to(x.dtype)}

@@ -1,17 +1,17 @@
 """Max and average pooling over windows of one size, in one to three dimensions."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import torch
 from torch import ops
 
+from compiler.convert.families.taps import Taps, maximum, maximum_with_indices
 from compiler.convert.network import Network
 from compiler.convert.registry import converter
-from compiler.convert.shaping import arange, size, unsqueeze
-from compiler.convert.spatial import Images, pad_with_zeros, per_axis
-from compiler.convert.taps import Taps, maximum, maximum_with_indices
+from compiler.convert.shaping import along, arange, size, unsqueeze
+from compiler.convert.spatial import Images, per_axis
 from compiler.convert.tensor import DYNAMIC, Size, Tensor
 
 aten = ops.aten
@@ -39,14 +39,23 @@ class Slide(NamedTuple):
         longer = self._replace(after=min(self.after + self.stride - 1, self.span - 1))
         return self if length != DYNAMIC and longer.count(length) == self.count(length) else longer
 
+    def starts(self, x: Tensor, axis: int) -> Tensor:
+        return arange(x.network, self.count(size(x, axis))) * self.stride - self.before
+
     def taps(self, x: Tensor, axis: int) -> Taps:
-        net, length = x.network, size(x, axis)
-        starts = unsqueeze(arange(net, self.count(length)), 1) * self.stride - self.before
-        positions = starts + arange(net, self.kernel) * self.dilation
-        return Taps(axis, positions, (positions > -1) & (positions < length))
+        offsets = arange(x.network, self.kernel) * self.dilation
+        positions = unsqueeze(self.starts(x, axis), 1) + offsets
+        return Taps(axis, positions, (positions > -1) & (positions < size(x, axis)))
+
+    def extents(self, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+        """Each window's length inside ``x``, and with the padding, less what ``ceil_mode`` adds."""
+        net, starts = x.network, self.starts(x, axis).to(torch.float32)
+        room = net.tensor(size(x, axis), torch.float32) - starts
+        inside = net.binary("MIN", room, self.kernel) + net.binary("MIN", starts, 0)
+        return inside, net.binary("MIN", room + self.before, self.kernel)
 
 
-def pool(x: Tensor, kind: str, slides: Sequence[Slide], counts_padding: bool = False) -> Tensor:
+def pool(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     """TensorRT's pooling layer, which has no dilation. ``kind`` is MAX or AVERAGE."""
     net, images = x.network, Images(x, len(slides))
     kernel, stride, before, after, _ = zip(*slides)
@@ -58,7 +67,7 @@ def pool(x: Tensor, kind: str, slides: Sequence[Slide], counts_padding: bool = F
         stride_nd=images.setting(stride, 1),
         pre_padding=images.setting(before, 0),
         post_padding=images.setting(after, 0),
-        average_count_excludes_padding=not counts_padding,
+        average_count_excludes_padding=True,
     )
     return images.restore(pooled)
 
@@ -123,18 +132,15 @@ def avg_pool(
     divisor: int | None = None,
 ) -> Tensor:
     slides = _slides(count, x, kernel, stride, padding, [1], ceil_mode)
-    before, after = [slide.before for slide in slides], [slide.after for slide in slides]
-    if divisor:
-        bare = [Slide(slide.kernel, slide.stride) for slide in slides]
-        mean = pool(pad_with_zeros(x, before, after), "AVERAGE", bare)
-        return mean * (math.prod(slide.kernel for slide in slides) / divisor)
-    if not count_include_pad or not any(before):
-        return pool(x, "AVERAGE", slides)
-    if before == after:
-        return pool(x, "AVERAGE", slides, counts_padding=True)
-    # The padding that was asked for counts, but not what ceil_mode adds to it.
-    rest = [slide._replace(before=0, after=slide.after - slide.before) for slide in slides]
-    return pool(pad_with_zeros(x, before, before), "AVERAGE", rest)
+    mean = pool(x, "AVERAGE", slides)
+    if not divisor and not (count_include_pad and any(slide.before for slide in slides)):
+        return mean
+    # The layer's own switch for counting the padding had no effect on the GPU, so rescale.
+    factor = net.tensor(1 / (divisor or 1), torch.float32)
+    for axis, slide in enumerate(slides, x.rank - count):
+        inside, padded = slide.extents(x, axis)
+        factor = factor * along(inside if divisor else inside / padded, axis, x.rank)
+    return mean * factor
 
 
 def in_each_dimension(name: str, function: Callable[..., object], counts: Ints = (1, 2, 3)) -> None:

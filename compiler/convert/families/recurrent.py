@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from torch import ops
+from torch import fx, ops
 
 from compiler.convert.families.matrix import affine
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import concatenate, narrow, permute, squeeze, unsqueeze
 from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.program.ops import arguments
+from compiler.program.program import fake_of
 
 aten = ops.aten
 MOST_STEPS = 2048
@@ -102,6 +104,15 @@ def layers(
     return [permute(x, order), *map(_stack, zip(*finals))]
 
 
+def unrolled_steps(node: fx.Node) -> int:
+    """The length of a recurrent layer's sequences, if that is fixed. 0 for any other node."""
+    if node.target not in LAYERS:
+        return 0
+    given = arguments(node)
+    length = fake_of(given["input"]).shape[given["batch_first"]]
+    return length if isinstance(length, int) else 0
+
+
 def _sweep(
     cell: Cell, x: Tensor, state: State, weights: Weights, backward: bool
 ) -> tuple[Tensor, State]:
@@ -146,6 +157,8 @@ CELLS: dict[str, Cell] = {
     "rnn_tanh": partial(_elman, "TANH"),
     "rnn_relu": partial(_elman, "RELU"),
 }
+LAYERS = {getattr(aten, name).input: cell for name, cell in CELLS.items()}
+for _op, _cell in LAYERS.items():
+    converter(_op)(partial(layers, _cell))
 for _name, _cell in CELLS.items():
-    converter(getattr(aten, _name).input)(partial(layers, _cell))
     converter(getattr(aten, f"{_name}_cell"))(partial(one_step, _cell))

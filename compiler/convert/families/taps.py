@@ -1,11 +1,12 @@
 """Pooling that TensorRT's layer cannot do, by gathering each window, one axis at a time."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
+from compiler.convert.families.reduction import extremum
+from compiler.convert.numerics import extreme, is_nan, widened
 from compiler.convert.shaping import along, arange, product, reduce, reshape, size, sizes, unsqueeze
 from compiler.convert.spatial import take
 from compiler.convert.tensor import Tensor
@@ -36,30 +37,22 @@ def average(x: Tensor, windows: Sequence[Taps]) -> Tensor:
 
 
 def maximum(x: Tensor, windows: Sequence[Taps]) -> Tensor:
-    x = _comparable(x)
+    x = widened(x)
     for taps in windows:
-        x = reduce(taps.read(x, _lowest(x)), "MAX", [taps.axis + 1])
+        x = extremum(taps.read(x, extreme(x.dtype, False)), "MAX", [taps.axis + 1])
     return x
 
 
 def maximum_with_indices(x: Tensor, windows: Sequence[Taps]) -> tuple[Tensor, Tensor]:
     """Indices count through the pooled axes. torch gives the last NaN, else the first maximum."""
-    net, x = x.network, _comparable(x)
+    net, x = x.network, widened(x)
     pooled = sizes(x)[windows[0].axis :]
     indices = net.tensor(reshape(arange(net, product(pooled)), pooled), torch.int64, x.rank)
     # The lowest key wins, so a NaN's is negative and falls as its index rises.
-    keys = net.where(x.equals(x), indices, -1 - indices)
+    keys = net.where(is_nan(x), -1 - indices, indices)
     for taps in windows:
-        values, rivals = taps.read(x, _lowest(x)), taps.read(keys, NOWHERE)
-        x = reduce(values, "MAX", [taps.axis + 1])
+        values, rivals = taps.read(x, extreme(x.dtype, False)), taps.read(keys, NOWHERE)
+        x = extremum(values, "MAX", [taps.axis + 1])
         wins = values.equals(unsqueeze(x, taps.axis + 1)) | (rivals < 0)
         keys = reduce(net.where(wins, rivals, NOWHERE), "MIN", [taps.axis + 1])
     return x, net.where(keys < 0, -1 - keys, keys)
-
-
-def _comparable(x: Tensor) -> Tensor:
-    return x if x.dtype.is_floating_point else x.to(torch.int64)
-
-
-def _lowest(x: Tensor) -> float:
-    return -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
