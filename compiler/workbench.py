@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import fx
 
@@ -25,7 +25,11 @@ from compiler.program.load import load_exported
 from compiler.program.program import Program
 from compiler.program.weights import WeightStore
 from compiler.progress import Progress, Step, silent
+from compiler.runtime.devices import pick_runner
 from compiler.settings import Settings
+
+if TYPE_CHECKING:
+    from compiler.peer.target import PeerTarget
 
 KEPT_LOWERINGS = 3
 
@@ -34,6 +38,8 @@ class Lowered(NamedTuple):
     program: Program
     analysis: Analysis
     nodes: dict[str, fx.Node]
+    peer: "PeerTarget | None" = None
+    """Set when Torch-TensorRT did the lowering. It then partitions and builds too."""
 
 
 class Workbench:
@@ -84,6 +90,11 @@ class Workbench:
     def lower(
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
     ) -> Lowered:
+        if settings.target == "torch-tensorrt":
+            from compiler.peer.target import PeerTarget
+
+            peer = PeerTarget(self, settings, progress)
+            return Lowered(peer.program, peer.analysis, peer.program.by_name(), peer)
         progress(Step("Loading the graph"))
         program = self.exported_program(settings)
         stages = lower(program, self.exported.snapshot, progress, observers)
@@ -107,15 +118,18 @@ class Workbench:
         )
 
     def partition(self, settings: Settings, progress: Progress = silent) -> Partition:
-        return partition(self.lowered(settings, progress).analysis, settings)
+        _, analysis, _, peer = self.lowered(settings, progress)
+        return peer.partition(settings, progress) if peer else partition(analysis, settings)
 
     def source(self, settings: Settings, names: Sequence[str], title: str) -> BlockSource:
         """Some nodes of the lowered graph, ready to be converted and built."""
-        _, analysis, nodes = self.lowered(settings)
+        _, analysis, nodes, peer = self.lowered(settings)
+        if peer:
+            pick_runner(settings)  # it cannot even build without a GPU
         library, ranges = load_library(settings.library), self.ranges(settings)
-        return BlockSource(
-            title, tuple(names), analysis.lowered, nodes, ranges, library, self._converter_code
-        )
+        code = digest(self._converter_code, analysis.library)
+        given = title, tuple(names), analysis.lowered, nodes, ranges, library, code
+        return BlockSource(*given, other_builder=peer.build if peer else None)
 
     @property
     def _converter_code(self) -> str:
@@ -128,3 +142,9 @@ def analyse(
 ) -> tuple[Analysis, dict[str, str]]:
     """The job that lowers. It also gives the stamps of the users' files that it rests on."""
     return bench.lowered(settings, progress).analysis, bench.plugin_stamps
+
+
+def split(bench: Workbench, progress: Progress, settings: Settings) -> tuple[Any, ...]:
+    """The job that partitions for another target. The front has the snapshot already."""
+    made = bench.partition(settings, progress)
+    return made.blocks, made.reasons, made.warnings

@@ -123,9 +123,7 @@ class Session:
     def partition(self, settings: Settings | None = None, progress: Progress = silent) -> Partition:
         settings = settings or self.settings
         self._forget_if_edited()
-        found = self._partitions.pop(settings, None) or partition(
-            self.analysis(settings, progress), settings
-        )
+        found = self._partitions.pop(settings, None) or self._partition(settings, progress)
         self._partitions[settings] = found
         if len(self._partitions) > KEPT_PARTITIONS:
             self._partitions.pop(next(iter(self._partitions)), None)
@@ -205,7 +203,16 @@ class Session:
         self.partition(settings, progress).check()
         self.run("compiler.runtime.package:save_package", progress, settings, folder=Path(folder))
 
+    def _partition(self, settings: Settings, progress: Progress) -> Partition:
+        analysis = self.analysis(settings, progress)
+        if settings.target == "trtviz":
+            return partition(analysis, settings)
+        parts = self.run("compiler.workbench:split", progress, settings)
+        return Partition(analysis.lowered, settings, *parts)
+
     def _layer_views(self) -> list[str]:
+        if self.settings.target != "trtviz":  # its networks never leave its own code
+            return []
         on_gpu = self.settings.runner != "emulator" and gpu_name()
         return list(LAYER_VIEWS) if on_gpu else ["network"]
 

@@ -32,21 +32,25 @@ def build_engine(source: BlockSource, keep: bool = True) -> Built:
     """``keep=False`` leaves the cache alone, for trials that are built once."""
     if keep and (found := _from_cache(source.key)):
         return found
-    start, library = time.perf_counter(), source.library
-    network = source.network()
-    library.take_messages()
-    plan = library.builder.build_serialized_network(
-        network.definition, _configuration(source, network)
-    )
-    log = tuple(library.take_messages())
-    if plan is None:
-        cause = LOG_NOISE.sub("", log[0]) if log else "it gave no cause"
-        raise BuildFailed(f"TensorRT could not build {source.name}: {cause}", log)
-    built = Built(memoryview(plan), False, time.perf_counter() - start, log, source.names)
+    start = time.perf_counter()
+    plan, log = (source.other_builder(source), ()) if source.other_builder else _build(source)
+    built = Built(plan, False, time.perf_counter() - start, log, source.names)
     if keep:
         cache.store("engines", source.key, built.plan)
         cache.store("engines", f"{source.key}-notes", json.dumps(built[2:]).encode())
     return built
+
+
+def _build(source: BlockSource) -> tuple[memoryview, tuple[str, ...]]:
+    library, network = source.library, source.network()
+    library.take_messages()
+    config = _configuration(source, network)
+    plan = library.builder.build_serialized_network(network.definition, config)
+    log = tuple(library.take_messages())
+    if plan is None:
+        cause = LOG_NOISE.sub("", log[0]) if log else "it gave no cause"
+        raise BuildFailed(f"TensorRT could not build {source.name}: {cause}", log)
+    return memoryview(plan), log
 
 
 def _from_cache(key: str) -> Built | None:

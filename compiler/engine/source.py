@@ -1,7 +1,7 @@
 """All that decides what an engine is: a block's nodes, their weights, and the shape profile."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,8 @@ class BlockSource:
     library: Library
     converter_code: str
     """A digest of the converters' code, users' own included."""
+    other_builder: "Callable[[BlockSource], memoryview] | None" = field(default=None, kw_only=True)
+    """Builds in the place of our converters, when the target is another compiler."""
 
     @cached_property
     def boundary(self) -> Boundary:

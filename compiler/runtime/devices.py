@@ -19,6 +19,11 @@ def gpu_problem() -> str:
 
 
 def pick_runner(settings: Settings) -> str:
+    if settings.target != "trtviz" and (gpu_problem() or settings.runner == "emulator"):
+        raise InputError(
+            "Torch-TensorRT needs a GPU to build, verify, profile or bisect, and has no emulator. "
+            f"{gpu_problem()} Without one, use --target trtviz."
+        )
     if settings.runner == "emulator":
         return "emulator"
     problem = gpu_problem()

@@ -1,6 +1,7 @@
 """The layers that TensorRT fused an engine into, from its inspector. This needs a GPU."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +17,6 @@ from compiler.runtime.gpu import GpuEngine
 from compiler.settings import Settings
 from compiler.workbench import Workbench
 
-METADATA_SEPARATORS = ("\x1f", "\x1e")
 DTYPES = {
     "float": "float32",
     "half": "float16",
@@ -63,15 +63,15 @@ def fused_layers(engine: GpuEngine, source: BlockSource) -> Iterator[FusedLayer]
     # An engine from the cache may have been built for an identical block with other names.
     renamed = dict(zip(build_engine(source).layer_names, source.names))
     for layer in json.loads(text, strict=False)["Layers"]:
-        metadata = layer.get("Metadata", "")
-        for separator in METADATA_SEPARATORS:
-            metadata = metadata.replace(separator, " ")
+        # Other compilers give only a layer's name, which holds the names of its nodes.
+        details = {"Name": layer, "Metadata": layer} if isinstance(layer, str) else layer
+        words = re.findall(r"\w+", details.get("Metadata", ""))
         yield FusedLayer(
-            layer["Name"],
-            layer.get("LayerType", "layer"),
-            tuple({renamed[name]: None for name in metadata.split() if name in renamed}),
-            tuple(tensor["Name"] for tensor in layer.get("Inputs", ())),
-            {tensor["Name"]: _value(tensor) for tensor in layer.get("Outputs", ())},
+            details["Name"],
+            details.get("LayerType", "layer"),
+            tuple({renamed[name]: None for name in words if name in renamed}),
+            tuple(tensor["Name"] for tensor in details.get("Inputs", ())),
+            {tensor["Name"]: _value(tensor) for tensor in details.get("Outputs", ())},
         )
 
 

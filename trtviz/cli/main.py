@@ -26,6 +26,7 @@ COMMANDS = {
     "advise": "rank the blockers by payoff, and sweep the block size",
     "compare": "show what two settings do differently",
     "profile": "time eager PyTorch, each block and each layer on the GPU",
+    "snippet": "write the settings as a torch_tensorrt.dynamo.compile call",
     "doctor": "say what this machine can do, and how to mend each gap",
     "cache": "show or clear the cache",
 }

@@ -1,0 +1,1 @@
+"""The second target: the installed Torch-TensorRT, behind the same snapshots and verdicts."""

@@ -1,0 +1,107 @@
+"""Torch-TensorRT's graphs as snapshots, with each node traced back to the exported one."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.graph.origin import NO_ORIGIN, Origin
+from compiler.graph.snapshot import Argument, Node, Ref, Snapshot, output_node, referenced
+from compiler.program.capture import plain_argument
+from compiler.program.fakes import value_of
+from compiler.program.ops import op_name
+
+
+class Recorder:
+    """Takes one snapshot after another. A node that did not change keeps its record."""
+
+    def __init__(self, exported: Snapshot) -> None:
+        self.exported = self.last = exported
+
+    def capture(self, module: fx.GraphModule, name: str) -> Snapshot:
+        nodes = []
+        for node in _Reader(module, self, name).nodes():
+            old = self.last.by_name.get(node.name)
+            same = old and old[:6] == node[:6] and str(old.value) == str(node.value)
+            nodes.append(old if old and same else node)
+        unchanged = len(nodes) == len(self.last.nodes) and all(
+            map(operator.is_, nodes, self.last.nodes)
+        )
+        self.last = Snapshot(name, self.last.nodes if unchanged else tuple(nodes))
+        return self.last
+
+
+def attribute(module: fx.GraphModule, node: fx.Node) -> Any:
+    return operator.attrgetter(str(node.target))(module)
+
+
+class _Reader:
+    def __init__(self, module: fx.GraphModule, recorder: Recorder, stage: str) -> None:
+        self.module, self.recorder, self.stage = module, recorder, stage
+        self.origins: dict[fx.Node, Origin] = {}
+
+    def nodes(self) -> list[Node]:
+        return [record for node in self.module.graph.nodes if (record := self._record(node))]
+
+    def _record(self, node: fx.Node) -> Node | None:
+        exported = self.recorder.exported.by_name.get(node.name)
+        if node.op == "placeholder":  # before decomposition, weights are placeholders too
+            is_source = exported and exported.kind != "op"
+            return (
+                exported
+                if is_source
+                else Node(node.name, "input", "input", value=value_of(node.meta.get("val")))
+            )
+        if node.op == "get_attr":
+            content = attribute(self.module, node)
+            is_tensor = isinstance(content, torch.Tensor)
+            return (
+                Node(node.name, "weight", "parameter", (str(node.target),), value=value_of(content))
+                if is_tensor
+                else None
+            )
+        if node.op == "output":
+            results = node.args[0] if isinstance(node.args[0], tuple | list) else node.args
+            return output_node(map(self._argument, results), name=node.name)
+        return self._call(node) if node.op == "call_function" else None  # else: export's guards
+
+    def _call(self, node: fx.Node) -> Node:
+        args = tuple(map(self._argument, node.args))
+        kwargs = tuple((key, self._argument(value)) for key, value in node.kwargs.items())
+        inputs = referenced([*args, *(value for _, value in kwargs)])
+        origin = self.origins[node] = self._origin(node)
+        value = value_of(node.meta.get("val"))
+        return Node(node.name, "op", op_name(node.target), args, kwargs, inputs, value, origin)
+
+    def _argument(self, argument: Any) -> Argument:
+        if isinstance(argument, list | tuple):
+            return tuple(map(self._argument, argument))
+        if not isinstance(argument, fx.Node):
+            return plain_argument(argument)
+        content = attribute(self.module, argument) if argument.op == "get_attr" else None
+        if isinstance(content, fx.GraphModule):
+            inner = _Reader(content, Recorder(Snapshot("", ())), self.stage)
+            return Snapshot(argument.name, tuple(inner.nodes()))
+        return Ref(argument.name)
+
+    def _origin(self, node: fx.Node) -> Origin:
+        """By torch's record of retracing; else by name; else from the node that it reads."""
+        exported, last = self.recorder.exported, self.recorder.last
+        if (name := _first_name(node)) in exported and exported[name].kind == "op":
+            is_same = exported[name].op == op_name(node.target)
+            return exported[name].origin._replace(made_by="" if is_same else self.stage)
+        if node.name in last:
+            return last[node.name].origin
+        near = next(
+            (self.origins[source] for source in node.all_input_nodes if source in self.origins),
+            NO_ORIGIN,
+        )
+        return near._replace(ops=(), made_by=self.stage)
+
+
+def _first_name(node: fx.Node) -> str:
+    name, sources = "", node.meta.get("from_node")
+    while sources:
+        name, sources = sources[0].name, sources[0].from_node
+    return name

@@ -1,0 +1,210 @@
+"""One model as Torch-TensorRT lowered it, kept so that it can be partitioned and built again."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import time
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import fx
+
+from compiler.engine.builder import BuildFailed
+from compiler.engine.source import BlockSource
+from compiler.errors import CheckFailed, InputError, TrtvizError, did_you_mean, first_line
+from compiler.graph.analysis import Analysis, Reason, Stage
+from compiler.graph.snapshot import Node, Snapshot
+from compiler.partition.result import Partition
+from compiler.partition.rules import blocked_nodes, unmatched_warnings
+from compiler.peer import options
+from compiler.peer.archive import load_with_torch
+from compiler.peer.blocks import ENGINE_PREFIX, read_blocks, with_stranded
+from compiler.peer.package import NAME, Pass, load_peer
+from compiler.peer.snapshots import Recorder, attribute
+from compiler.peer.verdicts import judge
+from compiler.program.interpret import Interpreter
+from compiler.program.load import load_snapshot
+from compiler.program.ops import resolve
+from compiler.program.weights import Weight
+from compiler.progress import Progress, Step
+from compiler.runtime.devices import device_of, gpu_problem
+from compiler.settings import Settings
+
+if TYPE_CHECKING:
+    from compiler.workbench import Workbench
+
+
+class PeerTarget:
+    def __init__(self, bench: Workbench, settings: Settings, progress: Progress) -> None:
+        progress(Step("Importing Torch-TensorRT"))
+        self.peer, exported = load_peer(), bench.exported
+        bench.exported_program(settings)  # refuses ops that are unknown or unsafe
+        device = device_of("emulator" if gpu_problem() else "gpu")
+        inputs = list(map(Interpreter(device).copy, bench.example_inputs(settings).values))
+        progress(Step("Loading the model for Torch-TensorRT"))
+        program = load_with_torch(bench.archive, exported, inputs, device, settings.trust)
+        journal = _Journal(exported.snapshot, settings, progress)
+        arguments = _as_objects(options.autocast_options(exported.snapshot, settings), inputs)
+        try:
+            self.module, self._its_settings = self.peer.lower(
+                program, inputs, arguments, journal.wrap
+            )
+        except TrtvizError:
+            raise
+        except Exception as error:
+            raise CheckFailed(
+                f"Torch-TensorRT failed in {journal.doing}: {first_line(error)}"
+            ) from error
+        stages = journal.finish(self.module)
+        self._nodes = {node.name: node for node in self.module.graph.nodes}
+        for name, node in self._nodes.items():
+            node.meta[NAME] = name
+        verdicts = judge(self.peer, self.module, self._its_settings)
+        self.analysis = Analysis(stages, verdicts, self.peer.title, journal.warnings)
+        self.program = load_snapshot(self.analysis.lowered, self._weight, None)
+        self._partitions: dict[Any, Partition] = {}
+
+    def partition(self, settings: Settings, progress: Progress) -> Partition:
+        """Its real partitioner, on a copy of the graph that it lowered."""
+        key = settings.of("partition")
+        if key not in self._partitions:
+            progress(Step(f"Running Torch-TensorRT's {settings.partitioner} partitioner"))
+            self._partitions[key] = self._partition(settings)
+        return dataclasses.replace(self._partitions[key], settings=settings)
+
+    def build(self, source: BlockSource) -> memoryview:
+        """One block through its converters and builder, with the names that our runtime binds."""
+        its_settings = dataclasses.replace(
+            self._its_settings, min_block_size=1, torch_executed_ops=set()
+        )
+        try:
+            compiled = self.peer.compile_module(self._cut_out(source), its_settings)
+            [engine] = (
+                m for name, m in compiled.named_children() if name.startswith(ENGINE_PREFIX)
+            )
+            return memoryview(engine.serialized_engine)
+        except Exception as error:
+            raise BuildFailed(
+                f"Torch-TensorRT could not build {source.name}: {first_line(error)}"
+            ) from error
+
+    def _partition(self, settings: Settings) -> Partition:
+        analysis, lowered = self.analysis, self.analysis.lowered
+        ops = [op for ops in options.excluded_ops(lowered, settings).values() for op in ops]
+        picked = {node.name for node in options.picked_nodes(analysis, settings)}
+        by_node = {name: getattr(settings, name) for name in options.BY_NODE}
+        blocked = blocked_nodes(analysis, Settings(**by_node))
+        blocked = _exclusions(lowered, settings) | blocked
+        arguments = options.partition_options(settings, ops)
+        # It would raise without naming a node, where the partition names them all.
+        arguments["require_full_compilation"] &= not blocked
+        its_settings = dataclasses.replace(self._its_settings, dryrun=True, **arguments)
+        try:
+            split, failure = self.peer.split(_copy_of(self.module), its_settings, picked)
+        except Exception as error:
+            raise CheckFailed(
+                f"Torch-TensorRT's partitioner failed: {first_line(error)}"
+            ) from error
+        blocks = read_blocks(split, lowered)
+        warnings = [
+            *analysis.warnings,
+            *unmatched_warnings(analysis, settings),
+            *options.caveats(analysis, settings),
+        ]
+        if failure:
+            warnings.append(f"Torch-TensorRT's own dry run fails after this partition: {failure}")
+        reasons = with_stranded(blocks, blocked, lowered, settings.min_block_size)
+        return Partition(lowered, settings, blocks, reasons, tuple(warnings))
+
+    def _weight(self, node: Node) -> Weight:
+        tensor = attribute(self.module, self._nodes[node.name])
+        return Weight(tensor.dtype, tensor.shape, lambda: tensor.detach().cpu())
+
+    def _cut_out(self, source: BlockSource) -> fx.GraphModule:
+        graph, (inputs, weights, outputs) = fx.Graph(), source.boundary
+        made = {}
+        for index, name in enumerate(inputs):
+            made[name] = graph.placeholder(f"input{index}")
+            made[name].meta = dict(self._nodes[name].meta)
+        for name in (*weights, *source.names):
+            made[name] = graph.node_copy(self._nodes[name], lambda node: made[node.name])
+        graph.output(tuple(made[name] for name in outputs))
+        return fx.GraphModule(self.module, graph)
+
+
+class _Journal:
+    """Records a stage after each of its passes, and after its decompositions."""
+
+    def __init__(self, exported: Snapshot, settings: Settings, progress: Progress) -> None:
+        self.settings, self.progress, self.recorder = settings, progress, Recorder(exported)
+        self.stages, self.names, self.doing = (
+            [Stage("exported", exported)],
+            list[str](),
+            "its set-up",
+        )
+        self.warnings = (
+            "--validate-passes does not apply to Torch-TensorRT.",
+        ) * settings.validate_passes
+        self._since = time.perf_counter()
+
+    def wrap(self, step: Pass, late: bool) -> Pass:
+        count = sum(name.rstrip("_0123456789") == step.__name__ for name in self.names)
+        name = f"{step.__name__}_{count + 1}" if count else step.__name__
+        self.names.append(name)
+
+        def run(module: fx.GraphModule, its_settings: Any) -> fx.GraphModule:
+            if late and not any(stage.name == "decompositions" for stage in self.stages):
+                self._record(module, "decompositions")
+            self.doing, skipped = f"its pass {name}", name in self.settings.skip_passes
+            self.progress(Step(f"Lowering: {name}", self.names.index(name), len(self.names)))
+            self._since = time.perf_counter()
+            result = module if skipped else step(module, its_settings)
+            self._record(result, name, "skipped" if skipped else "")
+            self.doing = "its lowering" if late else "its decompositions"
+            return result
+
+        return run
+
+    def finish(self, module: fx.GraphModule) -> tuple[Stage, ...]:
+        for name in set(self.settings.skip_passes) - set(self.names):
+            raise InputError(
+                f"Torch-TensorRT has no pass {name!r}.{did_you_mean(name, self.names)}"
+            )
+        self._record(module, "update_metadata")
+        return tuple(self.stages)
+
+    def _record(self, module: fx.GraphModule, name: str, note: str = "") -> None:
+        seconds, before = time.perf_counter() - self._since, self.recorder.last
+        snapshot = self.recorder.capture(module, name)
+        self.stages.append(Stage(name, snapshot, snapshot.nodes is not before.nodes, seconds, note))
+        self._since = time.perf_counter()
+
+
+def _as_objects(arguments: dict[str, Any], inputs: list[Any]) -> dict[str, Any]:
+    if not arguments:
+        return arguments
+    return arguments | {
+        "autocast_low_precision_type": getattr(torch, arguments["autocast_low_precision_type"]),
+        "autocast_excluded_ops": set(map(resolve, arguments["autocast_excluded_ops"])),
+        "autocast_calibration_dataloader": [inputs],
+    }
+
+
+def _exclusions(lowered: Snapshot, settings: Settings) -> dict[str, Reason]:
+    reasons = {}
+    for typed, ops in options.excluded_ops(lowered, settings).items():
+        reason = Reason(
+            "excluded",
+            f"The op {typed} is excluded.",
+            f"Drop --exclude-op {typed} from the settings.",
+        )
+        reasons |= {node.name: reason for node in lowered.ops if node.op in ops}
+    return reasons
+
+
+def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
+    """Its partitioners rewrite the graph that they are given. The weights are shared."""
+    made = fx.GraphModule(module, copy.deepcopy(module.graph))
+    made.meta = dict(module.meta)
+    return made
