@@ -20,7 +20,7 @@ from compiler.workbench import Workbench
 
 NODES_AT_ONCE = 128
 """Every node is an output of its engine here, so this bounds the memory."""
-SAMPLES = 6
+SAMPLES = 4
 
 
 def measure(

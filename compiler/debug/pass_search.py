@@ -63,6 +63,8 @@ def _blame(name: str, finding: Finding) -> Finding:
 
 
 def _lower(bench: Workbench, settings: Settings, observer: Observer) -> None:
+    if settings.target != "trtviz":  # another compiler's passes cannot be observed
+        return
     program = bench.exported_program(settings.replace(validate_passes=False))
     with suppress(_Found):
         lower(program, bench.exported.snapshot, observers=[observer])

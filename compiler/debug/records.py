@@ -57,8 +57,9 @@ class Span(NamedTuple):
     nonfinite: int = 0
 
     def __str__(self) -> str:
-        odd = f", {self.nonfinite:,} NaN or inf" if self.nonfinite else ""
-        return f"{self.low:.4g} to {self.high:.4g}{odd}"
+        odd = f"{self.nonfinite:,} NaN or inf" if self.nonfinite else ""
+        finite = "" if math.isnan(self.low) else f"{self.low:.3g} to {self.high:.3g}"
+        return ", ".join(filter(None, (odd, finite)))
 
 
 class Sample(NamedTuple):
@@ -91,13 +92,12 @@ class NodeError(NamedTuple):
 
     def rows(self) -> list[tuple[str, str, str]]:
         """A table of the expected values beside the actual ones."""
-        samples = (
-            (str(list(s.place)), f"{s.expected:.6g}", f"{s.actual:.6g}") for s in self.samples
-        )
+        rows = [(str(list(place)), expected, actual) for place, expected, actual in self.samples]
+        spans = zip(("least", "greatest", "NaN or inf"), self.expected, self.actual)
+        rows += [row for row in spans if row[0] != "NaN or inf" or any(row[1:])]
         return [
-            ("", "expected", "actual"),
-            ("range", str(self.expected), str(self.actual)),
-            *samples,
+            (self.name, "expected", "actual"),
+            *((n, f"{e:.6g}", f"{a:.6g}") for n, e, a in rows),
         ]
 
 
@@ -132,6 +132,8 @@ class Finding(NamedTuple):
     skippable: bool = False
     suspects: tuple[Suspect, ...] = ()
     values: tuple[NodeError, ...] = ()
+    warning: str = ""
+    """Says so, if the inputs are made up."""
 
     def repeats(self, first: "Finding") -> bool:
         """Whether this is the failure that ``first`` was, and not another one."""

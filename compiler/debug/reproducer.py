@@ -38,7 +38,7 @@ def export_cut(
     The nodes are the exported graph's, or else the lowered graph's in the model's own precision.
     """
     precise = in_own_precision(settings)
-    program, analysis, _ = bench.lowered(precise, progress)
+    program, analysis, *_ = bench.lowered(precise, progress)
     snapshot = analysis.lowered
     if exported:
         program, snapshot = bench.exported_program(settings), bench.exported.snapshot

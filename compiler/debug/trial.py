@@ -69,7 +69,6 @@ class _Trial:
         self.bench, self.progress, self.settings, self.probe = bench, progress, settings, probe
         self.runner, self.twins = runner, Twins(bench, settings, runner)
         self.cutter = cutter = self.twins.cutter
-        cutter.partition.check()
         joined = cutter.between(probe.nodes, probe.within) if probe.within else ()
         if probe.kind == "model":
             self.chosen, self.pieces = set(cutter.snapshot.by_name), list(cutter.blocks())
@@ -80,6 +79,7 @@ class _Trial:
             runner=runner,
             engines=len(cutter.partition.engines),
             nodes=joined,
+            warning=self.twins.warning,
             suspects=tuple(self._suspects()) if probe.survey else (),
         )
         self.finding = self.base
@@ -90,6 +90,7 @@ class _Trial:
             failure := self._converter_failure()
         ):
             return failure
+        self.cutter.partition.check()
         for piece in self.pieces:
             if piece.outputs is not None:
                 self.candidates[piece] = Candidate(self.bench, self.settings, piece, fresh)

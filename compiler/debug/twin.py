@@ -26,9 +26,10 @@ class Twins:
 
     def __init__(self, bench: Workbench, settings: Settings, runner: str) -> None:
         self._precise = bench.lowered(in_own_precision(settings)).nodes
-        self.program, _, self.nodes = bench.lowered(settings)
+        lowered = bench.lowered(settings)
+        self.program, self.nodes = lowered.program, lowered.nodes
         self.cutter = Cutter(bench.partition(settings))
-        self.inputs = bench.example_inputs(settings).values
+        self.inputs, self.warning = bench.example_inputs(settings)
         self.interpreter = Interpreter(device_of(runner))
 
     def low_dtype(self, name: str) -> torch.dtype | None:

@@ -1,6 +1,8 @@
 """Real searches, with real builds, for faults that are planted in this process."""
 
 import math
+import os
+import threading
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from tests.models.cases import export_case
 from tests.support import export, save, session_of
 from trtviz.bisection import Bisector, Plan, bisect, node_errors, resolve_scope, write_reproducer
 from trtviz.session import Session
+from trtviz.worker import Cancelled
 
 TANH, RELU = ("aten.tanh.default", "tanh"), ("aten.relu.default", "relu")
 FP16 = {"precision": "fp16", "max_output_threshold": math.inf}
@@ -218,6 +221,17 @@ def test_stepping_marking_going_back_and_resuming(session, planting):
     assert not Bisector(session, Settings(atol=9), plan, resume=True).trials
     resumed.forget()
     assert not Bisector(session, plan=plan, resume=True).trials
+
+
+def test_a_check_that_cannot_run_or_is_cancelled_gives_no_verdict(session, tmp_path):
+    with pytest.raises(InputError, match="could not be run"):
+        bisect(session, check=str(tmp_path / "missing.sh"))
+    os.mkfifo(begun := tmp_path / "begun")
+    bisector = Bisector(session, plan=Plan(check=f"echo > {begun}; sleep 600"))
+    threading.Thread(target=lambda: (begun.read_text(), bisector.cancel()), daemon=True).start()
+    with pytest.raises(Cancelled):
+        bisector.step()
+    assert not bisector.trials
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import tempfile
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from compiler.settings import Settings
 from compiler.settings_file import write_settings
 from trtviz.bisection.trials import Question
 from trtviz.session import Session
-from trtviz.worker import POLL_SECONDS, Cancelled, WorkerLost
+from trtviz.worker import Cancelled, WorkerLost
 
 SKIP = 125
 CANNOT_RUN = (126, 127)
@@ -29,14 +28,16 @@ CANNOT_RUN = (126, 127)
 class Oracle:
     def __init__(self, session: Session, settings: Settings, check: str = "") -> None:
         self.session, self.settings, self.check = session, settings, check
-        self._cancelled = threading.Event()
+        self._cancelled = False
+        self._script: subprocess.Popen[bytes] | None = None
 
     def cancel(self) -> None:
-        self._cancelled.set()
+        self._cancelled = True
         self.session.cancel()
+        self._end_script()
 
     def answer(self, question: Question, progress: Progress) -> Finding:
-        self._cancelled.clear()
+        self._cancelled = False
         if question.probe.kind == "values":
             with suppress(CheckFailed):  # they only illustrate, so the search goes on without
                 return self._probe(question, progress)
@@ -99,7 +100,7 @@ class Oracle:
     def _run_check(self, variables: dict[str, str], log: Path) -> tuple[int, str]:
         """The script's status and its last line. It writes to a file, never to our terminal."""
         with log.open("wb") as stream:
-            process = subprocess.Popen(
+            self._script = subprocess.Popen(
                 self.check,
                 shell=True,
                 env=os.environ | variables,
@@ -109,15 +110,18 @@ class Oracle:
                 start_new_session=True,
             )
         try:
-            while process.poll() is None:
-                if self._cancelled.wait(POLL_SECONDS / 10):
-                    raise Cancelled("Cancelled.")
+            status = 0 if self._cancelled else self._script.wait()
         finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            self._end_script()
+        if self._cancelled:
+            raise Cancelled("Cancelled.")
         lines = log.read_text(errors="replace").strip().splitlines()
-        return process.returncode, lines[-1][:200] if lines else ""
+        return status, lines[-1][:200] if lines else ""
+
+    def _end_script(self) -> None:
+        if (script := self._script) and script.poll() is None:
+            with suppress(OSError):
+                os.killpg(script.pid, signal.SIGKILL)
 
 
 def _only(settings: Settings, nodes: list[str], everything: list[str]) -> Settings:

@@ -65,6 +65,7 @@ class Bisection:
     cure: Cure
     """The fix as the entries that it adds."""
     later_faults: tuple[Finding, ...]
+    is_scoped: bool
 
     @property
     def fix_flags(self) -> str:
@@ -94,8 +95,9 @@ class Bisection:
     def fault_sentences(self) -> Iterator[str]:
         emulated = self.runner == "emulator" and self.failure.phase == "run"
         if self.fault is None:
-            how = " on the emulator" if emulated else ""
-            yield f"No fault: {plural(self.engines_before, 'engine')} built, and passed{how}."
+            what = "the scope" if self.is_scoped else "the model"
+            how = "emulated" if emulated else "on the GPU"
+            yield f"No fault: {what} built, and passed {plural(self.trials, 'trial')} ({how})."
             return
         yield f"Fault: {FAULTS[self.fault]}{' (emulated)' if emulated else ''}."
         yield self.failure.message
@@ -149,6 +151,7 @@ def summarise(
         subgraph=known.groups[0].subgraph if known.groups else (),
         cure=known.cure,
         later_faults=tuple(known.later_faults),
+        is_scoped=bool(trials) and trials[0].question.probe.kind == "nodes",
     )
 
 

@@ -52,8 +52,8 @@ def run(call: Call) -> int:
         return _list_errors(call)
     bisector = _bisector(call)
     result = bisector.finish(call.progress)
-    if call.session.is_partitioned():
-        call.warn(*call.session.partition().warnings)
+    warnings = call.session.partition().warnings if call.session.is_partitioned() else ()
+    call.warn(*filter(None, dict.fromkeys((*warnings, result.failure.warning))))
     if arguments.save and result.fix_verified:
         write_settings(result.settings, arguments.save)
     elif arguments.save:

@@ -7,6 +7,7 @@ from compiler.debug.records import NodeError
 from compiler.text import listed, plural
 from trtviz.bisection import Bisection, Culprit
 from trtviz.bisection.trials import Question, Trial
+from trtviz.cli.tables import table
 from trtviz.tui.bisect.driver import Driver
 from trtviz.tui.graph_view import Badge
 from trtviz.tui.key_bar import hints_line
@@ -135,7 +136,9 @@ def finding_lines(driver: Driver) -> Iterator[Line]:
         yield from ([Span(sentence, role)] for sentence in result.cure_sentences())
         if result.fix_verified:
             yield hints_line([("a", "apply the fix"), ("S", "save it"), ("r", "reproducer")])
-    yield from ([Span(sentence, "muted")] for sentence in details)
+    yield from (
+        [Span(sentence, "muted")] for sentence in (*details, result.failure.warning) if sentence
+    )
     if values := next((c.values for c in result.culprits if c.values), None):
         yield from ([], *value_lines(values))
 
@@ -152,18 +155,8 @@ def _culprit_lines(culprit: Culprit) -> Iterator[Line]:
 
 def value_lines(values: NodeError) -> Iterator[Line]:
     """Expected beside actual."""
-    heading, *rows = values.rows()
-    label, first = (max(len(row[column]) for row in (heading, *rows)) for column in (0, 1))
-    role = "" if values.passed else "bad"
-    yield [
-        Span(f"{values.name[:label]:<{label}}  {heading[1]:>{first}}  {heading[2]}", "bold muted")
-    ]
-    for name, expected, actual in rows:
-        yield [
-            Span(f"{name:<{label}}  ", "muted"),
-            Span(f"{expected:>{first}}  "),
-            Span(actual, role),
-        ]
+    for index, row in enumerate(table(values.rows(), "<>>")):
+        yield [Span(row[2:], "" if index else "bold muted")]
 
 
 def suspects_caption(states: dict[str, State], order: Collection[str]) -> str:

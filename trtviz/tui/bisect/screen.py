@@ -11,6 +11,7 @@ from textual.binding import Binding
 from textual.containers import Container
 from textual.screen import Screen
 
+from compiler.debug.pieces import Cutter
 from compiler.errors import InputError
 from compiler.files import safe_filename
 from compiler.partition.views import partitioned_graph
@@ -155,7 +156,7 @@ class BisectScreen(Screen[Settings | None]):
         def show() -> None:
             culprits = self.driver.result.culprits if self.driver.result else ()
             screen = ErrorsScreen(self.session, culprits[0].name if culprits else "")
-            self.app.push_screen(screen, lambda name: name and self.action_node(name))
+            self.app.push_screen(screen, lambda name: self.action_node(name or ""))
             self._redraw()
 
         self.driver.runs_on = False
@@ -230,7 +231,7 @@ class BisectScreen(Screen[Settings | None]):
     def _redraw(self) -> None:
         driver = self.driver
         if driver.partition and driver.partition is not self.graph.partition:
-            self.strip.order = list(driver.partition.block_of)
+            self.strip.order = Cutter(driver.partition).own
             self.graph.show(Listing.of(partitioned_graph(driver.partition)), driver.partition)
         if len(driver.trials) != self._listed:
             self._listed = len(driver.trials)
