@@ -34,6 +34,7 @@ class Probe(NamedTuple):
     nodes: tuple[str, ...] = ()
     cure: Cure = ()
     phases: tuple[Phase, ...] = ("build", "run")
+    """In this order, where the runner allows: the emulator can run what was never built."""
     within: tuple[str, ...] = ()
     """Those of these nodes that lie on a path between two of ``nodes`` are compiled too."""
     survey: bool = False

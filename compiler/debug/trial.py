@@ -91,12 +91,18 @@ class _Trial:
         ):
             return failure
         self.cutter.partition.check()
-        for piece in self.pieces:
-            if piece.outputs is not None:
-                self.candidates[piece] = Candidate(self.bench, self.settings, piece, fresh)
+        engines = [piece for piece in self.pieces if piece.outputs is not None]
+        self.candidates = {p: Candidate(self.bench, self.settings, p, fresh) for p in engines}
+        phases, finding = self.probe.phases, self.base
+        if self.runner == "gpu" and "run" in phases:
+            phases = ("build", "run")
         try:
-            self._build()
-            return self._run(outputs) if "run" in self.probe.phases else self.base
+            for phase in phases:
+                if phase == "build":
+                    self._build()
+                elif (finding := self._run(outputs)).fault:
+                    break
+            return finding
         except ConversionFailed as error:
             return self._failed("convert", error)
         except BuildFailed as error:
@@ -105,10 +111,9 @@ class _Trial:
             return self._failed("run", error)
 
     def _build(self) -> None:
-        if "build" in self.probe.phases or self.runner == "gpu":
-            for piece, candidate in self.candidates.items():
-                self._begin("Building", "build", piece)
-                candidate.build()
+        for piece, candidate in self.candidates.items():
+            self._begin("Building", "build", piece)
+            candidate.build()
 
     def _run(self, outputs: Path | None) -> Finding:
         self.progress(Step("Running eager PyTorch"))
@@ -126,7 +131,7 @@ class _Trial:
         return self._judged(list(compare_outcomes(exported, expected, actual, tolerance)))
 
     def _run_engine(self, piece: Piece, values: Values) -> Values:
-        candidate = self.candidates.pop(piece)
+        candidate = self.candidates[piece]
         self._begin("Loading", "run", piece)
         engine = candidate.load(self.runner)
         self._begin("Running", "run", piece)

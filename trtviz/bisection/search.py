@@ -226,6 +226,8 @@ class Search:
 
     def _whole(self, cure: Cure, dropped: Nodes = ()) -> Asking[Trial]:
         probe = Probe("model", cure=cure, survey=not dropped)
+        if dropped and self.known.first.fault == "accuracy":  # most fail, and then need no build
+            probe = probe._replace(phases=("run", "build"))
         return (
             yield from self._ask(Question(probe, "trim" if dropped else "cure", dropped=dropped))
         )
