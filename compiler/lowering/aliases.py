@@ -9,7 +9,7 @@ from torch import fx
 
 from compiler.program.fakes import Fakes
 from compiler.program.ops import HIDDEN_ALIASES, as_list, base_name, may_alias
-from compiler.program.program import fake_of, signature
+from compiler.program.program import Program, fake_of, signature
 
 _SOMETIMES = (
     "reshape reshape_as flatten ravel contiguous to resolve_conj resolve_neg einsum sum_to_size "
@@ -21,23 +21,29 @@ META = torch.device("meta")
 
 
 class Aliasing:
-    def __init__(self, fakes: Fakes) -> None:
-        self._fakes = fakes
+    """Decided before any node is replaced, since a replacement has other strides."""
+
+    def __init__(self, program: Program) -> None:
+        self._fakes = program.fakes
         self._known: dict[Hashable, list[int | None]] = {}
+        self._positions = {node: self._position(node) for node in program.ops}
 
     def source(self, node: fx.Node) -> fx.Node | None:
         """The tensor that ``node`` is a view of, if any."""
-        if node.op != "call_function" or not isinstance(fake_of(node), torch.Tensor):
+        position = self._positions.get(node)
+        return None if position is None else _operands(call_of(node)[0])[position]
+
+    def _position(self, node: fx.Node) -> int | None:
+        if not isinstance(fake_of(node), torch.Tensor):
             return None
         call, index = call_of(node)
         if base_name(call.target) not in SOMETIMES_VIEWS:
             is_view = call.target is not operator.getitem and may_alias(call.target)
-            return call.all_input_nodes[0] if is_view else None
+            return 0 if is_view else None
         key = call.target, signature((call.args, tuple(call.kwargs.items())), _layout)
         if key not in self._known:
             self._known[key] = _probe(call, self._fakes)
-        position = self._known[key][index or 0]
-        return None if position is None else _operands(call)[position]
+        return self._known[key][index or 0]
 
 
 def call_of(node: fx.Node) -> tuple[fx.Node, int | None]:

@@ -41,7 +41,7 @@ VIEWS = {
 }
 WRITES = {
     "add": lambda x: x.add_(2, alpha=3),
-    "mul": lambda x: x.mul_(x.sum().tanh()),
+    "mul": lambda x: x.mul_(x.max().tanh()),
     "relu": lambda x: x.relu_(),
     "fill": lambda x: x.fill_(7),
     "fill_tensor": lambda x: x.fill_(x.max() + 1),
@@ -97,7 +97,7 @@ def test_random_programs_of_views_and_writes(steps):
             tensor = tensors[index % len(tensors)]
             for view in views:
                 tensors.append(tensor := VIEWS[view](tensor))
-            tensors += [tensor.sum(), WRITES[write](tensor)]
+            tensors += [tensor.max(), WRITES[write](tensor)]
         return tensors
 
     x, valid = torch.randn(4, 4, 6, generator=torch.Generator().manual_seed(0)), []
@@ -121,6 +121,18 @@ def _overlaps(x):
 def test_filling_forgets_nan_and_inf(write):
     x = torch.tensor([math.nan, math.inf, -math.inf])
     assert lowered(lambda x: WRITES[write](x * 2), x).run(x).results[0].isfinite().all()
+
+
+@pytest.mark.parametrize("write", ["fill", "wider", "copy"])
+def test_a_written_tensor_keeps_the_strides_that_tell_a_view_from_a_copy(write):
+    def model(x):
+        y = WRITES[write](x.t() + 1)
+        y.contiguous().add_(1)
+        y.flatten().add_(2)
+        y.t().flatten().add_(4)
+        return y
+
+    lowered(model, torch.randn(3, 4))
 
 
 def test_writes_keep_their_dtypes():

@@ -83,7 +83,7 @@ def _become(program: Program, node: fx.Node, kind: str) -> None:
 
 class _Rewriter:
     def __init__(self, program: Program) -> None:
-        self.program, self.memory, self.aliasing = program, Memory(program), Aliasing(program.fakes)
+        self.program, self.memory, self.aliasing = program, Memory(program), Aliasing(program)
         self.replaced: dict[fx.Node, None] = {}
 
     def run(self) -> None:
