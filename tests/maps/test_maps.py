@@ -113,7 +113,7 @@ def test_one_block_with_where_its_values_come_from_and_go(draw, options):
 
 def test_a_neighbourhood_reaches_as_far_as_its_radius(draw):
     picture = draw(Written(SPLIT), node="exp_3", radius=1)
-    titles = {box.splitlines()[0] for box in picture.boxes if "beyond" not in box}
+    titles = {box.splitlines()[0] for box in picture.boxes if "elsewhere" not in box}
     assert titles == {"lgamma_2", "exp_3", "zeta_4"}
 
 

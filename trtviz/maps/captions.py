@@ -51,8 +51,7 @@ def tail(path: str, width: int = WIDTH) -> str:
     """The end of a module's path, which says the most."""
     if len(path) <= width:
         return path
-    end = path[1 - width :]
-    return "…" + (end.partition(".")[2] or end)
+    return "…" + (path[1 - width :].partition(".")[2] or path.rpartition(".")[2][-WIDTH:])
 
 
 def shared_path(nodes: Iterable[Node]) -> list[str]:

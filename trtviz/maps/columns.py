@@ -60,7 +60,7 @@ def _cuts(boxes: list[Box], links: list[Link]) -> Iterator[int]:
     """Near each even share of the height, the place that cuts the fewest links and repeats."""
     tops = [0, *accumulate(_bottoms(boxes, links), max)]
     screens = tops[-1] / SCREEN_HEIGHT
-    if screens < 1.8:
+    if screens < 2:
         return
     count = min(ceil(screens - 0.3), max(USUAL_COLUMNS, round(sqrt(screens * 2))))
     share, damage, last = tops[-1] / count, _damage(boxes, links), 0

@@ -22,7 +22,6 @@ HURRIED = {"nslimit": "1", "nslimit1": "1", "mclimit": "0.2", "splines": "line"}
 HURRY_ABOVE = 600
 """Boxes. Past this, Graphviz's search for the neatest layout costs more than it gives."""
 BOX_WIDTH = 120
-SWATCHES_IN_A_ROW = 6
 NOTE_WIDTH = 130
 TOOLTIP_LINE, TOOLTIP_BYTES = 300, 3000  # older Graphviz refuses a string of over 16 kB
 
@@ -76,8 +75,7 @@ def _frame(frame: Frame) -> dict[str, str]:
         return paint | {"label": "", "margin": "0", "penwidth": "0"}
     title, *rest = frame.title
     rows = [_text(title, look.ink, bold=True), *(_text(text, look.ink, size=9) for text in rest)]
-    unfilled = {"style": look.style} if frame.look == "repeat" else {}  # its block shows through
-    return paint | unfilled | {"label": _table(rows), "margin": "8"}
+    return paint | {"label": _table(rows), "margin": "8"}
 
 
 def _box(box: Box) -> dict[str, str]:
@@ -86,8 +84,11 @@ def _box(box: Box) -> dict[str, str]:
         paint = _painted(Look("", MUTED, MUTED, "solid"))
         return shape | paint | {"label": f"<<b>{box.title}</b>>", "tooltip": _tooltip(box.tooltip)}
     title = _text(box.title, TEXT, bold=True, size=10)
-    rows = [title + (_text(f"  {box.subtitle}", MUTED) if box.subtitle else "")]
-    rows += [_text(*line) for line in box.lines if line.text]
+    rows = [
+        title + (_text(f"  {box.subtitle}", TEXT if box.fill else MUTED) if box.subtitle else "")
+    ]
+    lines = (line._replace(colour=TEXT) if box.fill else line for line in box.lines)
+    rows += [_text(*line) for line in lines if line.text]
     look = LOOKS[box.look]
     paint = _painted(look._replace(fill=box.fill or look.fill))
     mark = {"peripheries": "2", "penwidth": "2"} if box.marked else {}
@@ -116,11 +117,15 @@ def _painted(look: Look) -> dict[str, str]:
 
 
 def _heading(drawing: Drawing, boxes: list[Box]) -> str:
-    lines = (
-        part for note in drawing.notes for part in textwrap.wrap(note, NOTE_WIDTH, max_lines=6)
-    )
-    rows = [_text(drawing.title, TEXT, bold=True, size=16), *(_text(line, TEXT) for line in lines)]
-    rows += [*_swatches("Legend", _legend(boxes)), *_swatches("Fill", drawing.scale)]
+    rows = [_text(drawing.title, TEXT, bold=True, size=16)]
+    for note in drawing.notes:
+        rows += [_text(line, TEXT) for line in textwrap.wrap(note, NOTE_WIDTH, max_lines=6)]
+    for title, looks in (("Legend", list(_legend(boxes))), ("Fill", drawing.scale)):
+        rows += [_swatches(title, looks)] if looks else []
+    if any(box.marked for box in boxes):
+        rows.append(_text("The chosen node has a double outline.", MUTED, size=9))
+    if any(box.look == JOINT for box in boxes):
+        rows.append(_text("An edge that ends at a letter goes on from that letter.", MUTED, size=9))
     return _table(rows, padding=2)
 
 
@@ -129,20 +134,17 @@ def _legend(boxes: list[Box]) -> Iterator[Look]:
     looks, painted = {box.look for box in boxes}, any(box.fill for box in boxes)
     yield from (look for name, look in FRAME_LOOKS.items() if name in frames)
     for name, look in LOOKS.items():
-        if name in looks:
-            yield look._replace(fill="#ffffff") if painted and name != "port" else look
-    if any(box.marked for box in boxes):
-        yield Look("double outline: the chosen node", "#ffffff", "#ffffff")
-    if JOINT in looks:
-        yield Look("A, B…: continues at the same letter", "#ffffff", "#ffffff")
+        if name in looks and look.meaning:
+            yield look._replace(fill="#ffffff") if painted else look
 
 
-def _swatches(title: str, looks: Iterable[Look]) -> Iterator[str]:
-    cells = [_swatch(look) for look in looks]
-    for start in range(0, len(cells), SWATCHES_IN_A_ROW):
-        name = f'<td align="left" width="40">{_text("" if start else title, MUTED, size=9)}</td>'
-        row = name + "".join(cells[start : start + SWATCHES_IN_A_ROW])
-        yield f'<table border="0" cellspacing="3" cellpadding="3"><tr>{row}</tr></table>'
+def _swatches(title: str, looks: Sequence[Look]) -> str:
+    """The size is fixed, or Graphviz would stretch the row to the heading's width."""
+    width = 50 + sum(18 + 5 * len(look.meaning) for look in looks)
+    size = f'fixedsize="true" width="{width}" height="28" align="left"'
+    name = f'<td align="left" width="40">{_text(title, MUTED, size=9)}</td>'
+    row = name + "".join(map(_swatch, looks))
+    return f'<table border="0" cellspacing="3" cellpadding="2" {size}><tr>{row}</tr></table>'
 
 
 def _swatch(look: Look) -> str:

@@ -7,6 +7,7 @@ class Look(NamedTuple):
     """How a box is drawn. Looks differ in outline or in words too, never in colour alone."""
 
     meaning: str
+    """For the legend. A look that explains itself has none."""
     fill: str
     ink: str
     style: str = "rounded"
@@ -19,12 +20,12 @@ LOOKS = {
     "engine": Look("TensorRT engine", "#dcecf8", "#0068a3"),
     "blocker": Look("blocker, in PyTorch", "#fde3d0", "#b34700", "solid", 2.0),
     "stranded": Look("stranded in PyTorch", "#fdf6d3", "#7d6400", "dashed"),
-    "plain": Look("operators", "#f4f6f8", "#56616c"),
+    "plain": Look("", "#f4f6f8", "#56616c"),
     "added": Look("+ added", "#d9ecf9", "#0068a3", "rounded", 2.0),
     "removed": Look("− removed", "#fde3d0", "#b34700", "dashed"),
     "changed": Look("~ changed", "#fdf6d3", "#7d6400", "solid"),
     "same": Look("unchanged", "#f4f6f8", "#77818b"),
-    "port": Look("input or output", "#e6e9ec", "#e6e9ec"),
+    "port": Look("", "#e6e9ec", "#e6e9ec"),
 }
 FRAME_LOOKS = {
     "tensorrt": LOOKS["engine"],

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from compiler.errors import InputError, TrtvizError, did_you_mean
 from compiler.files import write_atomically
+from compiler.graph.exported import collector_paused
 from compiler.progress import Progress, Step, silent
 from compiler.timings import Profile
 from trtviz import profiling
@@ -87,7 +88,8 @@ def export_map(
     painter = _overlay(session, subject, overlay, profile, progress, warnings) if overlay else None
     progress(Step("Drawing the map"))
     detail = detail or ("blocks" if stage == "split" and subject.partition else None)
-    detail, groups = choose_groups(subject, detail, painter, fold)
+    with collector_paused():
+        detail, groups = choose_groups(subject, detail, painter, fold)
     source = dot_source(_drawing(session, subject, stage, groups, painter))
     step = Step(f"Laying out {len(groups):,} boxes")
 

@@ -8,12 +8,13 @@ from trtviz.maps.groups import Group, by_block, by_module, by_node, deepest_modu
 from trtviz.maps.overlays import Overlay
 from trtviz.maps.subject import Subject
 
-MOST_BOXES = {"nodes": 40, "modules": 28, "blocks": 40}
-"""What fits on a screen or two. A module's box is wide."""
-FEW_BOXES = {"nodes": 24, "modules": 12, "blocks": 16}
-"""What fits on one screen, and so is not folded."""
+MOST_BOXES = 44
+"""What fits on two screens."""
+ONE_COLUMN = 18
+"""What fits without wrapping, which is worth some detail, except in a small graph or a diff."""
+NEVER_FOLDED = {"nodes": 24, "modules": 0, "blocks": 16}
 FEW_BLOCKS, FEW_NODES = 5, 20
-TOO_FEW_BOXES = 3
+TOO_FEW_BOXES = 5
 
 
 def choose_groups(
@@ -23,17 +24,31 @@ def choose_groups(
     if detail == "blocks" and subject.partition is None:
         raise InputError("Only the partitioned stage has blocks. Use --detail modules or nodes.")
     exact = _likeness(subject, overlay, shapes=True) if fold else None
+    finer = None
     for level, groups in _levels(subject, detail or _obvious_level(subject)):
-        chosen = framed(subject, groups, exact if len(groups) > FEW_BOXES[level] else None)
-        if len(chosen) <= MOST_BOXES[level]:
-            break
-    else:
-        loose = framed(subject, groups, exact and _likeness(subject, overlay, shapes=False))
-        return level, loose if len(loose) <= MOST_BOXES[level] else chosen
-    if level == "modules" and len(chosen) <= TOO_FEW_BOXES and len(subject.nodes) > FEW_NODES:
-        pieces = in_pieces(groups, -(-len(subject.nodes) // FEW_NODES))  # it has no modules to show
-        return level, framed(subject, pieces, None)
-    return level, chosen
+        chosen = framed(subject, groups, exact if len(groups) > NEVER_FOLDED[level] else None)
+        is_roomy = subject.changes or len(subject.nodes) <= MOST_BOXES
+        if len(chosen) <= (MOST_BOXES if is_roomy else ONE_COLUMN):
+            return _not_too_coarse(subject, level, chosen, finer)
+        finer = (level, chosen) if len(chosen) <= MOST_BOXES else finer
+    if finer:
+        return finer
+    loose = framed(subject, groups, exact and _likeness(subject, overlay, shapes=False))
+    return level, loose if len(loose) <= MOST_BOXES else chosen
+
+
+def _not_too_coarse(
+    subject: Subject, level: str, chosen: list[Group], finer: tuple[str, list[Group]] | None
+) -> tuple[str, list[Group]]:
+    """A model with few modules would be a box or two, which shows nothing."""
+    if level != "modules" or len(chosen) > TOO_FEW_BOXES:
+        return level, chosen
+    if finer:
+        return finer
+    drawn = sum(len(group.nodes) for group in chosen)
+    if drawn <= MOST_BOXES or any(group.twins for group in chosen):
+        return level, chosen
+    return level, in_pieces(chosen, -(-drawn // FEW_NODES))
 
 
 def _obvious_level(subject: Subject) -> str | None:
@@ -41,7 +56,7 @@ def _obvious_level(subject: Subject) -> str | None:
     if subject.centre:
         return "nodes"
     partition = subject.partition
-    if partition is None or not MOST_BOXES["nodes"] < len(subject.nodes) == partition.summary.nodes:
+    if partition is None or not MOST_BOXES < len(subject.nodes) == partition.summary.nodes:
         return None
     fragmented = len(partition.blocks) > FEW_BLOCKS or len(partition.reasons) > FEW_NODES
     return "blocks" if fragmented else None

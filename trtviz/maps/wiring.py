@@ -133,7 +133,7 @@ def _place(subject: Subject, node: Node) -> str:
     if node.kind == "output":
         return "output"
     block = subject.block_of(node.name)
-    return block.short_name if block and not subject.centre else "beyond the map"
+    return block.short_name if block and not subject.centre else "elsewhere"
 
 
 def _port(key: str, title: str, values: list[Node]) -> Box:
