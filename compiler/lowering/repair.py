@@ -64,7 +64,8 @@ class Repair:
             raise self._fault(node, "is a constant with no content. Use program.constant(tensor)")
         if node.op == "placeholder" and node not in self._before:
             raise self._fault(node, "is a new input. A pass cannot change the model's signature")
-        if node.op in ("call_method", "call_module") or not _is_registered(node):
+        is_new_op = node not in self._before or node.target is not self._before[node].call[0]
+        if node.op in ("call_method", "call_module") or (is_new_op and not _is_registered(node)):
             remedy = "Use an overload, such as torch.ops.aten.relu.default"
             raise self._fault(node, f"calls {_title(node.target)}, which is no op. {remedy}")
         try:

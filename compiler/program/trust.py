@@ -18,6 +18,7 @@ REFUSED_NAMESPACES = {
         "c10d c10d_functional _c10d_functional _c10d_functional_autograd symm_mem fsdp _dtensor "
         "device_mesh": "talks to other processes",
         "debugprims": "reads files",
+        "tensorrt": "runs a stored engine, which is native code",
         "profiler": "drives the profiler",
         "prim static_runtime": "belongs to TorchScript",
         "_quantized quantization mkldnn_prepacked inductor inductor_prims _inductor_test _test "
