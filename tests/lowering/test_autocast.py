@@ -1,4 +1,4 @@
-"""Autocast and the fp16 clamp: the four rules, each trap, and what must stay as written."""
+"""Autocast: the four rules, each trap, and what must stay as written."""
 
 import math
 import weakref
@@ -16,35 +16,10 @@ from compiler.program.program import Program
 from compiler.program.weights import WeightStore
 from compiler.settings import Settings
 from compiler.workbench import Workbench
+from tests.lowering.low_precision import Lowered, has_its_dtype
 from tests.support import export
 
 LOWEST = torch.finfo(torch.float32).min
-
-
-class Lowered:
-    """A model after lowering, checked to run in the dtypes that its nodes claim."""
-
-    def __init__(self, model, *inputs, dynamic=None, precision="fp16", run=True, **settings):
-        self.settings = Settings(precision=precision, min_block_size=1, **settings)
-        self.bench = Workbench(export(model, *inputs, dynamic=dynamic), self.settings)
-        self.program, self.analysis, _ = self.bench.lowered(self.settings)
-        self.graph = self.analysis.lowered
-        self.casts = [node for node in self.graph.ops if node.origin.made_by == "autocast"]
-        if run:
-            self.actual = reference.reference_run(self.program, _has_its_dtype)
-            self.expected = reference.reference_run(self.bench.exported_program(self.settings))
-
-    def assert_close(self, tolerance=2e-2):
-        for got, wanted in zip(self.actual, self.expected):
-            torch.testing.assert_close(got, wanted, atol=tolerance, rtol=tolerance)
-
-    def dtype(self, name):
-        return self.graph[name].value.dtype
-
-
-def _has_its_dtype(node, value):
-    if isinstance(value, torch.Tensor):
-        assert value.dtype == node.meta["val"].dtype, node.name
 
 
 def mlp():
@@ -299,7 +274,7 @@ def test_memory_that_is_used_in_place_is_left_alone(model):
     expected = reference.reference_run(program)
     autocast(program)
     assert any("in place" in node.meta["note"] for node in program.ops)
-    actual = reference.reference_run(program, _has_its_dtype)
+    actual = reference.reference_run(program, has_its_dtype)
     torch.testing.assert_close(tuple(actual), tuple(expected), atol=5e-3, rtol=5e-3)
 
 
@@ -350,35 +325,3 @@ def test_a_rule_raises_a_node_of_a_model_exported_in_fp16():
     )
     assert low.expected.results[0].isinf()
     assert low.actual.results == [torch.tensor([300.0]).half()]
-
-
-@pytest.mark.parametrize(
-    ("model", "bounds"),
-    [
-        (lambda x: x.clamp(-1e9, 1e9), (-65504, 65504)),
-        (lambda x: x.clamp(-1, 1e9), (-1, 65504)),
-        (lambda x: x.clamp(-1e9, 2), (-65504, 2)),
-        (lambda x: x.clamp(max=1e9), (None, 65504)),
-        (lambda x: x.clamp(-1e9, math.inf), (-65504, math.inf)),
-        (lambda x: x.clamp_min(-100_000), (-65504,)),
-        (lambda x: F.hardtanh(x, 0, 1e6), (0, 65504)),
-    ],
-)
-def test_each_bound_of_a_clamp_is_brought_in_by_itself(model, bounds):
-    low = Lowered(model, torch.randn(4))
-    [clamp] = (node for node in low.graph.ops if node not in low.casts)
-    assert (clamp.value.dtype, clamp.args[1:]) == ("float16", bounds)
-    low.assert_close()
-
-
-@pytest.mark.parametrize(
-    "settings", [{"fp32_ops": "clamp"}, {"precision": "bf16"}, {"skip_passes": "clamp-fp16"}]
-)
-def test_other_clamps_are_left_alone(settings):
-    low = Lowered(lambda x: x.clamp(-1e9, 1e9), torch.randn(4), **settings)
-    assert low.graph["clamp"].args[1:] == (-1e9, 1e9)
-
-
-def test_the_clamp_rule_covers_a_model_exported_in_fp16():
-    low = Lowered(lambda x: x.clamp(max=1e9), torch.randn(4).half(), precision="fp32", run=False)
-    assert low.graph["clamp"].args[1:] == (None, 65504)
