@@ -68,11 +68,23 @@ def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
 
 
 def maximum(x: Tensor, y: Operand) -> Tensor:
-    return x.network.binary("MAX", x, y)
+    """NaN if either is. The MAX layer drops a NaN, on one side or the other."""
+    first, second = x.network.aligned(x, y)
+    if not first.dtype.is_floating_point:
+        return x.network.binary("MAX", first, second)
+    return where(_or_nan(first < second, second), second, first)
 
 
 def minimum(x: Tensor, y: Operand) -> Tensor:
-    return x.network.binary("MIN", x, y)
+    first, second = x.network.aligned(x, y)
+    if not first.dtype.is_floating_point:
+        return x.network.binary("MIN", first, second)
+    return where(_or_nan(first > second, second), second, first)
+
+
+def _or_nan(condition: Tensor, x: Tensor) -> Tensor:
+    is_plain_number = x.weight and x.weight.shape.numel() == 1 and not x.weight.tensor().isnan()
+    return condition if is_plain_number else condition | is_nan(x)
 
 
 def exp(x: Tensor) -> Tensor:

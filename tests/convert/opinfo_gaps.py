@@ -27,6 +27,8 @@ class Gap(NamedTuple):
     only_if_random: bool = False
     """Whether it holds only for samples that really draw random numbers."""
     dtypes: str = "fp32 int64 bool fp16"
+    in_fp32: bool = False
+    """Whether the reference is eager's fp32 result, rounded."""
 
     def applies(self, program):
         return not self.only_if_random or any(map(draws_numbers, program.ops))
@@ -54,6 +56,13 @@ GAPS = (
         "topk kthvalue median nanmedian mode",
         _first_result,
         dtypes="int64 bool fp16",
+    ),
+    Gap(
+        "On the CPU, eager overflows or loses digits in an fp16 value inside the op.",
+        "nn.functional.soft_margin_loss",
+        list,
+        dtypes="fp16",
+        in_fp32=True,
     ),
 )
 

@@ -125,6 +125,9 @@ def _compiled_outcome(path, call, expected, gap, runner, build):
         build_engine(bench.source(SETTINGS, block.nodes, block.name), keep=False)
     actual = _run(assemble(bench, partition, runner), call)
     tolerance = tolerance_for(partition.snapshot, SETTINGS, runner)
+    if gap and gap.in_fp32:
+        exact = call(*(x.float() if x.is_floating_point() else x for x in call.inputs()))
+        expected = [x.to(like.dtype) for x, like in zip(exact, expected)]
     if gap and gap.applies(bench.lowered(SETTINGS).program):
         expected, actual = gap.comparable(expected), gap.comparable(actual)
     if difference := _difference(expected, actual, tolerance):

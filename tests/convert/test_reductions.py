@@ -55,7 +55,9 @@ def test_sorting_puts_nan_last():
     table = along("sort", 1, stable=True) | along("sort", 1, stable=True, descending=True)
     table["values"] = lambda x: [x.topk(2)[0], x.topk(2, largest=False)[0], x.kthvalue(4)[0]]
     table["medians"] = lambda x: [x.median(1)[0], x.nanmedian(1)[0], x.median(), x.nanmedian()]
-    check_table(table, with_special_values())
+    largest = torch.finfo(torch.float32).max
+    at_the_limit = torch.tensor([[math.nan, math.inf, largest, 0, -largest]] * 4)
+    check_table(table, with_special_values(), also=[(at_the_limit,)])
 
 
 @pytest.mark.parametrize("length", [40, 700, 3840])
@@ -119,3 +121,8 @@ def test_top_k_of_a_long_axis():
 def test_a_sort_that_is_too_long_is_declined(dynamic):
     (reason,) = set(reasons_for(torch.argsort, torch.randn(4000), dynamic=dynamic))
     assert "at most 3840" in reason
+
+
+def test_an_unrolled_scan_needs_a_bound():
+    (reason,) = reasons_for(lambda x: x.cumprod(0), torch.randn(4), dynamic=[{0: Dim("n")}])
+    assert "unrolled" in reason

@@ -12,6 +12,7 @@ from compiler.convert.numerics import (
     exp,
     expm1,
     floats,
+    is_nan,
     log,
     log1p,
     maximum,
@@ -62,14 +63,9 @@ def mish(net: Network, x: Tensor) -> Tensor:
 
 @converter(aten.hardtanh)
 def hardtanh(net: Network, x: Tensor, low: Operand, high: Operand) -> Tensor:
-    if x.dtype.is_floating_point and all(_is_finite_number(bound) for bound in (low, high)):
-        return activate(x, "CLIP", alpha=low, beta=high)  # type: ignore[arg-type]
+    """Not the CLIP layer, which turns NaN into a bound."""
     x, lowest, highest = operands(net, x, low, high)
     return minimum(maximum(x, lowest), highest)
-
-
-def _is_finite_number(x: Operand) -> bool:
-    return not isinstance(x, Tensor) and math.isfinite(x)
 
 
 @converter(aten.relu6)
@@ -79,12 +75,16 @@ def relu6(net: Network, x: Tensor) -> Tensor:
 
 @converter(aten.hardsigmoid)
 def hardsigmoid(net: Network, x: Tensor) -> Tensor:
-    return activate(x, "HARD_SIGMOID", alpha=1 / 6, beta=0.5)
+    return where(is_nan(x), x, _hard_gate(x))
+
+
+def _hard_gate(x: Tensor) -> Tensor:
+    return activate(x, "HARD_SIGMOID", alpha=1 / 6, beta=0.5)  # which drops NaN
 
 
 @converter(aten.hardswish)
 def hardswish(net: Network, x: Tensor) -> Tensor:
-    return x * hardsigmoid(net, x)
+    return x * _hard_gate(x)
 
 
 @converter(aten.leaky_relu)
@@ -108,7 +108,7 @@ def prelu_kernel(net: Network, x: Tensor, slopes: Tensor) -> Tensor:
 @converter(aten.elu)
 def elu(net: Network, x: Tensor, alpha: float, scale: float = 1, input_scale: float = 1) -> Tensor:
     if input_scale == 1:
-        result = activate(x, "ELU", alpha=alpha)
+        result = activate(precise(x), "ELU", alpha=alpha)
     else:
         result = where(x > 0, precise(x), alpha * expm1(precise(x) * input_scale))
     return result if scale == 1 else result * scale
@@ -116,7 +116,7 @@ def elu(net: Network, x: Tensor, alpha: float, scale: float = 1, input_scale: fl
 
 @converter(aten.selu)
 def selu(net: Network, x: Tensor) -> Tensor:
-    return activate(x, "SELU", alpha=SELU_ALPHA, beta=SELU_SCALE)
+    return activate(precise(x), "SELU", alpha=SELU_ALPHA, beta=SELU_SCALE)
 
 
 @converter(aten.celu)

@@ -38,6 +38,14 @@ def reduce(x: Tensor, operation: str, dims: Dims, keepdim: bool = False) -> Tens
     return expand(x.network.tensor(value, x.dtype), [1 if a in axes else n for a, n in kept])
 
 
+def extremum(x: Tensor, operation: str, dims: Dims, keepdim: bool = False) -> Tensor:
+    """A MAX or MIN that is NaN if any element is. The layer skips them."""
+    best = reduce(widened(x), operation, dims, keepdim)
+    if not x.dtype.is_floating_point:
+        return best
+    return where(reduce(is_nan(x).to(x.dtype), "MAX", dims, keepdim) > 0, float("nan"), best)
+
+
 def _terms(net: Network, x: Tensor) -> Tensor:
     return precise(x.to(net.dtype))
 
@@ -91,12 +99,12 @@ def all_(net: Network, x: Tensor, dims: Dims = None, keepdim: bool = False) -> T
 
 @converter(aten.amax, aten.max.default)
 def amax(net: Network, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
-    return reduce(widened(x), "MAX", dims, keepdim)
+    return extremum(x, "MAX", dims, keepdim)
 
 
 @converter(aten.amin, aten.min.default)
 def amin(net: Network, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
-    return reduce(widened(x), "MIN", dims, keepdim)
+    return extremum(x, "MIN", dims, keepdim)
 
 
 @converter(aten.aminmax)
@@ -136,7 +144,7 @@ def _extreme_and_place(x: Tensor, operation: str, dim: int, keepdim: bool) -> tu
     if not x.rank:
         return x, x.network.constant(0)
     x = widened(x)
-    best = reduce(x, operation, dim, keepdim=True)
+    best = extremum(x, operation, dim, keepdim=True)
     is_best = x.equals(best) | is_nan(x) if x.dtype.is_floating_point else x.equals(best)
     places = where(is_best, positions(x, dim), torch.iinfo(torch.int32).max)
     return best if keepdim else squeeze(best, [dim]), reduce(places, "MIN", dim, keepdim)

@@ -5,17 +5,21 @@ from typing import Any
 
 import torch
 from torch import ops
+from torch.types import IntLikeType
 
 from compiler.convert.families.reduction import positions
 from compiler.convert.network import Network
 from compiler.convert.numerics import is_nan, log_add_exp, maximum, precise, where, widened
-from compiler.convert.registry import converter
+from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import arange, axis_of, expand, gather, size, sizes
 from compiler.convert.tensor import Tensor
 from compiler.program.private_bounds import is_at_most
+from compiler.program.program import fake_of
 
 aten = ops.aten
 
+MOST_ROUNDS = 20
+"""With 31, the builder was seen to run for minutes without finishing."""
 Combine = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
 
@@ -64,12 +68,22 @@ def _scan(state: Sequence[Tensor], dim: int, combine: Combine) -> Sequence[Tenso
     x, net = state[0], state[0].network
     if not x.rank:
         return state
-    result = net.result[0] if isinstance(net.result, tuple | list) else net.result
-    index, place, distance = arange(net, size(x, dim)), positions(x, dim), 1
-    while distance <= torch.iinfo(torch.int32).max and not is_at_most(result.shape[dim], distance):
+    index, place = arange(net, size(x, dim)), positions(x, dim)
+    for distance in doublings(fake_of(net.node.args[0]).shape[dim] - 1):
         source = maximum(index - distance, 0)
         earlier = [gather(part, dim, source) for part in state]
         combined = combine(earlier, state)
         state = [where(place < distance, old, new) for old, new in zip(state, combined)]
-        distance *= 2
     return state
+
+
+def doublings(length: IntLikeType) -> list[int]:
+    """The powers of two up to the largest that ``length`` can be: one for each round of layers."""
+    for count in range(MOST_ROUNDS + 1):
+        if is_at_most(length, 2**count - 1):
+            return [2**power for power in range(count)]
+    raise Decline(
+        f"it is unrolled for the length of an axis, which may pass {2**MOST_ROUNDS:,}",
+        "If the axis is dynamic, export it with a max.",
+        shape=True,
+    )

@@ -3,11 +3,14 @@
 from torch import ops
 
 from compiler.convert.families.reduction import reduce
+from compiler.convert.families.scan import doublings
 from compiler.convert.network import Network, promoted
 from compiler.convert.numerics import minimum, operands, where, widened
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import expand, product, reshape, size, sizes, unsqueeze
-from compiler.convert.tensor import DYNAMIC, Operand, Tensor
+from compiler.convert.tensor import Operand, Tensor
+from compiler.program.ops import arguments
+from compiler.program.program import fake_of
 
 aten = ops.aten
 
@@ -29,16 +32,14 @@ def searchsorted(
     """A binary search, unrolled for the longest that the edges can be."""
     edges, values = operands(net, edges, x, dtype=promoted(edges, x))
     edges = edges if sorter is None else _edge_at(edges, sorter)
-    low = expand(net.constant(0), sizes(values))
-    high = low + size(edges, -1)
-    length = edges.shape[-1]
-    for _ in range(31 if length == DYNAMIC else length.bit_length()):
-        middle = (low + high) // 2
-        edge = _edge_at(edges, minimum(middle, size(edges, -1) - 1))
+    below, length = expand(net.constant(0), sizes(values)), size(edges, -1)
+    source = arguments(net.node).get("boundaries", net.node.args[0])
+    for step in reversed(doublings(fake_of(source).shape[-1])):
+        tried = minimum(below + step, length)
+        edge = _edge_at(edges, tried - 1)
         is_above = (edge > values) if right or side == "right" else (edge >= values)
-        moves_up = ~is_above & (low < high)
-        low, high = where(moves_up, middle + 1, low), where(moves_up, high, middle)
-    return low
+        below = where(is_above, below, tried)
+    return below
 
 
 def _edge_at(edges: Tensor, index: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Sorting, and all that picks from a sorted order."""
 
+import math
+
 import torch
 from torch import ops
 
@@ -39,8 +41,17 @@ def _top(x: Tensor, k: Size, axis: int, largest: bool) -> Ranked:
     net = x.network
     operation = net.trt.TopKOperation.MAX if largest else net.trt.TopKOperation.MIN
     fixed, inputs = (k, {}) if isinstance(k, int) else (1, {1: k.to(torch.int32)})
-    layer = net.layer("topk", x, operation, fixed, 1 << axis, inputs=inputs)
-    return net.output(layer, 0), net.output(layer, 1)
+    keys = _keys(x) if x.dtype.is_floating_point else x
+    layer = net.layer("topk", keys, operation, fixed, 1 << axis, inputs=inputs)
+    indices = net.output(layer, 1)
+    return net.output(layer, 0) if keys is x else _along(x, axis, indices), indices
+
+
+def _keys(x: Tensor) -> Tensor:
+    """torch puts NaN above inf, and the layer loses it. So the largest values step down by one."""
+    x, largest = x.to(torch.float32), torch.finfo(torch.float32).max
+    finite = where(x.equals(largest), largest * (1 - 2**-24), x)
+    return where(is_nan(x), math.inf, where(x.equals(math.inf), largest, finite))
 
 
 @converter(aten.sort.default, aten.sort.stable)

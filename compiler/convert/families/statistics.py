@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import ops
 
-from compiler.convert.families.reduction import Dims, count_of, reduce
+from compiler.convert.families.reduction import Dims, count_of, extremum, reduce
 from compiler.convert.network import Network
 from compiler.convert.numerics import floats, maximum, sqrt
 from compiler.convert.registry import Decline, converter
@@ -67,7 +67,7 @@ def vector_norm(
     if order is None or order == 2:
         return sqrt(reduce(x * x, "SUM", dims, keepdim))
     if math.isinf(order):
-        return reduce(abs(x), "MAX" if order > 0 else "MIN", dims, keepdim)
+        return extremum(abs(x), "MAX" if order > 0 else "MIN", dims, keepdim)
     if order == 0:
         return reduce((~x.equals(0)).to(torch.float32), "SUM", dims, keepdim)
     if order == 1:

@@ -36,6 +36,11 @@ def _divide_integers(left: Tensor, right: Tensor, rounding: str) -> Tensor:
     return torch.div(left, right, rounding_mode=rounding)
 
 
+def _clip(value: Tensor, low: float, high: float) -> Tensor:
+    """On a GPU, a NaN becomes one of the bounds."""
+    return value.clamp(max=high).clamp(min=low).masked_fill(value.isnan(), low)
+
+
 _LOGICAL = ("AND", "OR", "XOR")
 
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -45,8 +50,8 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "DIV": _divide,
     "FLOOR_DIV": _floor_divide,
     "POW": torch.pow,
-    "MAX": torch.maximum,
-    "MIN": torch.minimum,
+    "MAX": torch.fmax,  # On a GPU, whether a NaN survives depends on its side and its dtype.
+    "MIN": torch.fmin,
     "AND": torch.logical_and,
     "OR": torch.logical_or,
     "XOR": torch.logical_xor,
@@ -67,8 +72,8 @@ _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "SELU": lambda x, alpha, beta: beta * torch.where(x > 0, x, alpha * torch.expm1(x)),
     "SOFTSIGN": lambda x, alpha, beta: x / (1 + x.abs()),
     "SOFTPLUS": lambda x, alpha, beta: alpha * torch.log1p(torch.exp(beta * x)),
-    "CLIP": lambda x, alpha, beta: x.clamp(max=beta).clamp(min=alpha),
-    "HARD_SIGMOID": lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1),
+    "CLIP": lambda x, alpha, beta: _clip(x, alpha, beta),
+    "HARD_SIGMOID": lambda x, alpha, beta: _clip(alpha * x + beta, 0, 1),
     "SCALED_TANH": lambda x, alpha, beta: alpha * torch.tanh(beta * x),
     "THRESHOLDED_RELU": lambda x, alpha, beta: torch.where(x > alpha, x, 0),
     "GELU_ERF": lambda x, alpha, beta: functional.gelu(x),

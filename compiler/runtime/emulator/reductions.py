@@ -40,7 +40,13 @@ def _reduce_axis(operation: str, value: Tensor, axis: int) -> Tensor:
     require(operation in ("MAX", "MIN"), f"{operation} is not a reduction")
     if value.shape[axis] == 0:
         return torch.full_like(value.sum(axis), _neutral(operation, value.dtype), dtype=value.dtype)
+    value = _without_nan(operation, value)
     return value.amax(axis) if operation == "MAX" else value.amin(axis)
+
+
+def _without_nan(operation: str, value: Tensor) -> Tensor:
+    """On a GPU, a NaN loses every comparison."""
+    return value.masked_fill(value.isnan(), _neutral(operation, value.dtype))
 
 
 def _neutral(operation: str, dtype: torch.dtype) -> float:
@@ -62,6 +68,7 @@ def top_k(step: Step) -> tuple[Tensor, Tensor]:
     k = step.layer.k if dynamic_k is None else integers(dynamic_k)[0]
     limit = min(value.shape[axis], _LARGEST_K)
     require(0 <= k <= limit, f"k is {k}, but must be at most {limit}")
+    value = _without_nan(step.layer.op.name, value)
     values, indices = value.sort(dim=axis, descending=step.layer.op.name == "MAX", stable=True)
     index_dtype = torch_dtype(step.layer.get_output(1).dtype)
     return values.narrow(axis, 0, k), indices.narrow(axis, 0, k).to(index_dtype)
