@@ -276,7 +276,9 @@ def _list_items(stored: Any) -> list[Any] | None:
 
 @lru_cache(maxsize=4096)
 def _modules(stored: str) -> tuple[tuple[str, str], ...]:
-    return tuple((path, kind.rpartition(".")[2]) for path, kind in MODULE_ENTRY.findall(stored))
+    # torch gives the nodes that it adds itself, such as sym_size, a module that does not exist.
+    entries = (pair for pair in MODULE_ENTRY.findall(stored) if "_empty_nn_module" not in pair[0])
+    return tuple((path, kind.rpartition(".")[2]) for path, kind in entries)
 
 
 @lru_cache(maxsize=4096)

@@ -129,7 +129,7 @@ def _recurrent(node: Node, result: Shape, operands: list[Shape]) -> int:
 
 def _einsum(node: Node, result: Shape, operands: list[Shape]) -> int:
     inputs, _, output = str(node.args[0]).replace(" ", "").partition("->")
-    summed = {}
+    summed: dict[str, int] = {}
     for term, shape in zip(inputs.split(","), operands):
         front, _, back = term.partition("...")
         summed |= dict(zip(front, shape)) | dict(zip(reversed(back), reversed(shape)))

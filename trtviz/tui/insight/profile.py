@@ -107,13 +107,13 @@ class ProfileScreen(Study):
 
     def action_view(self, index: int) -> None:
         self.view, self.table.cursor = self.views[index], 0
-        self.table.fill(self.view.count)
+        self.table.fill(self.view.rows)
         if self.findings:
             self.overview.show([*_overview(self.findings), [], self._tabs()])
         self.query("LineView").refresh()
 
     def on_table_moved(self) -> None:
-        self.details.show(self.view.details(self.table.cursor) if self.view.count else [])
+        self.details.show(self.view.details(self.table.cursor) if self.view.rows else [])
 
     def on_table_chosen(self) -> None:
         if self.view.name == "tuning" and self.findings and self.findings.profile:

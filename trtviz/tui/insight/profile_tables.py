@@ -17,7 +17,7 @@ BAR_CELLS = 10
 
 class View(NamedTuple):
     name: str
-    count: int
+    rows: int
     heading: str
     row: Callable[[int, int], Line]
     details: Callable[[int], list[Line]]
