@@ -44,7 +44,8 @@ class Kind(NamedTuple):
 
 KINDS = {
     "hang": Kind("The builder's process hangs", "hang", SMALL),
-    "overflow": Kind("Scaled weights overflow fp16", "accuracy", (MODELS[0], *MODELS[2:5])),
+    # Not resnet50: its overflow runs on for a hundred nodes, each of which costs the cure a trial.
+    "overflow": Kind("Scaled weights overflow fp16", "accuracy", MODELS[:1] * 2 + MODELS[3:5]),
     "crash": Kind("The builder's process segfaults", "crash", MODELS[:4]),
     "pair": Kind("Two nodes in one engine are refused", "build", MODELS[:3]),
     "wrong_pair": Kind("Two nodes in one engine are wrong", "accuracy", SMALL),

@@ -31,7 +31,7 @@ class Driver:
         self.result: Bisection | None = None
         self.runs_on = True
         self._bisector: Bisector | None = None
-        self._waiting: Callable[[], None] | None = None
+        self._waiting: Callable[[], object] | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -92,7 +92,7 @@ class Driver:
         if self.is_busy:
             (self._bisector or self.session).cancel()
 
-    def when_idle(self, action: Callable[[], None]) -> None:
+    def when_idle(self, action: Callable[[], object]) -> None:
         """Act now, or as soon as the running trial has been cancelled."""
         if self.is_busy:
             self._waiting = action

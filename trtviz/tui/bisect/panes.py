@@ -131,7 +131,7 @@ def finding_lines(driver: Driver) -> Iterator[Line]:
         yield [Span("Pass  ", "muted"), Span(result.pass_name, "bold bad")]
     for culprit in result.culprits:
         yield from _culprit_lines(culprit)
-    if question is None:
+    if question is None or result.fix_verified:  # a fix works before it has been trimmed
         role = "good" if result.fix_verified else "warn"
         yield from ([Span(sentence, role)] for sentence in result.cure_sentences())
         if result.fix_verified:

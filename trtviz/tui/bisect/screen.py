@@ -167,7 +167,7 @@ class BisectScreen(Screen[Settings | None]):
 
     def action_apply(self) -> None:
         if result := self._cured():
-            self.dismiss(result.settings)
+            self.driver.when_idle(partial(self.dismiss, result.settings))
 
     def action_save(self) -> None:
         def save(settings: Settings, name: str) -> None:
@@ -249,7 +249,7 @@ class BisectScreen(Screen[Settings | None]):
 
     def _cured(self) -> Bisection | None:
         result = self.driver.result
-        if result and self.driver.has_ended and result.fix_verified:
+        if result and result.fix_verified:
             return result
         self.bar.say(
             "There is no fix." if self.driver.has_ended else "There is no fix yet.", "warn"
