@@ -74,6 +74,13 @@ def advise(analysis: Analysis, settings: Settings) -> Advice:
     return Advice(singles, _pairs(analysis, settings, singles), list(sweep(analysis, settings)))
 
 
+def caveats(settings: Settings) -> list[str]:
+    """Another target's own partitioner is far too slow to run for every op and size."""
+    if settings.target == "trtviz":
+        return []
+    return [f"These figures are estimates: trtviz's partitioner on what {settings.target} takes."]
+
+
 def rank_blockers(analysis: Analysis, settings: Settings) -> list[Blocker]:
     blocked = blocked_nodes(analysis, settings)
     now, snapshot = _outcome(analysis, settings, blocked), analysis.lowered

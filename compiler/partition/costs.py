@@ -110,7 +110,14 @@ def crossing_values(partition: Partition) -> list[str]:
 
 
 def _product(operand: int) -> Callable[[Node, Shape, list[Shape]], int]:
-    return lambda node, result, operands: prod(result) * prod(operands[operand][-1:])
+    def multiply_adds(node: Node, result: Shape, operands: list[Shape]) -> int:
+        # The fused products end with two flags, for reading each operand transposed.
+        transposed = node.op.startswith("trtviz.") and node.args[-2]
+        return prod(result) * (
+            operands[operand][-2 if transposed else -1] if operands[operand] else 1
+        )
+
+    return multiply_adds
 
 
 def _convolution(node: Node, result: Shape, operands: list[Shape]) -> int:

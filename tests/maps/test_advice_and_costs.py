@@ -145,6 +145,8 @@ def test_advise(command):
     status, text = command("advise")
     assert status == 0 and "Where  model.py:7" in text
     assert [line.split()[:2] for line in text.splitlines() if "< now" in line] == [["2-3", "3"]]
+    assert "estimates" not in text
+    assert "estimates" in command("advise", "--target", "torch-tensorrt")[1]
     assert command("advise", "--require-full-compilation")[0] == 1
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compiler.partition.advice import Advice, Blocker, advise
+from compiler.partition.advice import Advice, Blocker, advise, caveats
 from compiler.partition.result import Partition
 from compiler.text import listed, percent, plural
 from trtviz.charts import sweep_rows
@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
 def run(call: Call) -> int:
     partition = call.session.partition(progress=call.progress)
     advice = advise(call.session.analysis(), call.settings)
-    call.warn(*partition.warnings)
+    call.warn(*partition.warnings, *caveats(call.settings))
     data = {
         "summary": partition.summary._asdict(),
         "blockers": [_blocker_data(blocker) for blocker in advice.blockers],

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from compiler.graph.snapshot import short_op
-from compiler.partition.advice import Advice, Blocker, advise
+from compiler.partition.advice import Advice, Blocker, advise, caveats
 from compiler.partition.matching import OpMatcher
 from compiler.partition.result import Partition
 from compiler.progress import Progress
@@ -89,6 +89,8 @@ class AdviceScreen(Study):
         self.sizes.styles.max_height = len(advice.sweep)
         self.blockers.can_focus = bool(self._ranked)
         (self.blockers if self._ranked else self.sizes).focus()
+        for caveat in caveats(partition.settings):
+            self.bar.say(caveat, "warn")
 
     def _details(self, partition: Partition) -> Iterator[Line]:
         if (blocker := self._blocker) is None:
