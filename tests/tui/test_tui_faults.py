@@ -9,6 +9,7 @@ import subprocess
 import sys
 import termios
 import threading
+from functools import partialmethod
 
 import psutil
 import pytest
@@ -24,6 +25,8 @@ from tests.support import export
 from tests.tui.driving import PATIENCE_SECONDS, in_loop, opened
 from tests.tui.tui_models import split_file, split_session
 from trtviz.session import Session
+from trtviz.tui.app import TrtvizApp, run_tui
+from trtviz.tui.main_screen import MainScreen
 from trtviz.worker import Cancelled
 
 HOSTILE = "[red]<a&'b\">\\[/]\x1b[31m"
@@ -192,3 +195,11 @@ def test_every_ending_restores_the_terminal_and_leaves_no_process(ending, tmp_pa
     assert children and not psutil.wait_procs(children, timeout=5)[1]
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_bug_in_the_ui_is_raised_for_the_command_line_to_tell(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(MainScreen, "on_mount", lambda screen: 1 / 0)
+    monkeypatch.setattr(TrtvizApp, "run", partialmethod(TrtvizApp.run, headless=True))
+    with pytest.raises(ZeroDivisionError):
+        run_tui(split_session(tmp_path), view_only=True)
+    assert "Traceback" not in capfd.readouterr().err

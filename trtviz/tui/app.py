@@ -9,6 +9,7 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,6 +38,7 @@ class TrtvizApp(App[None]):
     ) -> None:
         super().__init__()
         self.session, self._given = session, session
+        self.crash: BaseException | None = None
         self.animation_level = "none"
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -71,6 +73,11 @@ class TrtvizApp(App[None]):
         self.main = MainScreen(self.session, view_only, None)
         self.switch_screen(self.main)
 
+    def _fatal_error(self) -> None:
+        """In place of Textual's traceback, which would print every node among its locals."""
+        self.crash = sys.exception()
+        self.panic()
+
     def _release(self, session: Session) -> None:
         """Whoever passed a session in still owns it."""
         session.cancel()
@@ -81,8 +88,11 @@ class TrtvizApp(App[None]):
 def run_tui(session: Session, *, view_only: bool = False) -> None:
     """Returns when the user quits. A file that cannot be read raises before any screen shows."""
     lowering = None if view_only else start_lowering(session)
+    app = TrtvizApp(session, view_only=view_only, lowering=lowering)
     with _signals_restored():
-        TrtvizApp(session, view_only=view_only, lowering=lowering).run()
+        app.run()
+    if app.crash:
+        raise app.crash
 
 
 def _reopened(old: Session) -> Session:

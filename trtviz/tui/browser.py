@@ -288,7 +288,8 @@ class Browser(Container):
                 previous = self.pages.previous(self.stage)
                 self.pane.why_unchanged = UNCHANGED.get(self.stage, "This stage changed no node.")
                 title = f"diff: {stage_title(previous)} → {title}"
-                changes = self.pages.changes(self.stage) if self._page(previous).nodes else None
+                has_both = page.nodes and self._page(previous).nodes
+                changes = self.pages.changes(self.stage) if has_both else None
         set_title(self.pane, title)
         self.pane.show(page, changes)
 

@@ -8,7 +8,6 @@ from textual.binding import Binding
 from textual.command import DiscoveryHit, Hit, Hits, Provider
 from textual.dom import DOMNode
 from textual.keys import key_to_character
-from textual.screen import Screen
 
 from trtviz.tui.browser import Browser
 from trtviz.tui.dialog import literal
@@ -45,7 +44,7 @@ class Command(NamedTuple):
     owner: DOMNode
 
 
-def commands_of(screen: Screen[None]) -> Iterator[Command]:
+def commands_of(screen: DOMNode) -> Iterator[Command]:
     browser = screen.query_one(Browser)
     owners = {
         "Change, build and report": screen,
@@ -60,7 +59,7 @@ def commands_of(screen: Screen[None]) -> Iterator[Command]:
                 yield Command(section, keys, binding.description, binding.action, owner)
 
 
-def help_lines(screen: Screen[None]) -> Iterator[Line]:
+def help_lines(screen: DOMNode) -> Iterator[Line]:
     yield [Span("n goes to what falls back, and says why. ctrl+p finds any command by name.")]
     section = ""
     for command in commands_of(screen):

@@ -226,7 +226,7 @@ class GraphPane(Vertical):
             return self.page.excuse
         if self.filter:
             return f"Nothing here matches {self.filter}. f edits the filter, and esc clears it."
-        return f"{self.why_unchanged} {{ and }} go to stages that changed something, and d shows the graph."
+        return f"{self.why_unchanged} {{ and }} find stages with changes; d shows the graph."
 
     def _matching(self, nodes: Sequence[Node], query: str) -> Sequence[Node]:
         try:

@@ -18,6 +18,8 @@ from trtviz.tui.row_lines import columns_for, fold_cells, fold_look, natural_wid
 PLACE_CELLS = 13
 BADGE_CELLS = 11
 HEAT = "▁▂▃▄▅▆▇█"
+MILD = 1 / 3
+"""Heat up to this is shown without colour."""
 NUMBERED = 9
 
 
@@ -180,7 +182,7 @@ class GraphView(CursorList):
         if not found:
             return [Span(" " * (BADGE_CELLS + 1))]
         text, heat = max(found, key=lambda badge: badge.heat)
-        role = "bold bad" if heat > 0.66 else "warn" if heat > 0.33 else "muted"
+        role = "bold bad" if heat > 2 * MILD else "warn" if heat > MILD else "muted"
         bar = HEAT[round(min(max(heat, 0), 1) * (len(HEAT) - 1))]
         return [Span(f"{bar} {fit(text, BADGE_CELLS - 2)} ", role)]
 

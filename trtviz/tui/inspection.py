@@ -122,7 +122,7 @@ def _shortcut(code: str, message: str) -> str:
 
 
 def _effect(partition: Partition, block: Block) -> str:
-    index = int(block.name.rpartition("_")[2])
+    index = partition.blocks.index(block)
     around = [b for b in partition.blocks[max(index - 1, 0) : index + 2] if b.kind == "tensorrt"]
     if len(around) < 2:
         return ""

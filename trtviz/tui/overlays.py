@@ -8,7 +8,7 @@ from compiler.debug.records import NodeErrors
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from trtviz.tui.graph_pane import GraphPane
-from trtviz.tui.graph_view import Badge
+from trtviz.tui.graph_view import MILD, Badge
 from trtviz.tui.job_bar import JobBar
 from trtviz.tui.workspace import Workspace
 
@@ -70,7 +70,7 @@ class Overlays:
             if self.name == "error" and self.workspace.settings == settings:
                 where = "emulated" if errors.runner == "emulator" else "on the GPU"
                 message = f"Overlay: error against eager, relative to each node's values; {where}."
-                self._show(error_badges(errors.shares), message)
+                self._show(error_badges(errors), message)
 
         session, settings = self.workspace.session, self.workspace.settings
         if not self.workspace.is_settled:
@@ -96,8 +96,13 @@ def time_badges(milliseconds: Mapping[str, float]) -> dict[str, Badge]:
     return _scaled(milliseconds, lambda ms: f"{ms:.2f} ms" if ms >= 1 else f"{ms * 1e3:.1f} µs")
 
 
-def error_badges(errors: Mapping[str, float]) -> dict[str, Badge]:
-    return _scaled(errors, lambda error: f"{error:.1e}" if error else "0")
+def error_badges(errors: NodeErrors) -> dict[str, Badge]:
+    """The largest error is no cause for alarm if it is within its tolerance."""
+    badges = _scaled(errors.shares, lambda error: f"{error:.1e}" if error else "0")
+    return {
+        name: Badge(text, heat * MILD) if errors.nodes[name].passed else Badge(f"{text} ✗", 1.0)
+        for name, (text, heat) in badges.items()
+    }
 
 
 def _scaled(values: Mapping[str, float], text: Callable[[float], str]) -> dict[str, Badge]:

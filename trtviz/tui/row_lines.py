@@ -13,8 +13,8 @@ from trtviz.tui.placement import IN_TENSORRT, UNPLACED, Look
 
 SAMPLE = 200
 GAP = 2
-LEAST = (11, 12, 10)
-MOST = (30, 24, 28)
+LEAST = (16, 12, 16)
+MOST = (26, 16, 24)
 MODULE_CELLS = 14
 SOURCE_CELLS = 26
 
@@ -27,14 +27,13 @@ class Columns(NamedTuple):
 
 
 def natural_widths(rows: Sequence[Row]) -> tuple[int, ...]:
-    """The widths that name, op and value want, judged by a sample."""
+    """The widths that name, op and value want, judged by a sample less its outliers."""
     # An odd step, so that it does not fall in with a model's layers.
     nodes = [row for row in rows[:: len(rows) // SAMPLE | 1] if isinstance(row, Node)]
     cells = [(node.name, node.short_op, str(node.value)) for node in nodes]
     sizes = [sorted(len(texts[at]) for texts in cells) or [0] for at in range(3)]
-    # One long op is not worth the room, as its name mostly repeats it.
-    longest = [sizes[0][-1], sizes[1][len(sizes[1]) * 9 // 10] + 2, sizes[2][-1]]
-    return tuple(min(max(size, least), most) for size, least, most in zip(longest, LEAST, MOST))
+    usual = (column[len(column) * 19 // 20] + 1 for column in sizes)
+    return tuple(min(max(size, least), most) for size, least, most in zip(usual, LEAST, MOST))
 
 
 @cache
@@ -44,7 +43,7 @@ def columns_for(natural: tuple[int, ...], width: int) -> Columns:
         # A name mostly repeats its op, so the op gives way first.
         if op + 5 >= max(name, value) and op > 4:
             op -= 1
-        elif name + 2 >= value and name > 4:
+        elif name + 5 >= value and name > 4:
             name -= 1
         else:
             value -= 1
@@ -52,13 +51,8 @@ def columns_for(natural: tuple[int, ...], width: int) -> Columns:
 
 
 def node_cells(node: Node, columns: Columns, name_role: str) -> Line:
-    line = [
-        Span(fit(node.name, columns.name) + " " * GAP, name_role),
-        Span(
-            fit(node.short_op if node.kind == "op" else node.kind, columns.op) + " " * GAP, "muted"
-        ),
-        Span(fit(str(node.value), columns.value) + " " * GAP),
-    ]
+    line = [*_name_and_op(node, columns, name_role), Span(fit(str(node.value), columns.value))]
+    line.append(Span(" " * GAP))
     rest, frame = columns.rest - GAP, node.origin.source
     source_cells = SOURCE_CELLS if rest >= 3 * MODULE_CELLS + SOURCE_CELLS else 0
     if rest >= MODULE_CELLS:
@@ -66,6 +60,17 @@ def node_cells(node: Node, columns: Columns, name_role: str) -> Line:
     if source_cells and frame:
         line.append(Span(" " * GAP + fit_end(frame.short, source_cells - GAP), "muted"))
     return line
+
+
+def _name_and_op(node: Node, columns: Columns, role: str) -> Line:
+    op, width = node.short_op if node.kind == "op" else node.kind, columns.name + GAP + columns.op
+    # Where either would be cut short, an op that the name spells out leaves it the room.
+    if (len(node.name) > columns.name or len(op) > columns.op) and node.name.startswith(op):
+        texts = fit(node.name, width), ""
+    else:
+        texts = fit(node.name, columns.name) + " " * GAP, fit(op, columns.op)
+    name = texts[0].rstrip()
+    return [Span(name, role), Span(texts[0][len(name) :] + texts[1] + " " * GAP, "muted")]
 
 
 def fold_cells(fold: Fold, name_role: str) -> Line:

@@ -35,7 +35,6 @@ class SettingsForm(Dialog[Settings]):
     SettingsForm VerticalScroll { scrollbar-size-vertical: 1; }
     SettingsForm Horizontal { height: 1; }
     SettingsForm Horizontal > Label { width: 27; padding-left: 1; }
-    SettingsForm Horizontal:focus-within > Label { text-style: bold; color: $key; }
     SettingsForm .section { text-style: bold; margin-top: 1; }
     SettingsForm .section:first-child { margin-top: 0; }
     SettingsForm .range { color: $muted; padding-left: 3; }
@@ -55,6 +54,8 @@ class SettingsForm(Dialog[Settings]):
         super().__init__("Settings")
         self.session, self.help = session, Document()
         self.help.can_focus = False
+        self._refused: Input | Choice | None = None
+        """The field that is about to get the focus, and must leave its error on show."""
         options = [option for option in OPTIONS.values() if option.name not in FIXED]
         self.fields = {o.name: _field(o, getattr(session.settings, o.name)) for o in options}
 
@@ -76,8 +77,6 @@ class SettingsForm(Dialog[Settings]):
             commas = "; separate several with commas" if option.kind is tuple else ""
             self.help.show([[Span(f"{option.flag}  ", "key"), Span(option.help + commas)]])
         self._refused = None
-
-    _refused: Input | Choice | None = None
 
     def action_apply(self) -> None:
         settings = self.session.settings

@@ -15,6 +15,7 @@ from compiler.partition.result import Partition
 from compiler.progress import Progress
 from compiler.settings import OPTIONS, Settings
 from compiler.text import listed
+from trtviz.machine import gpu_name
 from trtviz.session import Session
 from trtviz.tui.job_bar import JobBar, failure_text
 from trtviz.tui.jobs import Job
@@ -37,6 +38,7 @@ def _lower(session: Session, settings: Settings, progress: Progress) -> Meter:
     partition = session.partition(settings, progress)
     meter = Meter(session.analysis(settings), session.ranges(settings))
     meter.split(partition)
+    gpu_name()  # which decides the stages
     for snapshot in (partition.snapshot, *(s.snapshot for s in meter.analysis.stages if s.changed)):
         _ = snapshot.users, snapshot.by_name, snapshot.ops
     gc.freeze()  # a full collection over a big graph's nodes takes as long as several key presses

@@ -57,7 +57,8 @@ class PartitionStrip(LineView):
                 Span("█", f"{colour} on {colour}", action) if share else Span("▂", colour, action)
             )
         glyph = LEVELS[min(int(share * len(LEVELS)), len(LEVELS) - 3)]
-        return Span(glyph, f"{'ink' if is_selected else 'tensorrt'} on torch", action)
+        above = "paper" if self.app.no_color else "torch"  # in grey, the two colours are alike
+        return Span(glyph, f"{'ink' if is_selected else 'tensorrt'} on {above}", action)
 
 
 def pieces_of(partition: Partition, names: list[str], width: int) -> list[Piece]:

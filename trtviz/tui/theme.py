@@ -55,6 +55,8 @@ def _theme(name: str, dark: bool) -> Theme:
             **colours,
             "block-cursor-background": colours["cursor"],
             "block-cursor-foreground": colours["ink"],
+            "scrollbar": colours["faint"],
+            "scrollbar-background": colours["paper"],
             "footer-background": colours["band"],
             "footer-key-foreground": colours["key"],
         },
