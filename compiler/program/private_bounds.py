@@ -2,6 +2,8 @@
 
 from torch.types import IntLikeType
 
+LONGEST_AXIS = 2**31
+
 
 def is_at_most(size: IntLikeType, limit: int) -> bool:
     """Whether a size is within a limit for every input. Where torch cannot tell, it is not."""
@@ -12,3 +14,9 @@ def is_at_most(size: IntLikeType, limit: int) -> bool:
     except ImportError:
         return False
     return statically_known_true(size <= limit)
+
+
+def powers_below(size: IntLikeType, base: int) -> list[int]:
+    """The powers of ``base``, from 1, that the size may exceed."""
+    powers = (base**exponent for exponent in range(LONGEST_AXIS.bit_length()))
+    return [power for power in powers if power < LONGEST_AXIS and not is_at_most(size, power)]

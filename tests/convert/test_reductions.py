@@ -123,6 +123,8 @@ def test_a_sort_that_is_too_long_is_declined(dynamic):
     assert "at most 3840" in reason
 
 
-def test_an_unrolled_scan_needs_a_bound():
-    (reason,) = reasons_for(lambda x: x.cumprod(0), torch.randn(4), dynamic=[{0: Dim("n")}])
-    assert "unrolled" in reason
+def test_unrolled_ops_on_an_axis_with_no_bound():
+    table = along("cummax cumprod logcumsumexp", 0)
+    table["search"] = lambda x: torch.bucketize(x, x.cummax(0)[0])
+    others = [(1 + torch.randn(length) / 100,) for length in (16, 17, 257)]
+    check_table(table, torch.rand(300), dynamic=[{0: Dim("n")}], also=others)

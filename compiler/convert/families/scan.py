@@ -1,26 +1,24 @@
 """Running totals along an axis."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import ops
-from torch.types import IntLikeType
 
-from compiler.convert.families.reduction import positions
+from compiler.convert.families.reduction import extremum, logsumexp, positions, reduce
 from compiler.convert.network import Network
-from compiler.convert.numerics import is_nan, log_add_exp, maximum, precise, where, widened
-from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import arange, axis_of, expand, gather, size, sizes
+from compiler.convert.numerics import extreme, is_nan, maximum, precise, where, widened
+from compiler.convert.registry import converter
+from compiler.convert.shaping import along, arange, axis_of, gather, size, unsqueeze
 from compiler.convert.tensor import Tensor
-from compiler.program.private_bounds import is_at_most
+from compiler.program.private_bounds import powers_below
 from compiler.program.program import fake_of
 
 aten = ops.aten
 
-MOST_ROUNDS = 20
-"""With 31, the builder was seen to run for minutes without finishing."""
-Combine = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
+RADIX = 16
 
 
 @converter(aten.cumsum.default)
@@ -34,56 +32,45 @@ def cumsum(net: Network, x: Tensor, dim: int, *, dtype: Any) -> Tensor:
 
 @converter(aten.cumprod.default)
 def cumprod(net: Network, x: Tensor, dim: int, *, dtype: Any) -> Tensor:
-    return _scan([precise(x.to(net.dtype))], dim, lambda early, late: [early[0] * late[0]])[0]
+    return _scan(precise(x.to(net.dtype)), dim, 1, lambda taps, axis: reduce(taps, "PROD", axis))
 
 
 @converter(aten.logcumsumexp.default, aten._logcumsumexp)
 def logcumsumexp(net: Network, x: Tensor, dim: int) -> Tensor:
-    return _scan([precise(x)], dim, lambda early, late: [log_add_exp(early[0], late[0])])[0]
+    return _scan(precise(x), dim, -math.inf, lambda taps, axis: logsumexp(net, taps, axis, False))
 
 
 @converter(aten.cummax.default)
-def cummax(net: Network, x: Tensor, dim: int) -> Sequence[Tensor]:
-    return _running_extreme(widened(x), dim, lambda early, late: late >= early)
+def cummax(net: Network, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    return _running_extreme(widened(x), dim, "MAX")
 
 
 @converter(aten.cummin.default)
-def cummin(net: Network, x: Tensor, dim: int) -> Sequence[Tensor]:
-    return _running_extreme(widened(x), dim, lambda early, late: late <= early)
+def cummin(net: Network, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    return _running_extreme(widened(x), dim, "MIN")
 
 
-def _running_extreme(
-    x: Tensor, dim: int, replaces: Callable[[Tensor, Tensor], Tensor]
-) -> Sequence[Tensor]:
-    def combine(early: Sequence[Tensor], late: Sequence[Tensor]) -> list[Tensor]:
-        is_later = replaces(early[0], late[0]) | is_nan(late[0])
-        return [where(is_later, new, old) for old, new in zip(early, late)]
-
-    places = expand(positions(x, dim), sizes(x)) if x.rank else x.network.constant(0)
-    return _scan([x, places], dim, combine)
-
-
-def _scan(state: Sequence[Tensor], dim: int, combine: Combine) -> Sequence[Tensor]:
-    """TensorRT only has sums. Here each round combines elements twice as far apart as the last."""
-    x, net = state[0], state[0].network
+def _running_extreme(x: Tensor, dim: int, operation: str) -> tuple[Tensor, Tensor]:
+    """The index is that of the last element that equalled the extreme, or was NaN."""
     if not x.rank:
-        return state
-    index, place = arange(net, size(x, dim)), positions(x, dim)
-    for distance in doublings(fake_of(net.node.args[0]).shape[dim] - 1):
-        source = maximum(index - distance, 0)
-        earlier = [gather(part, dim, source) for part in state]
-        combined = combine(earlier, state)
-        state = [where(place < distance, old, new) for old, new in zip(state, combined)]
-    return state
+        return x, x.network.constant(0)
+    worst = extreme(x.dtype, largest=operation == "MIN")
+    best = _scan(x, dim, worst, lambda taps, axis: extremum(taps, operation, axis))
+    records = where(x.equals(best) | is_nan(x), positions(x, dim), 0)
+    return best, _scan(records, dim, 0, lambda taps, axis: reduce(taps, "MAX", axis))
 
 
-def doublings(length: IntLikeType) -> list[int]:
-    """The powers of two up to the largest that ``length`` can be: one for each round of layers."""
-    for count in range(MOST_ROUNDS + 1):
-        if is_at_most(length, 2**count - 1):
-            return [2**power for power in range(count)]
-    raise Decline(
-        f"it is unrolled for the length of an axis, which may pass {2**MOST_ROUNDS:,}",
-        "If the axis is dynamic, export it with a max.",
-        shape=True,
-    )
+def _scan(x: Tensor, dim: int, neutral: float, combine: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """TensorRT only has sums. Each round here reduces RADIX of the spans that the last one did.
+
+    Combining pairs elementwise would do less work, but doubles the build time with each round.
+    """
+    if not x.rank:
+        return x
+    net, axis = x.network, axis_of(dim, x.rank)
+    index = unsqueeze(arange(net, size(x, axis)), 1)
+    for span in powers_below(fake_of(net.node.args[0]).shape[axis], RADIX):
+        source = index - net.constant(torch.arange(RADIX) * span)
+        taps = gather(x, axis, maximum(source, 0))
+        x = combine(where(along(source, axis, taps.rank) < 0, neutral, taps), axis + 1)
+    return x

@@ -3,13 +3,13 @@
 from torch import ops
 
 from compiler.convert.families.reduction import reduce
-from compiler.convert.families.scan import doublings
 from compiler.convert.network import Network, promoted
 from compiler.convert.numerics import minimum, operands, where, widened
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import expand, product, reshape, size, sizes, unsqueeze
 from compiler.convert.tensor import Operand, Tensor
 from compiler.program.ops import arguments
+from compiler.program.private_bounds import powers_below
 from compiler.program.program import fake_of
 
 aten = ops.aten
@@ -34,7 +34,7 @@ def searchsorted(
     edges = edges if sorter is None else _edge_at(edges, sorter)
     below, length = expand(net.constant(0), sizes(values)), size(edges, -1)
     source = arguments(net.node).get("boundaries", net.node.args[0])
-    for step in reversed(doublings(fake_of(source).shape[-1])):
+    for step in reversed(powers_below(fake_of(source).shape[-1] + 1, 2)):
         tried = minimum(below + step, length)
         edge = _edge_at(edges, tried - 1)
         is_above = (edge > values) if right or side == "right" else (edge >= values)
