@@ -47,6 +47,9 @@ def ours(model, program, inputs):
 def onnx_parser(model, program, inputs):
     """The bare replay of the engine's CUDA graph: no input is copied in, and no result out."""
     stream, library = io.BytesIO(), load_library()
+    if next(model.parameters()).dtype == torch.float16:
+        # The exporter gives fused attention fp32 constants, which a strongly typed network refuses.
+        model.model.set_attn_implementation("eager")
     torch.onnx.export(model, inputs, stream, dynamo=False, opset_version=20)
     definition = library.new_definition()
     parser = library.trt.OnnxParser(definition, library.logger)

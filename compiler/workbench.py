@@ -48,6 +48,10 @@ class Workbench:
         self.archive = Archive(path, settings.program)
         self.exported = read_exported(self.archive)
         self._imports = settings.imports
+        if settings.target != "trtviz":  # the user's modules may import it, which needs our patches
+            from compiler.peer.package import load_peer
+
+            load_peer()
         import_plugins(self._imports)
         self.fatal: Mapping[str, Fatality] = {}
         self._store = WeightStore(self.archive)

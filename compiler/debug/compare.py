@@ -8,6 +8,7 @@ import torch
 from compiler.graph.snapshot import Snapshot
 from compiler.program.fakes import value_of
 from compiler.results import Comparison
+from compiler.runtime.devices import allows_tf32
 from compiler.settings import Settings
 
 OUTLIER_FACTOR = 20
@@ -35,7 +36,7 @@ TOLERANCES = {
 def tolerance_for(snapshot: Snapshot, settings: Settings, runner: str) -> Tolerance:
     """Suited to the lowest precision in the graph, unless the settings say otherwise."""
     dtypes = {part.dtype for node in snapshot.ops for part in node.value.parts()}
-    fallback = "tf32" if runner == "gpu" else "float32"
+    fallback = "tf32" if runner == "gpu" and allows_tf32() else "float32"
     default = TOLERANCES[next((low for low in ("bfloat16", "float16") if low in dtypes), fallback)]
     rtol = default.rtol if settings.rtol is None else settings.rtol
     return Tolerance(rtol, default.share, settings.atol)

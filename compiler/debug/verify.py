@@ -16,9 +16,14 @@ from compiler.program.program import Program
 from compiler.progress import Progress, Step
 from compiler.results import BlockComparison, Comparison, Verification
 from compiler.runtime.assemble import assemble
-from compiler.runtime.devices import device_of, pick_runner
+from compiler.runtime.devices import allows_tf32, device_of, pick_runner
 from compiler.settings import Settings
 from compiler.workbench import Workbench
+
+TF32_HINT = (
+    "TensorRT computes fp32 products in TF32, and some models amplify that rounding. To tell it "
+    "from a fault, run again with NVIDIA_TF32_OVERRIDE=0 in the environment."
+)
 
 
 def verify(
@@ -47,8 +52,11 @@ def verify(
     tolerance = tolerance_for(partition.snapshot, settings, runner)
     outputs = compare_outcomes(exported, expected, actual, tolerance)
     blocks = _block_comparisons(partition, reference, seen, tolerance)
-    warnings = (example.warning,) if example.warning and inputs is None else ()
-    return Verification(runner, tuple(outputs), tuple(blocks), warnings)
+    warnings = [example.warning] if example.warning and inputs is None else []
+    result = Verification(runner, tuple(outputs), tuple(blocks))
+    if not result.passed and runner == "gpu" and settings.precision == "fp32" and allows_tf32():
+        warnings.append(TF32_HINT)
+    return result._replace(warnings=tuple(warnings))
 
 
 def compare_outcomes(

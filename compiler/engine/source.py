@@ -16,7 +16,7 @@ from compiler.graph.ranges import Range, Ranges, range_of
 from compiler.graph.snapshot import Argument, Ref, Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
 from compiler.results import Port
-from compiler.runtime.devices import target_gpu
+from compiler.runtime.devices import allows_tf32, target_gpu
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,5 +88,5 @@ class BlockSource:
             [self.profile(name) for name in inputs],
             [self.nodes[name].meta["weight"].digest for name in weights],
             [number[name] for name in outputs],
-            (self.converter_code, self.library.title, target_gpu()),
+            (self.converter_code, self.library.title, target_gpu(), allows_tf32()),
         )

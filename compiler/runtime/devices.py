@@ -1,5 +1,7 @@
 """Which runner this machine can use."""
 
+import os
+
 import torch
 
 from compiler.errors import InputError
@@ -46,3 +48,8 @@ def target_gpu() -> str:
         return "any"
     major, minor = torch.cuda.get_device_capability()
     return f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"
+
+
+def allows_tf32() -> bool:
+    """TensorRT-RTX ignores its own TF32 flag. Only NVIDIA's variable gives full fp32 products."""
+    return os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"

@@ -12,7 +12,7 @@ from compiler.convert.network import TORCH_DTYPES
 from compiler.engine.library import INSTALL, Library
 from compiler.graph.values import Value
 from compiler.program.ops import Engine
-from compiler.runtime.devices import target_gpu
+from compiler.runtime.devices import allows_tf32, target_gpu
 from compiler.runtime.engines import RunFailed, as_results, as_tensor
 from compiler.runtime.replay import Replay
 
@@ -138,7 +138,7 @@ class GpuEngine(Engine):
 
     def _context_with_kept_kernels(self, key: str) -> Any:
         """TensorRT-RTX compiles its kernels here, which takes seconds unless they were kept."""
-        entry = cache.digest(key, self.library.title, target_gpu())
+        entry = cache.digest(key, self.library.title, target_gpu(), allows_tf32())
         kept = cache.fetch("kernels", entry) if key else None
         self._config = self.engine.create_runtime_config()
         self._kernels = self._config.create_runtime_cache()

@@ -1,4 +1,4 @@
-"""``--target torch-tensorrt``. It patches torch as it is imported, so it stays in other processes."""
+"""``--target torch-tensorrt``. Importing it patches torch, so it stays in other processes."""
 
 import importlib.metadata
 import importlib.util
@@ -137,7 +137,8 @@ def test_on_a_gpu_bisect_finds_a_wrong_converter_of_its_own(tmp_path):
     plugin = tmp_path / "wrong_exp.py"
     plugin.write_text(
         "import torch\n"
-        "from torch_tensorrt.dynamo.conversion import ConverterPriority, dynamo_tensorrt_converter, impl\n"
+        "from torch_tensorrt.dynamo.conversion import ConverterPriority, impl\n"
+        "from torch_tensorrt.dynamo.conversion import dynamo_tensorrt_converter\n"
         "@dynamo_tensorrt_converter(torch.ops.aten.exp.default, priority=ConverterPriority.HIGH)\n"
         "def wrong(ctx, target, args, kwargs, name):\n"
         "    return impl.unary.cosh(ctx, target, None, name, args[0])\n"
