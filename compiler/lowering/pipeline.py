@@ -9,6 +9,7 @@ from compiler.lowering.passes.clamp_fp16 import clamp_fp16
 from compiler.lowering.passes.clean_up import clean_up
 from compiler.lowering.passes.decompose import decompose
 from compiler.lowering.passes.drop_unused_indices import drop_unused_indices
+from compiler.lowering.passes.fold_batch_norm import fold_batch_norm
 from compiler.lowering.passes.fold_constants import fold_constants
 from compiler.lowering.passes.fuse_matmul_bias import fuse_matmul_bias
 from compiler.lowering.passes.fuse_permute_linear import fuse_permute_linear
@@ -51,6 +52,7 @@ PASSES = [
     Pass(drop_unused_indices),
     Pass(decompose),
     Pass(fold_constants),
+    Pass(fold_batch_norm),
     Pass(fuse_matmul_bias),
     Pass(fuse_permute_linear),
     Pass(fuse_permute_matmul),

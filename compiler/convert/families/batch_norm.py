@@ -1,5 +1,6 @@
 """Batch and instance normalisation, which can use stored statistics."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import product, reshape, sizes
 from compiler.convert.spatial import Images
 from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.program.weights import Weight
 
 aten = ops.aten
 Results = tuple[Tensor | None, ...]
@@ -164,18 +166,27 @@ def _folded(
     given = (weight, bias, mean, variance)
     if not all(tensor is None or tensor.weight for tensor in given):
         return None
-    factor = (_exact(variance, 1) + eps).rsqrt()
-    offset, gain = _exact(mean, 0) * factor, _exact(weight, 1)
-    scale, shift = (gain * factor).to(x.dtype), (_exact(bias, 0) - gain * offset).to(x.dtype)
-    fits = scale.isfinite().all() and shift.isfinite().all()
-    if not fits or (x.dtype != torch.float32 and offset.abs().max() > LARGEST_OFFSET):
+    weights = [None if tensor is None else tensor.weight for tensor in given]
+    folded = [
+        each.to(x.dtype) for each in folded_statistics(weights, eps, x.dtype.itemsize == 2) or ()
+    ]
+    if not folded or not all(each.isfinite().all() for each in folded):
         return None
-    return _scaled(x, x.network.constant(scale), x.network.constant(shift))
+    return _scaled(x, *map(x.network.constant, folded))
 
 
-def _exact(tensor: Tensor | None, default: float) -> torch.Tensor:
-    content = None if tensor is None else tensor.constant
-    return (torch.tensor(default) if content is None else content).double()
+def folded_statistics(
+    weights: Sequence[Weight | None], eps: float, is_low: bool
+) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """A scale and a shift in float64, from the weight, the bias, the mean and the variance."""
+    gain, bias, mean, variance = (
+        (torch.tensor(default) if weight is None else weight.tensor()).double()
+        for weight, default in zip(weights, (1, 0, 0, 1))
+    )
+    factor = (variance + eps).rsqrt()
+    if is_low and not (mean * factor).abs().max() <= LARGEST_OFFSET:
+        return None
+    return gain * factor, bias - gain * factor * mean
 
 
 def _scaled(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
