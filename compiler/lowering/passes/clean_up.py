@@ -20,6 +20,7 @@ def clean_up(program: Program) -> None:
     for node in filter(is_assert, program.ops):
         program.graph.erase_node(node)
     program.sweep()
+    _drop_last_draws(program)
     program.rewrite(_unless_copy, *(f"aten.{name}" for name in CANDIDATES - COPIES))
     needed = _fresh_results(program)
 
@@ -27,6 +28,16 @@ def clean_up(program: Program) -> None:
         return None if node in needed or _layout_matters(node) else node.all_input_nodes[0]
 
     program.rewrite(unless_needed, *(f"aten.{name}" for name in COPIES))
+
+
+def _drop_last_draws(program: Program) -> None:
+    """An unread random op, as layer drop leaves in eval mode, matters only to later draws."""
+    for node in reversed(program.ops):
+        if draws_numbers(node) and not node.users:
+            program.graph.erase_node(node)
+        elif draws_numbers(node) or _is_foreign(node):
+            break
+    program.sweep()
 
 
 def _unless_copy(program: Program, node: fx.Node) -> fx.Node | None:
