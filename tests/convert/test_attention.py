@@ -3,14 +3,7 @@ import torch
 from torch import nn, randn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-from compiler.convert.families import attention
 from tests.convert.layer_cases import ANY, check, reason_for
-
-
-@pytest.fixture(params=[False, True], ids=["products", "layer"])
-def _either_form(request, monkeypatch, tmp_path):
-    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(attention, "_USE_ATTENTION_LAYER", request.param)
 
 
 def variants(query, key, value, mask):
@@ -32,16 +25,15 @@ def operands(batch, queries, keys, dtype=torch.float32):
     return *(randn(batch, 4, length, 32).to(dtype) for length in (queries, keys, keys)), mask
 
 
-@pytest.mark.usefixtures("_either_form")
-class TestEitherForm:
-    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-    def test_variants(self, dtype):
-        check(variants, *operands(2, 24, 320, dtype))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_variants(dtype):
+    check(variants, *operands(2, 24, 320, dtype))
 
-    def test_dynamic(self):
-        first, second = operands(2, 6, 9, torch.float16), operands(3, 11, 7, torch.float16)
-        dynamic = (*[{0: ANY, 2: ANY}] * 3, {0: ANY, 1: ANY})
-        check(variants, *first, dynamic=dynamic, also=[second])
+
+def test_dynamic():
+    first, second = operands(2, 6, 9, torch.float16), operands(3, 11, 7, torch.float16)
+    dynamic = (*[{0: ANY, 2: ANY}] * 3, {0: ANY, 1: ANY})
+    check(variants, *first, dynamic=dynamic, also=[second])
 
 
 def test_any_rank_and_broadcasting():

@@ -5,7 +5,9 @@ import torch
 from torch import randn
 from torch.nn import functional
 
+from compiler.settings import Settings
 from tests.convert.layer_cases import Each, check, check_resizable
+from tests.support import compiled, export
 
 SHAPES = {1: (2, 3, 11), 2: (2, 3, 7, 10), 3: (1, 2, 5, 6, 7)}
 WINDOWS = [
@@ -72,9 +74,11 @@ def test_the_index_of_a_nan():
     check(with_indices(2), x.masked_fill(x > 1, torch.nan))
 
 
-def test_nan_in_a_plain_window():
-    x = randn(SHAPES[2])
-    check(Each(*pools("max_pool", 2, WINDOWS[:2])), x.masked_fill(x > 1, torch.nan))
+def test_the_pooling_layer_passes_over_nan():
+    """A documented difference from torch, which the emulator must share with the GPU."""
+    x = torch.tensor([[[[1, torch.nan], [3, 2]]]])
+    _, module = compiled(export(torch.nn.MaxPool2d(2), x), Settings(min_block_size=1))
+    assert module(x).item() == 3
 
 
 def test_integers():

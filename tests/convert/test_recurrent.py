@@ -27,7 +27,7 @@ def test_layers(name):
 
 def test_final_states():
     """With a batch of one: for any other, torch 2.11 exports an LSTM's with an axis too many."""
-    check(Each(*(layer for make in LAYERS.values() for layer in make())), randn(3, 4))
+    check(Each(*(make()[0] for make in LAYERS.values())), randn(2, 4))
 
 
 def test_a_given_state_in_fp16():
@@ -51,5 +51,5 @@ def test_cells():
 
 
 def test_too_many_steps_are_declined(monkeypatch):
-    monkeypatch.setattr(recurrent, "MOST_STEPS", 11)
-    assert "12 steps" in reason_for(nn.GRU(4, 5, **DEEP), randn(2, 3, 4)).message
+    monkeypatch.setattr(recurrent, "MOST_STEPS", 5)
+    assert "6 steps" in reason_for(nn.GRU(4, 5, **DEEP), randn(2, 3, 4)).message

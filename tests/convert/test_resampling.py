@@ -27,6 +27,12 @@ def test_resize_in_fp16():
     check(resizes(2, EXTENTS[-3:]), randn(SHAPES[2]).half())
 
 
+def test_antialiasing():
+    settings = product(SMOOTH[2], [{"size": (3, 23)}, {"scale_factor": 0.37}])
+    parts = [partial(functional.interpolate, mode=m, antialias=True, **e) for m, e in settings]
+    check_resizable(Each(*parts), (2, 3, 12, 17), [0], (3, 3, 12, 17))
+
+
 def test_dynamic_resize():
     check_resizable(
         resizes(2, EXTENTS[2::3]), (2, 3, 8, 9), [0, 2, 3], (3, 3, 14, 5), (2, 3, 23, 26)

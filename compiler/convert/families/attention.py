@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, in the forms that TensorRT fuses into one kernel."""
+"""Scaled dot-product attention, as the products that TensorRT fuses: its own layer is no faster."""
 
 import math
 
@@ -12,7 +12,6 @@ from compiler.convert.shaping import arange, expand, reduce, reshape, size, size
 from compiler.convert.tensor import DYNAMIC, Operand, Tensor
 
 aten = ops.aten
-_USE_ATTENTION_LAYER = False
 Results = list[Tensor | None]
 
 
@@ -37,11 +36,11 @@ def attention(
     # Scaling the query rather than the scores keeps fp16 from overflowing.
     query = _scaled(query, scale)
     if mask is None:
-        return _attend(query, key, value, None, is_causal)
+        return _attend(query, key, value, _causal_bias(query, key) if is_causal else None)
     bias = _additive(mask, query.dtype)
     if is_causal:
         bias = bias + _causal_bias(query, key)
-    return _without_empty_rows(_attend(query, key, value, bias, False), bias)
+    return _without_empty_rows(_attend(query, key, value, bias), bias)
 
 
 @converter(aten._scaled_dot_product_flash_attention_for_cpu)
@@ -95,33 +94,10 @@ def efficient(
     return [y, *[None] * (len(net.result) - 1)]
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
-    net = query.network
-    if _USE_ATTENTION_LAYER and _suits_the_layer(query, key, value):
-        return _attention_layer(query, key, value, bias, causal)
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     scores = multiply(query, key, transposed=True)
-    bias = _causal_bias(query, key) if causal else bias
     scores = scores if bias is None else scores + bias
-    return multiply(net.add("softmax", scores, axes=1 << scores.rank - 1), value)
-
-
-def _suits_the_layer(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    alike = query.shape[:2] == key.shape[:2] == value.shape[:2]
-    has_layer = hasattr(query.network.definition, "add_attention")
-    # fp32 has no fused kernel, and a few such layers together crash the builder of 1.6.
-    is_low = query.dtype != torch.float32
-    return has_layer and is_low and alike and query.rank == key.rank == value.rank == 4
-
-
-def _attention_layer(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool
-) -> Tensor:
-    net = query.network
-    softmax = net.trt.AttentionNormalizationOp.SOFTMAX
-    layer = net.layer("attention", query, key, value, softmax, causal, decomposable=True)
-    if bias is not None:
-        layer.mask = net.tensor(bias, query.dtype, 4).trt
-    return net.output(layer)
+    return multiply(query.network.add("softmax", scores, axes=1 << scores.rank - 1), value)
 
 
 def _scaled(query: Tensor, scale: Operand | None) -> Tensor:

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import fx, ops
 
 from compiler.convert.families.matrix import affine
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import concatenate, narrow, permute, squeeze, unsqueeze
+from compiler.convert.shaping import concatenate, flatten, narrow, permute, unsqueeze
 from compiler.convert.tensor import DYNAMIC, Tensor
 from compiler.program.ops import arguments
 from compiler.program.program import fake_of
 
 aten = ops.aten
-MOST_STEPS = 2048
-"""Over all layers and directions. The builder's time grows faster than their number."""
+MOST_STEPS = 256
+"""Over all layers. The builder's time grows with the square of their number."""
 State = Sequence[Tensor]
 """The hidden state, and for an LSTM the cell state."""
 
@@ -91,17 +91,13 @@ def layers(
         raise Decline("its dropout is random", "Call model.eval() before exporting.")
     order, directions = [1, 0, 2] if batch_first else [0, 1, 2], 1 + bidirectional
     x, initial, finals = permute(x.to(net.dtype), order), _as_state(net, hidden), []
-    _require_unrollable(x.shape[0], count * directions)
+    _require_unrollable(x.shape[0], count)
     weights = _grouped([each.to(x.dtype) for each in parameters], count * directions, has_biases)
-    for layer in range(count):
-        outputs = []
-        for index in range(layer * directions, (layer + 1) * directions):
-            state = [_row(part, index) for part in initial]
-            y, final = _sweep(cell, x, state, weights[index], backward=index % directions == 1)
-            outputs.append(y)
-            finals.append(final)
-        x = concatenate(outputs, 2)
-    return [permute(x, order), *map(_stack, zip(*finals))]
+    for first in range(0, count * directions, directions):
+        state = [narrow(part, 0, first, directions) for part in initial]
+        x, final = _sweep(cell, x, state, weights[first : first + directions])
+        finals.append(final)
+    return [permute(x, order), *(concatenate(parts, 0) for parts in zip(*finals))]
 
 
 def unrolled_steps(node: fx.Node) -> int:
@@ -113,23 +109,40 @@ def unrolled_steps(node: fx.Node) -> int:
     return length if isinstance(length, int) else 0
 
 
-def _sweep(
-    cell: Cell, x: Tensor, state: State, weights: Weights, backward: bool
-) -> tuple[Tensor, State]:
-    from_inputs = affine(x, weights.input, weights.input_bias)  # one product serves every step
-    direction, outputs = -1 if backward else 1, []
-    for time in range(x.shape[0])[::direction]:
-        state = _step(cell, _row(from_inputs, time), state, weights)
+def _sweep(cell: Cell, x: Tensor, state: State, each: Sequence[Weights]) -> tuple[Tensor, State]:
+    """Both directions advance together, as a batch along axis 0, which halves the layers."""
+    length, directions = x.shape[0], len(each)
+    projected = [affine(x, weights.input, weights.input_bias) for weights in each]
+    in_order = [_every(1, part, length, backward) for backward, part in enumerate(projected)]
+    from_inputs = flatten(concatenate([unsqueeze(part, 1) for part in in_order], 1), 0, 1)
+    weights, outputs = Weights(*map(_stacked, zip(*each))), []
+    for start in range(0, length * directions, directions):
+        state = _step(cell, narrow(from_inputs, 0, start, directions), state, weights)
         outputs.append(state[0])
-    return _stack(outputs[::direction]), state
+    mixed = concatenate(outputs, 0)
+    halves = [_every(directions, mixed, length, backward) for backward in range(directions)]
+    return concatenate(halves, 2), state
 
 
-def _require_unrollable(length: int, sweeps: int) -> None:
+def _every(step: int, x: Tensor, count: int, backward: int) -> Tensor:
+    """``count`` rows, ``step`` apart, from the first one on or from the last one back."""
+    if backward:
+        return narrow(x, 0, count * step - 1, count, -step)
+    return x if step == 1 else narrow(x, 0, 0, count, step)
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    if parts[0] is None:
+        return None
+    return concatenate([part.network.tensor(part, part.dtype, 3) for part in parts], 0)
+
+
+def _require_unrollable(length: int, layers: int) -> None:
     if length == DYNAMIC:
         remedy = "Export with a fixed length, and pad the sequences."
         raise Decline("a dynamic number of steps cannot be unrolled", remedy, shape=True)
-    if length * sweeps > MOST_STEPS:
-        message = f"it would unroll to {length * sweeps} steps, and {MOST_STEPS} is the limit"
+    if length * layers > MOST_STEPS:
+        message = f"it would unroll to {length * layers} steps, and {MOST_STEPS} is the limit"
         raise Decline(message, "Run it on shorter pieces, passing the state along.", shape=True)
 
 
@@ -141,14 +154,6 @@ def _grouped(parameters: Sequence[Tensor], count: int, has_biases: bool) -> list
 
 def _as_state(net: Network, hidden: Tensor | State) -> State:
     return [part.to(net.dtype) for part in ([hidden] if isinstance(hidden, Tensor) else hidden)]
-
-
-def _row(x: Tensor, index: int) -> Tensor:
-    return squeeze(narrow(x, 0, index, 1), [0])
-
-
-def _stack(rows: Sequence[Tensor]) -> Tensor:
-    return concatenate([unsqueeze(row, 0) for row in rows], 0)
 
 
 CELLS: dict[str, Cell] = {

@@ -9,9 +9,10 @@ import torch
 
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import along, arange, are_fixed, size, sizes, vector
+from compiler.convert.shaping import along, arange, are_fixed, gather, reduce, size, sizes, vector
 from compiler.convert.spatial import take
 from compiler.convert.tensor import Size, Tensor
+from compiler.program.ops import Op
 
 CUBIC_COEFFICIENT = -0.75
 LONGEST_CHECKED = 1 << 16
@@ -81,8 +82,7 @@ def interpolate(
     align_corners: bool,
     *scales: Any,
 ) -> Tensor:
-    if not x.dtype.is_floating_point:
-        raise Decline(f"TensorRT does not interpolate {x.dtype}", "Cast to float32 first.")
+    _require_floats(x)
     stretches = _stretches(x, wanted, scales)
     if align_corners:
         first = net.trt.ResizeSelector.UPPER
@@ -92,6 +92,34 @@ def interpolate(
     for stretch in stretches:
         x = _mix(x.to(torch.float32), stretch, mode)
     return x
+
+
+def antialiased(
+    op: Op, net: Network, x: Tensor, wanted: Sequence[Size] | None, aligned: bool, *scales: Any
+) -> Tensor:
+    """The filter of each axis is what torch makes of an identity matrix."""
+    _require_floats(x)
+    for stretch in _stretches(x, wanted, scales):
+        if not stretch.is_fixed:
+            raise Decline("antialiasing needs a fixed height and width", shape=True)
+        if stretch.target != stretch.length:
+            identity = torch.eye(x.shape[stretch.axis])[None, :, None]
+            matrix = op(identity, [1, stretch.target], aligned, None, stretch.scale)[0, :, 0].T
+            x = _filtered(x.to(torch.float32), stretch.axis, matrix)
+    return x
+
+
+def _filtered(x: Tensor, axis: int, matrix: torch.Tensor) -> Tensor:
+    """The product with a sparse matrix. Each row's few weights are gathered, to avoid TF32."""
+    positions = matrix.abs().topk(int(matrix.count_nonzero(1).max())).indices
+    values = gather(x, axis, x.network.constant(positions))
+    weights = along(x.network.constant(matrix.gather(1, positions)), axis, values.rank)
+    return reduce(values * weights, "SUM", [axis + 1])
+
+
+def _require_floats(x: Tensor) -> None:
+    if not x.dtype.is_floating_point:
+        raise Decline(f"TensorRT does not interpolate {x.dtype}", "Cast to float32 first.")
 
 
 def _stretches(x: Tensor, wanted: Sequence[Size] | None, scales: Sequence[Any]) -> list[Stretch]:
@@ -172,3 +200,5 @@ for _count in (1, 2, 3):
 for _name in ("linear1d", "bilinear2d", "trilinear3d"):
     converter(f"aten.upsample_{_name}")(partial(interpolate, "LINEAR"))
 converter("aten.upsample_bicubic2d")(partial(interpolate, "CUBIC"))
+for _packet in (torch.ops.aten._upsample_bilinear2d_aa, torch.ops.aten._upsample_bicubic2d_aa):
+    converter(_packet)(partial(antialiased, _packet.default))

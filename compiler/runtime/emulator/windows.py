@@ -56,6 +56,7 @@ def pooling(step: Step) -> Tensor:
 
 def _maximum(layer: Any, planes: Tensor) -> Tensor:
     window = tuple(layer.window_size_nd)
+    planes = planes.masked_fill(planes.isnan(), -math.inf)  # on a GPU, a NaN never wins
     padded = _pad(planes, _padding(layer, planes, window), -math.inf)
     padded = _pad(padded, _overhang(layer, padded, window), -math.inf)
     pool = functional.max_pool2d if len(window) == 2 else functional.max_pool3d
