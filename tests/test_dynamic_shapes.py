@@ -293,3 +293,12 @@ def test_guards_are_read_and_never_run(source, guards, capsys):
     symbols = Symbol("s0", "batch_ids.1", 2, None, 4), Symbol("s1", "n", 0, None, 3)
     assert read_guards([source], Snapshot("exported", inputs), symbols) == guards
     assert not capsys.readouterr().out
+
+
+def test_a_squeeze_that_does_nothing_in_the_example_still_acts_at_size_1():
+    def squeezed(x):
+        return x.squeeze(0).sin()
+
+    path = export(squeezed, data(3, 4), dynamic=[{0: Dim("rows", min=1, max=5)}])
+    partition, module = compiled(path, Settings())
+    assert_matches(module, partition, squeezed, data(1, 4))

@@ -4,6 +4,7 @@ import torch
 from torch import fx
 
 from compiler.lowering.building import same_shape
+from compiler.program.fakes import size_of
 from compiler.program.ops import DROPOUTS, arguments, base_name, draws_numbers
 from compiler.program.program import fake_of
 
@@ -45,6 +46,8 @@ def is_identity(node: fx.Node) -> bool:
     if name not in CANDIDATES or not isinstance(fake_of(node), torch.Tensor):
         return False
     before, after = fake_of(node.all_input_nodes[0]), fake_of(node)
+    if name == "squeeze" and _squeezes_dynamic_axis(node, before):
+        return False  # at size 1 the axis does go
     if name in RESIZES:
         return before.dtype == after.dtype and same_shape(before.shape, after.shape)
     if name in ("permute", "transpose", "t"):
@@ -53,6 +56,12 @@ def is_identity(node: fx.Node) -> bool:
     if name in ONLY_FOR_COMPLEX:
         return not before.is_complex()
     return not draws_numbers(node)
+
+
+def _squeezes_dynamic_axis(node: fx.Node, before: torch.Tensor) -> bool:
+    named = arguments(node).get("dim", range(before.dim()))
+    axes = [named] if isinstance(named, int) else named
+    return bool(before.dim()) and any(isinstance(size_of(before.shape[a]), str) for a in axes)
 
 
 def axis_order(node: fx.Node) -> list[int] | None:

@@ -3,19 +3,15 @@
 Their comparisons and logic are with those of tensors.
 """
 
-from functools import partial
-from typing import Any
-
 import torch
-from torch import fx, ops
+from torch import ops
 
 from compiler.convert.families import arithmetic, comparison, division, unary
 from compiler.convert.network import Network
 from compiler.convert.numerics import sqrt
-from compiler.convert.registry import Converter, Decline, converter
+from compiler.convert.registry import Converter, converter
 from compiler.convert.shaping import product, size, sizes
 from compiler.convert.tensor import Size, Tensor
-from compiler.program.program import fake_of
 
 aten = ops.aten
 
@@ -61,31 +57,5 @@ OPERATORS: dict[str, Converter] = {
 }
 
 
-def _operator(function: Converter, net: Network, *args: Any) -> Tensor:
-    # In Python int(90 * 0.7) is 62, and in fp32 it is 63.
-    if net.trial and _is_rounded(net.node) and _gives_integer(net.node):
-        raise Decline(
-            "an integer depends on how float64 rounds this, and TensorRT has no float64",
-            "Work the size out in integers, as in n * 7 // 10.",
-        )
-    return function(net, *args)
-
-
-def _is_float(node: fx.Node) -> bool:
-    return isinstance(fake_of(node), float | torch.SymFloat)
-
-
-def _is_rounded(node: fx.Node) -> bool:
-    """Whether it comes from a fraction whose product with a size does not fit in fp32."""
-    is_long = any(isinstance(x, float) and x * 256 % 1 for x in node.args)
-    return is_long or any(map(_is_rounded, filter(_is_float, node.all_input_nodes)))
-
-
-def _gives_integer(node: fx.Node) -> bool:
-    if _is_float(node):
-        return any(map(_gives_integer, node.users))
-    return isinstance(fake_of(node), int | torch.SymInt)
-
-
 for _names, _function in OPERATORS.items():
-    converter(*_names.split())(partial(_operator, _function))
+    converter(*_names.split())(_function)
