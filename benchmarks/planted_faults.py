@@ -112,12 +112,18 @@ def plant(case, session, draw, folder):
 
 def overflowing(session, draw, folder):
     """A copy of the model in which one layer's largest result is twice what fp16 holds."""
-    graph, stored = session.analysis().lowered, session.exported.weights
-    layers = [n for n in sites(session) if n.short_op in ("conv2d", "linear")]
-    node = draw.choice([n for n in layers if graph[n.inputs[1]].args])
+    graph, stored = session.exported.snapshot, session.exported.weights
+    node, layer = draw.choice(
+        [
+            (node, graph[name])
+            for node in sites(session)
+            for name in node.origin.nodes
+            if graph[name].short_op == node.short_op and node.short_op in ("conv2d", "linear")
+        ]
+    )
     span = node_errors(session).nodes[node.name].expected
     factor = 2 * FP16_MAX / max(-span.low, span.high)
-    weights = [graph[name] for name in node.inputs if graph[name].kind == "weight"]
+    weights = [graph[name] for name in layer.inputs if graph[name].kind == "weight"]
     members = tuple(f"/{stored[weight.args[0]].member}" for weight in weights)
     path = folder / session.path.name
     with zipfile.ZipFile(session.path) as source, zipfile.ZipFile(path, "w") as copy:
