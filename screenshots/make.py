@@ -19,7 +19,7 @@ from trtviz.session import Session
 from trtviz.tui.app import TrtvizApp
 from trtviz.tui.job_bar import JobBar
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).resolve().parent
 WIDE, SMALL = (156, 38), (80, 24)
 PICTURES = {
     # name: the terminal's size, and the keys that lead there
@@ -67,6 +67,7 @@ def main() -> None:
         raise SystemExit("rsvg-convert is missing. Install librsvg2-bin, or librsvg on macOS.")
     for variable in ("NO_COLOR", "COLORFGBG"):
         os.environ.pop(variable, None)
+    os.chdir(FOLDER.parent)  # source paths show relative to the current folder
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TRTVIZ_CACHE_DIR"] = scratch
         model = Path(scratch) / "demo.pt2"

@@ -27,7 +27,7 @@ class EnginesScreen(Dialog[str]):
     """Gives the block to open."""
 
     DEFAULT_CSS = """
-    EnginesScreen > #frame { max-width: 100; }
+    EnginesScreen > #frame { max-width: 100; max-height: 32; }
     EnginesScreen #frame Table { height: 2fr; }
     EnginesScreen #frame Document { height: 3fr; border-top: solid $faint; }
     """
@@ -55,6 +55,7 @@ class EnginesScreen(Dialog[str]):
         self.workspace, self.partition, self.meter = workspace, partition, meter
         self.table, self.details = Table(self._line, lambda width: HEADING), Document()
         self.details.can_focus = False
+        self.table.styles.max_height = max(len(partition.blocks), 1)
         failed = (b for b in partition.engines if workspace.engine_state(b.name) == "failed")
         first = next(failed, selected)
         self.table.cursor = partition.blocks.index(first) if first else 0

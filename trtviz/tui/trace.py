@@ -52,7 +52,9 @@ class TraceScreen(Reader):
     def _add_layers(self, networks: list[Snapshot]) -> None:
         names, top = {node.name for node in self.lowered}, self.document.top
         layers = [layer for network in networks for layer in network.nodes if layer.note in names]
-        found = _nodes(layers) or [[Span("  None: its value passes through as it is.", "muted")]]
+        found = _nodes([layer._replace(note="") for layer in layers]) or [
+            [Span("  None: its value passes through as it is.", "muted")]
+        ]
         self.document.show([*self.lines, *heading("TensorRT layers"), *found])
         self.document.scroll_lines(top)
 
@@ -70,10 +72,17 @@ def _source(node: Node) -> Iterator[Line]:
     if (frame := node.origin.source) is None:
         yield [Span("The file holds no source line for this node.", "muted")]
         return
-    yield [Span(str(frame), "bold"), Span(f" in {frame.function}", "muted")]
+    yield [Span(_relative(frame), "bold"), Span(f" in {frame.function}", "muted")]
     for number, text in _code_around(frame):
         mark, role = ("▸", "bold") if number == frame.line else (" ", "muted")
         yield [Span(f"{mark} {number:>5}  ", "key" if mark.strip() else "faint"), Span(text, role)]
+
+
+def _relative(frame: Frame) -> str:
+    try:
+        return str(frame).removeprefix(f"{Path.cwd()}/")
+    except OSError:  # the current folder was removed
+        return str(frame)
 
 
 def _code_around(frame: Frame) -> list[tuple[int, str]]:
