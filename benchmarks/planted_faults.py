@@ -86,16 +86,17 @@ def sites(session):
         for node in partition.snapshot.ops
         if node.name not in partition.reasons
         and verdicts[node.name].computes
-        and node.value.dtype == "float32"
+        and node.value.dtype.startswith("float")
     ]
 
 
 def plant(case, session, draw, folder):
-    kind, settings, nodes = case.kind, session.settings, sites(session)
+    kind, settings = case.kind, session.settings
     if kind.startswith("healthy"):
         return Planted(session.path, settings.replace(**FP16 if "fp16" in kind else {}), [])
     if kind == "overflow":
         return overflowing(session, draw, folder)
+    nodes = sites(session)
     chosen = [nodes[i] for i in sorted(draw.sample(range(len(nodes)), 1 + ("pair" in kind)))]
     places = [word for node in chosen for word in (node.op, node.name)]
     call = {
@@ -112,6 +113,7 @@ def plant(case, session, draw, folder):
 
 def overflowing(session, draw, folder):
     """A copy of the model in which one layer's largest result is twice what fp16 holds."""
+    session.settings = session.settings.replace(**FP16)
     graph, stored = session.exported.snapshot, session.exported.weights
     node, layer = draw.choice(
         [
@@ -132,7 +134,7 @@ def overflowing(session, draw, folder):
             if name.endswith(members):
                 content = (numpy.frombuffer(content, "float32") * numpy.float32(factor)).tobytes()
             copy.writestr(name, content)
-    return Planted(path, session.settings.replace(**FP16), [node.name])
+    return Planted(path, session.settings, [node.name])
 
 
 def is_dormant(case, planted):

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from compiler.results import Fault
 from compiler.settings import Settings
 
+LOSSY_PASSES = ("autocast", "clamp_fp16")
 Phase = Literal["build", "run"]
 Symptom = Literal["", "nonfinite", "rejected", "judged", "skipped"]
 """NaN or inf in an output; PyTorch refused the values; a ``--check`` script failed, or gave 125."""
@@ -166,7 +167,10 @@ def in_own_precision(settings: Settings) -> Settings:
     """Settings without autocast, which are the same for every choice of nodes to keep in fp32."""
     if settings.precision == "fp32":
         return settings
-    return settings.replace(precision="fp32", fp32_nodes=())
+    if settings.target != "trtviz":
+        return settings.replace(precision="fp32", fp32_nodes=())
+    # Not by asking for fp32: other passes may look at the precision, and the graphs would differ.
+    return settings.replace(skip_passes=(*settings.skip_passes, *LOSSY_PASSES), fp32_nodes=())
 
 
 def finding_from(row: list[Any]) -> Finding:

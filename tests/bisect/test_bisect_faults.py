@@ -9,7 +9,9 @@ import torch
 from torch import nn
 
 import trtviz
+from compiler.debug.records import LOSSY_PASSES
 from compiler.errors import InputError
+from compiler.lowering.pipeline import PASSES
 from compiler.settings import Settings
 from tests.models.cases import export_case
 from tests.support import export, save, session_of
@@ -126,6 +128,23 @@ def test_an_overflow_in_pytorch_is_found_and_no_node_of_its_cure_can_go():
     assert_cured(session, result)
     for name in result.fix["fp32_nodes"]:
         assert not session.verify(result.settings.toggled("fp32_nodes", name)).passed
+
+
+def test_an_overflow_behind_a_pass_that_acts_only_in_fp16():
+    layers = [
+        nn.Conv2d(2, 2, 1),
+        nn.BatchNorm2d(2),
+        nn.ReLU(),
+        nn.Conv2d(2, 2, 1),
+        nn.BatchNorm2d(2),
+    ]
+    layers[0].bias.data.fill_(100)
+    layers[3].weight.data.fill_(1000)
+    session = session_of(nn.Sequential(*layers).eval(), torch.randn(1, 2, 4, 4), **FP16)
+    result = bisect(session, repeats=1)
+    assert [culprit.module for culprit in result.culprits] == ["3"]
+    assert_cured(session, result)
+    assert list(LOSSY_PASSES) == [step.name for step in PASSES if step.lossy]
 
 
 def test_dynamic_sizes_tuples_and_writes_cross_into_trials(planting, tmp_path):
