@@ -100,7 +100,9 @@ def prepare(baseline, configuration, row):
     """Compile both sides. The time runs up to the end of the first call, and leaves imports out."""
     model, inputs = model_and_inputs(*configuration)
     program, expected = torch.export.export(model, inputs), first(model(*inputs))
-    import compiler.runtime.assemble  # noqa: F401
+    # Whichever side went first would otherwise pay for starting TensorRT and its kernel compiler.
+    small = torch.nn.Linear(8, 8).cuda(), (torch.ones(8, 8, device="cuda"),)
+    ours(small[0], torch.export.export(*small), small[1])()
 
     if baseline == "torch-tensorrt":
         import torch_tensorrt  # noqa: F401

@@ -299,6 +299,6 @@ def test_a_squeeze_that_does_nothing_in_the_example_still_acts_at_size_1():
     def squeezed(x):
         return x.squeeze(0).sin()
 
-    path = export(squeezed, data(3, 4), dynamic=[{0: Dim("rows", min=1, max=5)}])
+    path = export(squeezed, torch.randn(3, 4), dynamic=[{0: Dim("rows", min=1, max=5)}])
     partition, module = compiled(path, Settings())
-    assert_matches(module, partition, squeezed, data(1, 4))
+    assert_matches(module, partition, squeezed, torch.randn(1, 4))

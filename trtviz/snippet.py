@@ -112,11 +112,6 @@ def _call(arguments: dict[str, Any]) -> Iterator[str]:
 def _source(name: str, value: Any) -> str:
     if name == "autocast_low_precision_type":
         return f"torch.{value}"
-    if name == "autocast_excluded_ops":
-        plain = [
-            op for op in value if op.count(".") == 2 and all(map(str.isidentifier, op.split(".")))
-        ]
-        return f"[{', '.join(map(options.qualified, plain))}]"
     if isinstance(value, set):
         return "{" + ", ".join(map(repr, sorted(value))) + "}" if value else "set()"
     return 'float("inf")' if value == math.inf else repr(value)

@@ -19,7 +19,7 @@ WITHOUT_A_MATCH = ("implicit_batch", "non_compute_ops", "single_node_ops", "shap
 
 
 def autocast_options(exported: Snapshot, settings: Settings) -> dict[str, Any]:
-    """Ops and dtypes are given by name. It casts before it decomposes, so ops are as exported."""
+    """The dtype is given by name. It casts before it decomposes, so ops are as exported."""
     if settings.precision == "fp32":
         return {}
     listed_ops = OpMatcher(settings.fp32_ops)
@@ -30,7 +30,7 @@ def autocast_options(exported: Snapshot, settings: Settings) -> dict[str, Any]:
     return {
         "enable_autocast": True,
         "autocast_low_precision_type": {"fp16": "float16", "bf16": "bfloat16"}[settings.precision],
-        "autocast_excluded_ops": _ops_of(kept),
+        "autocast_excluded_ops": set(map(qualified, _ops_of(kept))),
         "autocast_max_output_threshold": settings.max_output_threshold,
         "autocast_max_depth_of_reduction": int(depth) if math.isfinite(depth) else None,
     }

@@ -25,7 +25,6 @@ from compiler.peer.snapshots import Recorder, attribute
 from compiler.peer.verdicts import judge
 from compiler.program.interpret import Interpreter
 from compiler.program.load import load_snapshot
-from compiler.program.ops import resolve
 from compiler.program.weights import Weight
 from compiler.progress import Progress, Step
 from compiler.runtime.devices import device_of, gpu_problem
@@ -186,7 +185,6 @@ def _as_objects(arguments: dict[str, Any], inputs: list[Any]) -> dict[str, Any]:
         return arguments
     return arguments | {
         "autocast_low_precision_type": getattr(torch, arguments["autocast_low_precision_type"]),
-        "autocast_excluded_ops": set(map(resolve, arguments["autocast_excluded_ops"])),
         "autocast_calibration_dataloader": [inputs],
     }
 

@@ -78,6 +78,13 @@ def test_one_node_can_be_tried_though_it_has_no_such_setting(session):
 
 
 @installed
+def test_its_autocast_keeps_a_listed_op_in_fp32(session):
+    lowered = session.analysis(PEER.replace(precision="fp16", fp32_ops="pow")).lowered
+    dtypes = {node.short_op: node.value.dtype for node in lowered.ops}
+    assert (dtypes["pow"], dtypes["linear"]) == ("float32", "float16")
+
+
+@installed
 def test_the_same_engines_as_its_dry_run():
     models = [
         save(export_case(name)) for name in ("fragmented", "getitem_boundary", "symint_boundary")
