@@ -135,7 +135,7 @@ class Finding(NamedTuple):
     suspects: tuple[Suspect, ...] = ()
     values: tuple[NodeError, ...] = ()
     warning: str = ""
-    """Says so, if the inputs are made up."""
+    """What puts the finding in doubt, such as inputs that are made up."""
 
     def repeats(self, first: "Finding") -> bool:
         """Whether this is the failure that ``first`` was, and not another one."""

@@ -17,7 +17,7 @@ from compiler.debug.pieces import Piece
 from compiler.debug.records import Finding, Phase, Probe, Suspect, Underway, cured
 from compiler.debug.target import Candidate
 from compiler.debug.twin import Twins, Values
-from compiler.debug.verify import compare_outcomes
+from compiler.debug.verify import TF32_HINT, compare_outcomes
 from compiler.engine.builder import BuildFailed
 from compiler.errors import CheckFailed, first_line
 from compiler.files import replacing
@@ -25,7 +25,7 @@ from compiler.partition.rules import blocked_nodes
 from compiler.program.interpret import Outcome
 from compiler.progress import Progress, Step
 from compiler.results import Comparison, Fault
-from compiler.runtime.devices import pick_runner
+from compiler.runtime.devices import allows_tf32, pick_runner
 from compiler.runtime.engines import RunFailed
 from compiler.settings import Settings
 from compiler.workbench import Workbench
@@ -160,7 +160,9 @@ class _Trial:
         worst = max(comparisons, key=lambda c: (not c.passed, c.max_abs_error), default=None)
         if worst is None or worst.passed:
             return self.base._replace(error=worst.max_abs_error if worst else 0.0)
+        in_tf32 = (self.runner, self.settings.precision) == ("gpu", "fp32") and allows_tf32()
         return self.base._replace(
+            warning=f"{self.base.warning} {TF32_HINT}".strip() if in_tf32 else self.base.warning,
             fault="accuracy",
             message=f"The output {worst.name} is wrong: {worst}.",
             symptom="nonfinite" if math.isinf(worst.max_abs_error) and worst.mismatches else "",

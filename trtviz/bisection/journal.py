@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ class Journal:
 
     def __init__(self, session: Session, settings: Settings, plan: Plan) -> None:
         everything = analysis_key(session.archive, settings), settings, dataclasses.astuple(plan)
-        self.key = f"bisect-{cache.digest(*everything)}"
+        tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE")
+        self.key = f"bisect-{cache.digest(*everything, tf32)}"
         self.plugin_stamps: dict[str, str] = {}
 
     def read(self) -> list[Entry]:
