@@ -57,8 +57,8 @@ class PeerTarget:
             ) from error
         stages = journal.finish(self.module)
         self._nodes = {node.name: node for node in self.module.graph.nodes}
-        for name, node in self._nodes.items():
-            node.meta[NAME] = name
+        for node in stages[-1].snapshot.ops:
+            self._nodes[node.name].meta[NAME] = node.name
         verdicts = judge(self.peer, self.module, self._its_settings)
         self.analysis = Analysis(stages, verdicts, self.peer.title, journal.warnings)
         self.program = load_snapshot(self.analysis.lowered, self._weight, None)

@@ -87,7 +87,7 @@ def test_its_autocast_keeps_a_listed_op_in_fp32(session):
 @installed
 def test_the_same_engines_as_its_dry_run():
     models = [
-        save(export_case(name)) for name in ("fragmented", "getitem_boundary", "symint_boundary")
+        save(export_case(name)) for name in ("fragmented", "dilated_deconv", "symint_boundary")
     ]
     command = [sys.executable, "-m", "benchmarks.peer_parity", *models]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
