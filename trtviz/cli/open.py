@@ -15,7 +15,6 @@ def run(call: Call) -> int:
         from trtviz.cli.report import report
 
         return report(call)
-    call.session.exported  # noqa: B018  (a bad file gets one line, not a screen)
     from trtviz.tui.app import run_tui
 
     call.erase_progress()
