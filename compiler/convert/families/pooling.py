@@ -31,16 +31,18 @@ class Slide(NamedTuple):
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
-    def count(self, length: Size) -> Size:
+    def windows(self, length: Size) -> Size:
         return (length + (self.before + self.after - self.span)) // self.stride + 1
 
     def rounded_up(self, length: int) -> "Slide":
         """``ceil_mode`` as padding. Unlike TensorRT's, no window of torch's starts past the end."""
         longer = self._replace(after=min(self.after + self.stride - 1, self.span - 1))
-        return self if length != DYNAMIC and longer.count(length) == self.count(length) else longer
+        return (
+            self if length != DYNAMIC and longer.windows(length) == self.windows(length) else longer
+        )
 
     def starts(self, x: Tensor, axis: int) -> Tensor:
-        return arange(x.network, self.count(size(x, axis))) * self.stride - self.before
+        return arange(x.network, self.windows(size(x, axis))) * self.stride - self.before
 
     def taps(self, x: Tensor, axis: int) -> Taps:
         offsets = arange(x.network, self.kernel) * self.dilation

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import fx, ops
 
 from compiler.convert.families.matrix import affine
@@ -69,8 +70,8 @@ def one_step(
     cell: Cell, net: Network, x: Tensor, hidden: Tensor | State, *parameters: Tensor
 ) -> Tensor | State:
     weights = Weights(*parameters)
-    from_input = affine(x.to(net.dtype), weights.input, weights.input_bias)
-    state = _step(cell, from_input, _as_state(net, hidden), weights)
+    from_input = affine(x.to(torch.float32), weights.input, weights.input_bias)
+    state = _step(cell, from_input, _as_state(hidden), weights)
     return state[0] if isinstance(hidden, Tensor) else state
 
 
@@ -90,7 +91,8 @@ def layers(
     if training and dropout and count > 1:
         raise Decline("its dropout is random", "Call model.eval() before exporting.")
     order, directions = [1, 0, 2] if batch_first else [0, 1, 2], 1 + bidirectional
-    x, initial, finals = permute(x.to(net.dtype), order), _as_state(net, hidden), []
+    # In fp16 the builder takes minutes over a few steps, and the state drifts.
+    x, initial, finals = permute(x.to(torch.float32), order), _as_state(hidden), []
     _require_unrollable(x.shape[0], count)
     weights = _grouped([each.to(x.dtype) for each in parameters], count * directions, has_biases)
     for first in range(0, count * directions, directions):
@@ -152,8 +154,8 @@ def _grouped(parameters: Sequence[Tensor], count: int, has_biases: bool) -> list
     return [Weights(*g) if has_biases else Weights(*g[:2], None, None, *g[2:]) for g in groups]  # type: ignore[call-arg]
 
 
-def _as_state(net: Network, hidden: Tensor | State) -> State:
-    return [part.to(net.dtype) for part in ([hidden] if isinstance(hidden, Tensor) else hidden)]
+def _as_state(hidden: Tensor | State) -> State:
+    return [part.to(torch.float32) for part in ([hidden] if isinstance(hidden, Tensor) else hidden)]
 
 
 CELLS: dict[str, Cell] = {

@@ -37,7 +37,7 @@ def _fold(program: Program, norm: fx.Node) -> fx.Node | None:
     scaled = Weight(dtype, kernel.shape, lambda: (kernel.tensor() * factors).to(dtype))
     shift = shift if bias is None else shift + bias.tensor() * scale
     given = given | {"weight": program.constant(scaled), "bias": program.constant(shift.to(dtype))}
-    fused = program.add(conv.target, list(given.values()), {}, fake_of(norm))  # type: ignore[arg-type]
+    fused = program.add(conv.target, list(given.values()), {}, fake_of(norm))
     # Users look for it at the convolution's line and module.
     own = origin_of(fused)
     fused.meta["origin"] = origin_of(conv)._replace(
