@@ -91,15 +91,20 @@ def layers(
     if training and dropout and count > 1:
         raise Decline("its dropout is random", "Call model.eval() before exporting.")
     order, directions = [1, 0, 2] if batch_first else [0, 1, 2], 1 + bidirectional
-    # In fp16 the builder takes minutes over a few steps, and the state drifts.
+    # In fp16 the state would drift.
     x, initial, finals = permute(x.to(torch.float32), order), _as_state(hidden), []
     _require_unrollable(x.shape[0], count)
+    # Over a chain of small products with one row, the builder's time explodes.
+    if is_single := x.shape[1] == 1:
+        x, *initial = (concatenate([part, part], 1) for part in (x, *initial))
     weights = _grouped([each.to(x.dtype) for each in parameters], count * directions, has_biases)
     for first in range(0, count * directions, directions):
         state = [narrow(part, 0, first, directions) for part in initial]
         x, final = _sweep(cell, x, state, weights[first : first + directions])
         finals.append(final)
-    return [permute(x, order), *(concatenate(parts, 0) for parts in zip(*finals))]
+    results = [x, *(concatenate(parts, 0) for parts in zip(*finals))]
+    x, *states = (narrow(result, 1, 0, 1) if is_single else result for result in results)
+    return [permute(x, order), *states]
 
 
 def unrolled_steps(node: fx.Node) -> int:
