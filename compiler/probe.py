@@ -1,58 +1,51 @@
-"""What ``trtviz doctor`` finds out by really trying it. Each finding is a line of JSON on stdout."""
+"""What ``trtviz doctor`` finds out by really trying it. Each check is a line of JSON on stdout."""
 
 import json
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from compiler.errors import TrtvizError, first_line
+from compiler.results import CHECK_MARK, Check
 
-MARK = "finding "
 INSTALL_TORCH = "pip install 'torch>=2.11,<2.15'"
 
 
-class Finding(NamedTuple):
-    name: str
-    ok: bool
-    detail: str
-    remedy: str = ""
-
-
 def main() -> None:
-    for finding in _findings(sys.argv[1]):
-        print(f"\n{MARK}{json.dumps(finding)}", flush=True)
+    for check in _checks(sys.argv[1]):
+        print(f"\n{CHECK_MARK}{json.dumps(check)}", flush=True)
 
 
-def _findings(choice: str) -> Iterator[Finding]:
+def _checks(choice: str) -> Iterator[Check]:
     try:
         import torch
     except Exception as error:
-        yield Finding("torch", False, first_line(error), INSTALL_TORCH)
+        yield Check("torch", False, first_line(error), INSTALL_TORCH)
         return
     supported = (2, 11) <= tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 14)
-    yield Finding("torch", supported, str(torch.__version__), "" if supported else INSTALL_TORCH)
-    yield from _engine_findings(choice)
+    yield Check("torch", supported, str(torch.__version__), "" if supported else INSTALL_TORCH)
+    yield from _engine_checks(choice)
 
 
-def _engine_findings(choice: str) -> Iterator[Finding]:
+def _engine_checks(choice: str) -> Iterator[Check]:
     from compiler.engine.library import INSTALL, load_library
 
     try:
         library = load_library(choice)
     except TrtvizError as error:
         cause, _, remedy = str(error).partition(" Run: ")
-        yield Finding(
+        yield Check(
             "TensorRT", False, f"{cause} Support is unchecked, and nothing can be built.", remedy
         )
         return
-    yield Finding("TensorRT", True, library.title)
+    yield Check("TensorRT", True, library.title)
     try:
         plan = _tiny_engine(library)
     except Exception as error:
-        yield Finding("building", False, first_line(error), INSTALL["tensorrt-rtx"])
+        yield Check("building", False, first_line(error), INSTALL["tensorrt-rtx"])
         return
-    yield Finding("building", True, "a small engine was built")
-    yield _run_finding(library, plan)
+    yield Check("building", True, "a small engine was built")
+    yield _run_check(library, plan)
 
 
 def _tiny_engine(library: Any) -> Any:
@@ -71,7 +64,7 @@ def _tiny_engine(library: Any) -> Any:
     return memoryview(plan)
 
 
-def _run_finding(library: Any, plan: Any) -> Finding:
+def _run_check(library: Any, plan: Any) -> Check:
     import torch
 
     from compiler.engine.library import INSTALL
@@ -80,7 +73,7 @@ def _run_finding(library: Any, plan: Any) -> Finding:
     from compiler.runtime.gpu import GpuEngine
 
     if problem := gpu_problem():
-        return Finding(
+        return Check(
             "GPU",
             False,
             "none in use: verify and bisect use the emulator, and profile cannot run",
@@ -93,5 +86,5 @@ def _run_finding(library: Any, plan: Any) -> Finding:
         if result.tolist() != [2.0] * 4:
             raise ArithmeticError(f"1 + 1 gave {result.tolist()}")
     except Exception as error:
-        return Finding("GPU", False, f"{target_gpu()}: {first_line(error)}", INSTALL[library.name])
-    return Finding("GPU", True, f"{target_gpu()}: a small engine ran")
+        return Check("GPU", False, f"{target_gpu()}: {first_line(error)}", INSTALL[library.name])
+    return Check("GPU", True, f"{target_gpu()}: a small engine ran")

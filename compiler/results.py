@@ -89,3 +89,16 @@ class Verification(NamedTuple):
     @property
     def passed(self) -> bool:
         return all(output.passed for output in self.outputs)
+
+
+class Check(NamedTuple):
+    """One thing that this machine can or cannot do."""
+
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = ""
+
+
+CHECK_MARK = "check "
+"""Begins each line that holds a check, since TensorRT writes to the same stream."""
