@@ -29,7 +29,7 @@ class EngineResult(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """One value against eager PyTorch's. The worst element is the one furthest over its tolerance."""
+    """One value against eager PyTorch's. The worst element is furthest over its tolerance."""
 
     name: str
     passed: bool

@@ -1,4 +1,4 @@
-"""Every setting, declared once. The flags, the TOML file, the TUI form and the API all read this."""
+"""Every setting, declared once. The flags, the TOML file, the TUI and the API all read this."""
 
 from __future__ import annotations
 

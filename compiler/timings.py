@@ -89,7 +89,7 @@ def encode_profile(profile: Profile) -> dict[str, Any]:
 def decode_profile(data: Any) -> Profile:
     if data["format"] != FORMAT:
         raise InputError(
-            f"The profile has format {data['format']}, and this trtviz reads {FORMAT}. Upgrade trtviz."
+            f"The profile has format {data['format']}; this trtviz reads {FORMAT}. Upgrade trtviz."
         )
     return Profile(
         gpu=str(data["gpu"]),

@@ -77,7 +77,7 @@ def read_profile(path: Path) -> Profile:
         raise InputError(f"Cannot read the profile {path}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{path} is not a profile ({first_line(error)}). Make one with `trtviz profile -o FILE`."
+            f"{path} is not a profile ({first_line(error)}). Make one with `trtviz profile -o`."
         ) from error
 
 

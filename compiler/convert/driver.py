@@ -46,7 +46,7 @@ def convert_block(
     inputs: Sequence[fx.Node],
     outputs: Sequence[fx.Node],
 ) -> Network:
-    """A network whose inputs and outputs are named by position, so that names never reach an engine."""
+    """Inputs and outputs are named by position, so that equal blocks give equal engines."""
     network = Network(library)
     values: dict[fx.Node, Any] = {
         node: network_input(network, f"input{index}", fake_of(node))

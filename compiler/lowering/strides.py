@@ -45,7 +45,10 @@ def unstride(program: Program, memory: Memory, node: fx.Node) -> fx.Node | None:
     """``as_strided`` as a gather from the storage, in the order in which export laid that out."""
     source, shape, strides, offset = arguments(node).values()
     alias = memory.alias(source)
-    layout = fake_of(alias.storage.first)
+    first = alias.storage.first
+    if offset is not None and first.op != "call_function":
+        return None  # it counts from the start of the caller's storage, which may hold more
+    layout = fake_of(first)
     order = _memory_order(program, layout)
     if order is None or layout.dtype != fake_of(node).dtype:
         return None

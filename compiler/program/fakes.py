@@ -23,7 +23,7 @@ SYMBOLIC_FUNCTIONS = {
 
 
 class Fakes:
-    """Makes the fake values of one program. Equal values share one fake, so none is ever written."""
+    """Makes the fake values of one program. Equal values share one, so none is ever written."""
 
     def __init__(self, symbols: Iterable[Symbol] = (), bounds: Bounds | None = None) -> None:
         self.mode = private.new_fake_mode()

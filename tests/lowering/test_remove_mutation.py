@@ -262,3 +262,10 @@ def test_a_write_to_a_size_that_depends_on_data():
         return y.reshape(-1).mul_(2), y
 
     lowered(model, torch.randn(6, 3), also=[(torch.randn(6, 3),)])
+
+
+def test_an_offset_into_an_inputs_storage_is_left_to_pytorch():
+    def model(x):
+        return x.as_strided((2, 2), (1, 2), 0)
+
+    assert "as_strided" in lowered(model, torch.arange(20.0)[:10]).ops

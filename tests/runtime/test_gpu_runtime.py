@@ -106,7 +106,10 @@ def test_a_built_folder_runs_in_a_new_process(net, path, tmp_path):
         session.save(tmp_path / "built")
     path.unlink()
     torch.save(x, tmp_path / "x.pt")
-    script = "import torch, trtviz; torch.save(trtviz.load('built')(x=torch.load('x.pt').cuda()), 'y.pt')"
+    script = (
+        "import torch, trtviz\n"
+        "torch.save(trtviz.load('built')(x=torch.load('x.pt').cuda()), 'y.pt')"
+    )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_right(torch.load(tmp_path / "y.pt"), net, x)
 

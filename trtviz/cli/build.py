@@ -51,6 +51,7 @@ def _lines(
         yield f"{plural(len(failed), 'engine')} failed{untouched}."
         yield "`trtviz bisect`, with the same flags, finds the node."
     elif folder:
-        yield f"Wrote {plural(len(built), 'engine')} to {folder}. Run it with trtviz.load({str(folder)!r})."
+        yield f"Wrote {plural(len(built), 'engine')} to {folder}."
+        yield f"Run the model with trtviz.load({str(folder)!r})."
     else:
         yield f"Built {plural(len(built), 'engine')}. Add -o DIR to take the model away."

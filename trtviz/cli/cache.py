@@ -26,7 +26,7 @@ def run(call: Call) -> int:
     lines = [
         f"{folder} holds {scaled(total, 'B')}; the cap is {scaled(cap, 'B')}.",
         *table(((shelf, len(found[shelf]), scaled(sizes[shelf], "B")) for shelf in found), "<>>"),
-        "TRTVIZ_CACHE_DIR moves it, TRTVIZ_CACHE_GB sets the cap, and `trtviz cache clear` empties it.",
+        "TRTVIZ_CACHE_DIR moves it, TRTVIZ_CACHE_GB caps it, `trtviz cache clear` empties it.",
     ]
     call.answer({"folder": str(folder), "bytes": total, "cap": cap, "shelves": shelves}, lines)
     return 0
