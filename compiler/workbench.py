@@ -1,6 +1,7 @@
 """One model, open in a process that has torch. Jobs work on this, and it keeps what they share."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -98,7 +99,8 @@ class Workbench:
             from compiler.peer.target import PeerTarget
 
             peer = PeerTarget(self, settings, progress)
-            return Lowered(peer.program, peer.analysis, peer.program.by_name(), peer)
+            analysis = replace(peer.analysis, symbols=self.exported.symbols)
+            return Lowered(peer.program, analysis, peer.program.by_name(), peer)
         progress(Step("Loading the graph"))
         program = self.exported_program(settings)
         stages = lower(program, self.exported.snapshot, progress, observers)
@@ -115,11 +117,9 @@ class Workbench:
             )
         verdicts = judge(program, stages[-1].snapshot, library, progress, self.fatal)
         title = library.title if library else ""
-        return Lowered(
-            program,
-            Analysis(tuple(stages), verdicts, title, tuple(program.warnings)),
-            program.by_name(),
-        )
+        warnings, symbols = tuple(program.warnings), self.exported.symbols
+        analysis = Analysis(tuple(stages), verdicts, title, warnings, symbols)
+        return Lowered(program, analysis, program.by_name())
 
     def partition(self, settings: Settings, progress: Progress = silent) -> Partition:
         _, analysis, _, peer = self.lowered(settings, progress)

@@ -4,6 +4,7 @@ A job is a function ``job(bench, progress, settings, **arguments)``, named as ``
 """
 
 import fcntl
+import gc
 import importlib
 import os
 import signal
@@ -14,6 +15,7 @@ import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compiler import cache
@@ -21,6 +23,7 @@ from compiler.errors import CheckFailed, InputError, TrtvizError, first_line
 from compiler.fingerprint import edited_files
 from compiler.graph.analysis import Fatality
 from compiler.graph.archive import Archive, changed
+from compiler.graph.exported import collector_paused
 from compiler.progress import Progress, Step
 from compiler.settings import Settings
 
@@ -56,7 +59,7 @@ class JobRunner:
         module, _, name = request.job.partition(":")
         if "torch" not in sys.modules:
             progress(Step("Importing torch"))
-        job = getattr(importlib.import_module(module), name)
+        job = getattr(self._import(module), name)
         bench, start = self._workbench(request), time.time()
         bench.fatal = request.fatal
         try:
@@ -65,6 +68,9 @@ class JobRunner:
             if not bench.archive.is_intact():  # weights are mapped, so some may be the new file's
                 cache.forget_since("engines", start)
                 raise changed(request.path)
+
+    def _import(self, module: str) -> ModuleType:
+        return importlib.import_module(module)
 
     def _workbench(self, request: Request) -> "Workbench":
         from compiler.workbench import Workbench
@@ -79,6 +85,15 @@ class JobRunner:
 
 
 class _Server(JobRunner):
+    def _import(self, module: str) -> ModuleType:
+        """Modules live for good, and looking for cycles in torch's costs a fifth of its import."""
+        if self._bench:
+            return super()._import(module)
+        with collector_paused():
+            imported = super()._import(module)
+            gc.freeze()
+        return imported
+
     def answer(self, request: Request, progress: Progress) -> Reply:
         if self._bench and edited_files(self._bench.plugin_stamps):
             return Reply(retire=True, outdated=True)
@@ -106,7 +121,8 @@ def serve(connection: Connection) -> None:
     while True:
         reply = server.answer(connection.recv(), connection.send)
         try:
-            connection.send(reply)
+            with collector_paused():
+                connection.send(reply)
         except Exception as error:  # the result cannot be pickled
             connection.send(server.failure(error))
 

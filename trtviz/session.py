@@ -13,7 +13,7 @@ from compiler.fingerprint import edited_files
 from compiler.graph.analysis import Analysis, Stage
 from compiler.graph.archive import Archive
 from compiler.graph.exported import Exported, read_exported
-from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.graph.ranges import Ranges, Symbol, resolve_ranges
 from compiler.graph.snapshot import Snapshot
 from compiler.partition.result import Block, Partition
 from compiler.partition.split import partition
@@ -81,8 +81,14 @@ class Session:
         """The program as it is in the file. Reading it needs no torch, and runs nothing."""
         return read_exported(self.archive)
 
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The dynamic sizes of the inputs. With an analysis at hand, the file is not read."""
+        known = [] if "exported" in vars(self) else list(self._analyses.values())
+        return (known[0] if known else self.exported).symbols
+
     def ranges(self, settings: Settings | None = None) -> Ranges:
-        return resolve_ranges(self.exported.symbols, (settings or self.settings).shape_ranges)
+        return resolve_ranges(self.symbols, (settings or self.settings).shape_ranges)
 
     def run(
         self,

@@ -16,6 +16,7 @@ from typing import IO, Any, Protocol
 
 import compiler
 from compiler.errors import CheckFailed, TrtvizError
+from compiler.graph.exported import collector_paused
 from compiler.progress import Progress, Step
 from compiler.results import Fault
 from compiler.worker import JobRunner, Reply, Request, check_unchanged
@@ -110,7 +111,7 @@ class Worker:
             child.connection.send(request)
         while self._cancellations == cancellations:
             with child.watched(step):
-                message = child.connection.recv() if child.connection.poll(POLL_SECONDS) else None
+                message = child.receive()
             if isinstance(message, Reply):
                 return message
             if message is not None:
@@ -150,6 +151,13 @@ class _Child:
                 raise
             text = f"The worker {self.fate()} during: {step.text}."
             raise WorkerLost(text, "crash", self.log()) from error
+
+    def receive(self) -> Any:
+        """The next message, or None if there is none for a moment."""
+        if not self.connection.poll(POLL_SECONDS):
+            return None
+        with collector_paused():
+            return self.connection.recv()
 
     def log(self) -> tuple[str, ...]:
         self._reader.join(0.2)

@@ -173,7 +173,8 @@ def from_front(index: Size, length: Size) -> Size:
     if isinstance(index, int):
         return index if index >= 0 else length + index
     if index.weight and isinstance(length, int):
-        return index.map(lambda known: torch.where(known < 0, known + length, known))
+        counted = index.weight.edit(lambda known: torch.where(known < 0, known + length, known))
+        return index.network.constant(counted)
     return index.network.where(index < 0, index + length, index)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Snapshot
 from compiler.results import Fault
 
@@ -28,7 +29,7 @@ class Reason(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """The facts about a node that need torch to find out. No setting of the partition alters them."""
+    """The facts about a node that need torch to find out. No partition setting alters them."""
 
     reason: Reason | None = None
     """Why the node cannot be converted; None if it can."""
@@ -72,6 +73,8 @@ class Analysis:
     library: str
     """The TensorRT that judged the nodes, with its version; empty if support is unchecked."""
     warnings: tuple[str, ...] = ()
+    symbols: tuple[Symbol, ...] = ()
+    """The dynamic sizes as exported, so that a cached analysis spares reading the graph."""
 
     @property
     def lowered(self) -> Snapshot:

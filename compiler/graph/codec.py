@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler.graph.analysis import Analysis, Reason, Stage, Verdict
 from compiler.graph.origin import Origin
+from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
 from compiler.graph.values import Value
 
@@ -61,7 +62,7 @@ def encode_analysis(analysis: Analysis) -> dict[str, Any]:
     encoder, verdicts = _Encoder(), _Table(lambda verdict: verdict)
     stages = [[s.name, encoder.graphs(s.snapshot.nodes), *s[2:]] for s in analysis.stages]
     judged = {name: verdicts(verdict) for name, verdict in analysis.verdicts.items()}
-    details = {"library": analysis.library, "warnings": analysis.warnings}
+    details = {name: getattr(analysis, name) for name in ("library", "warnings", "symbols")}
     return {
         "stages": stages,
         "judged": judged,
@@ -76,7 +77,8 @@ def decode_analysis(data: Any) -> Analysis:
     stages = (Stage(name, Snapshot(name, graphs[n]), *rest) for name, n, *rest in data["stages"])
     verdicts = [Verdict(reason and Reason(*reason), *rest) for reason, *rest in data["verdicts"]]
     judged = {name: verdicts[number] for name, number in data["judged"].items()}
-    return Analysis(tuple(stages), judged, data["library"], tuple(data["warnings"]))
+    symbols = tuple(Symbol._make([*fields, tuple(guards)]) for *fields, guards in data["symbols"])
+    return Analysis(tuple(stages), judged, data["library"], tuple(data["warnings"]), symbols)
 
 
 def _decode_graphs(data: Any) -> list[tuple[Node, ...]]:

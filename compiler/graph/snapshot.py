@@ -19,6 +19,9 @@ class Ref:
 
     name: str
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Ref, (self.name,)  # a dataclass's own way is several times slower
+
 
 @dataclass(frozen=True, slots=True)
 class Named:

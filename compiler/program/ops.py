@@ -11,7 +11,7 @@ from torch import fx
 
 from compiler.errors import InputError
 from compiler.program import fused  # noqa: F401  (registers our own ops)
-from compiler.program.private import parameters
+from compiler.program.private import import_dynamo, parameters
 
 Op = Callable[..., Any]
 _OPERATORS = (
@@ -126,6 +126,8 @@ def resolve(name: str) -> Op:
         is_higher_order or (len(parts) == 3 and callable(found) and parameters(found) is not None)
     ):
         return found
+    if import_dynamo():
+        return resolve(name)
     if parts[0] == "aten":
         raise UnknownOp(
             f"torch {torch.__version__} has no op {name}. "

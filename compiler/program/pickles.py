@@ -12,6 +12,7 @@ import torch
 from compiler.errors import InputError, first_line
 from compiler.graph.archive import Archive
 from compiler.graph.exported import Stored
+from compiler.program.private import import_dynamo
 from compiler.program.weights import Weight
 
 MAX_PICKLE_BYTES = 2_000_000_000
@@ -28,7 +29,10 @@ def unpickled(stream: IO[bytes], trust: bool) -> Any:
         with warnings.catch_warnings(action="ignore"):
             return torch.load(stream, map_location="cpu", weights_only=not trust)
     except Exception as error:
-        if isinstance(error, pickle.UnpicklingError) and (found := REFUSED_NAME.search(str(error))):
+        is_refused = isinstance(error, pickle.UnpicklingError)
+        if is_refused and import_dynamo():
+            return unpickled(stream, trust)
+        if is_refused and (found := REFUSED_NAME.search(str(error))):
             raise NeedsTrust(f"a pickle that calls {found[1]}") from error
         cause = "torch.save did not write it" if "eights only" in str(error) else first_line(error)
         raise InputError(cause[:200]) from error

@@ -1,6 +1,8 @@
 """Every use of a private torch API. Each has a test, and a fallback or a clear error."""
 
 import contextlib
+import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from types import SimpleNamespace
@@ -10,6 +12,7 @@ import torch
 from torch.types import IntLikeType
 
 from compiler.errors import InputError
+from compiler.graph.exported import collector_paused
 
 
 class Parameter(NamedTuple):
@@ -64,13 +67,57 @@ def is_dispatched(op: Any) -> bool:
         return torch._C._dispatch_has_kernel(op.name())
 
 
+def import_dynamo() -> bool:
+    """Whether it was still to do. It registers some ops, and some types that are safe to unpickle.
+
+    The import takes longer than lowering most models, so it is put off until something needs it.
+    """
+    if "torch._dynamo" in sys.modules:
+        return False
+    with contextlib.suppress(ImportError), collector_paused():
+        importlib.import_module("torch._dynamo")
+    return "torch._dynamo" in sys.modules
+
+
 def new_fake_mode() -> Any:
     """A context in which ops work out shapes and dtypes, and compute nothing."""
     with _needed("fake tensors"):
-        from torch._subclasses.fake_tensor import FakeTensorMode
+        return _dormant_mode_class()()
+
+
+@cache
+def _dormant_mode_class() -> type:
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    class DormantMode(FakeTensorMode):
+        """Becomes a ``FakeTensorMode``, which imports dynamo, when it is first entered or asked.
+
+        Until then it answers only what making a fake tensor asks, with torch's defaults. If a
+        release asks for more, it merely wakes sooner.
+        """
+
+        allow_meta = _allow_unsafe_data_ptr_access = True
+
+        def __init__(self) -> None:
+            pass
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(_awoken(self, FakeTensorMode), name)
+
+        def __enter__(self) -> Any:
+            return _awoken(self, FakeTensorMode).__enter__()
+
+    return DormantMode
+
+
+def _awoken(mode: Any, kind: type) -> Any:
+    import_dynamo()
+    with _needed("symbolic shapes"):
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-        return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+        mode.__class__ = kind
+        mode.__init__(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+    return mode
 
 
 def fake_tensor(mode: Any, template: Callable[[], torch.Tensor], symbolic: bool) -> torch.Tensor:
@@ -78,8 +125,7 @@ def fake_tensor(mode: Any, template: Callable[[], torch.Tensor], symbolic: bool)
     with _needed("fake tensors"):
         from torch._subclasses.fake_tensor import FakeTensor
 
-        # Entering the mode imports torch._dynamo, which takes longer than lowering most models.
-        with mode if symbolic else contextlib.nullcontext():
+        with mode if symbolic else contextlib.nullcontext():  # entering the mode would wake it
             made = template()
         return (
             made.to("cpu")
@@ -91,11 +137,11 @@ def fake_tensor(mode: Any, template: Callable[[], torch.Tensor], symbolic: bool)
 def new_symbol(mode: Any, name: str, low: int | None, high: int | None, example: int | None) -> Any:
     """A ``SymInt`` or ``SymFloat`` with the name that it was exported under."""
     with _needed("symbolic shapes"):
+        shapes = mode.shape_env
         import sympy
         from torch.utils._sympy.numbers import int_oo
         from torch.utils._sympy.value_ranges import ValueRanges
 
-        shapes = mode.shape_env
         if name.startswith("z"):
             symbol = sympy.Symbol(name, real=True)
             shapes.var_to_range[symbol] = ValueRanges(-sympy.oo, sympy.oo)

@@ -47,6 +47,10 @@ class Weight:
         result = function(torch.empty(self.shape, dtype=self.dtype, device="meta"))
         return Weight(result.dtype, result.shape, lambda: function(self.tensor()))
 
+    def edit(self, function: Callable[[torch.Tensor], torch.Tensor]) -> Weight:
+        """A ``map`` that keeps dtype and shape. It needs no meta kernel, which imports dynamo."""
+        return Weight(self.dtype, self.shape, lambda: function(self.tensor()))
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(raw_bytes(self.tensor())).hexdigest()

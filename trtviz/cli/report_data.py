@@ -20,7 +20,7 @@ def report_data(session: Session) -> dict[str, Any]:
     ]
     symbols = [
         {"name": s.name, "label": s.label, **ranges[s.name]._asdict(), "unbounded": s.max is None}
-        for s in session.exported.symbols
+        for s in session.symbols
     ]
     return {
         "format": FORMAT,

@@ -78,7 +78,7 @@ def _stages(analysis: Analysis) -> Iterator[str]:
 
 def _dynamic_sizes(session: Session) -> Iterator[str]:
     ranges, rows = session.ranges(), []
-    for symbol in session.exported.symbols:
+    for symbol in session.symbols:
         hint = f"unbounded as exported; set it with --shape-range {symbol.label}=MIN:OPT:MAX"
         low, opt, high = ranges[symbol.name]
         span = f"min {low}  opt {opt}  max {high}"
