@@ -1,6 +1,7 @@
 """The entry point. A command is a module with ``add_arguments(parser)`` and ``run(call)``."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -31,9 +32,13 @@ COMMANDS = {
     "cache": "show or clear the cache",
 }
 INTERRUPTED = 128 + signal.SIGINT
+OBJECTS_PER_COLLECTION = 100_000
+"""The front holds plain data with few cycles. Python's 700 slows every start and key press."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
     words = list(sys.argv[1:] if argv is None else argv)
     call = Call(argparse.Namespace(json="--json" in words, debug="--debug" in words))
     try:
