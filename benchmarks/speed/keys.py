@@ -1,8 +1,9 @@
-"""One sitting at the TUI: opening a model, looking around, and excluding an op."""
+"""Sittings at the TUI: opening a model, looking around, excluding, and building."""
 
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.speed.terminal import Frame, Terminal
 from compiler.settings import Settings
@@ -12,7 +13,13 @@ Waits = dict[str, list[float]]
 PAGE_DOWN, ENTER, ESCAPE = "\x1b[6~", "\r", "\x1b"
 EXPORTED_GRAPH = r"(?s)▼.* [\d,]+ nodes"
 PARTITION = r"\d engines? .* of FLOPs"
+ALL_BUILT = r"\b(\d+) engines .* \1 built"
 SEARCH = "add"
+
+
+class Builds(NamedTuple):
+    full: float
+    rebuild: float
 
 
 def use_tui(model: Path, cache: Path, op: str) -> Waits:
@@ -25,13 +32,23 @@ def use_tui(model: Path, cache: Path, op: str) -> Waits:
         waits["searching"] = [_wait(terminal.press(key, r"\d found")) for key in SEARCH]
         terminal.press(ESCAPE)
         if op:
-            _select(terminal, op)
+            _search(terminal, f"op:{op}")
             for partitioner, resize in (("adjacency", "-"), ("global", "+")):
                 presses = list(_exclusions(terminal, partitioner, resize))
                 waits[partitioner] = [_wait(frames, _without_advice) for frames in presses]
                 waits[f"{partitioner} advice"] = list(map(_wait, presses))
                 terminal.press("p")
     return waits
+
+
+def build_twice(model: Path, cache: Path, flags: list[object], node: str) -> Builds:
+    """The waits for `b`, before and after the node is excluded."""
+    with Terminal(model, cache, *flags) as terminal:
+        terminal.wait_for(PARTITION)
+        full = _wait(terminal.press("b", ALL_BUILT))
+        _search(terminal, node)
+        terminal.press("X", "1 stale")
+        return Builds(full, _wait(terminal.press("b", ALL_BUILT)))
 
 
 def _wait(frames: list[Frame], part: Callable[[Frame], object] = attrgetter("rows")) -> float:
@@ -53,9 +70,9 @@ def _stages(terminal: Terminal) -> Iterator[float]:
             yield _wait(terminal.press(key))
 
 
-def _select(terminal: Terminal, op: str) -> None:
+def _search(terminal: Terminal, query: str) -> None:
     terminal.press("/")
-    terminal.press(f"op:{op}", rf"op:{op}: \d+ found")
+    terminal.press(query, rf"{query}: \d+ found")
     terminal.press(ENTER)
 
 

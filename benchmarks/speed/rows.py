@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean, mean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unittest import mock
 
 from benchmarks.speed.generated import BLOCKER, NODES_PER_LAYER, write_model
+from benchmarks.speed.keys import build_twice
 from benchmarks.speed.lab import EXCLUSIONS, MODELS, Lab
 from benchmarks.speed.processes import Run, python, run
 from compiler.partition.slots import PARTITIONERS
@@ -27,6 +29,12 @@ class Figure(NamedTuple):
     result: str
     target: str
     is_met: bool
+
+
+class Build(NamedTuple):
+    seconds: float
+    cached: dict[str, bool]
+    """Whether each engine came from the cache, by its nodes."""
 
 
 Figures = Iterator[Figure]
@@ -96,26 +104,20 @@ def browsing(lab: Lab) -> Figures:
 
 
 def rebuild(lab: Lab) -> Figures:
-    name, cache = "bert_base", lab.empty_cache()
-    flags = [lab.model(name), "--json", "--exclude-op", EXCLUSIONS[name].ours]
-    flags += "--min-block-size", 3
-
-    def build(*more: str) -> dict[str, Any]:
-        built = run(python("trtviz", "build", *flags, *more), cache)
-        engines = json.loads(built.output)["engines"]
-        blocks = json.loads(run(python("trtviz", "report", *flags, *more), cache).output)["blocks"]
-        nodes = {block["name"]: block["nodes"] for block in blocks}
-        found = {" ".join(nodes[engine["block"]]): engine["cached"] for engine in engines}
-        return {"seconds": built.seconds, "cached": found}
-
-    full = lab.once("full build", build)
-    second = lab.once("rebuild", lambda: build("--exclude-node", "scaled_dot_product_attention_6"))
-    what = f"Rebuild against the full build of {len(full['cached'])} engines"
-    yield _at_most(what, second["seconds"], full["seconds"], 0.25, _duration)
-    changed = second["cached"].keys() - full["cached"].keys()
-    built = {nodes for nodes, cached in second["cached"].items() if not cached}
-    counts = f"{len(built)} built", f"{len(changed)} changed"
-    yield Figure("Engines in that rebuild", *counts, "", "only those", built == changed != set())
+    model, cache, node = lab.model("bert_base"), lab.empty_cache(), "scaled_dot_product_attention_6"
+    flags: list[object] = ["--exclude-op", EXCLUSIONS["bert_base"].ours, "--min-block-size", 3]
+    full = lab.once("build", lambda: _build(cache, model, *flags))
+    second = lab.once("build again", lambda: _build(cache, model, *flags, "--exclude-node", node))
+    changed = second.cached.keys() - full.cached.keys()
+    built = {nodes for nodes, cached in second.cached.items() if not cached}
+    what, counts = f"Rebuild, {len(full.cached)} engines", f"{len(built)} built"
+    is_exact = bool(built) and built == changed
+    yield Figure(f"{what}: which", counts, f"{len(changed)} changed", "", "only those", is_exact)
+    waits = lab.once(
+        "builds in the TUI", lambda: build_twice(model, lab.empty_cache(), flags, node)
+    )
+    yield _at_most(f"{what}: `b` in the TUI", waits.rebuild, waits.full, 0.25, _duration)
+    yield _at_most(f"{what}: `trtviz build`", second.seconds, full.seconds, 0.25, _duration)
 
 
 def memory(lab: Lab) -> Figures:
@@ -156,6 +158,14 @@ def _changed(lab: Lab, name: str) -> dict[str, float]:
     if figures["engines"] < 2:  # it says nothing of an exclusion that matches no node
         raise RuntimeError(f"Torch-TensorRT did not exclude {EXCLUSIONS[name].theirs} in {name}.")
     return figures
+
+
+def _build(cache: Path, *arguments: object) -> Build:
+    built = run(python("trtviz", "build", *arguments, "--json"), cache)
+    blocks = json.loads(run(python("trtviz", "report", *arguments, "--json"), cache).output)
+    nodes = {block["name"]: " ".join(block["nodes"]) for block in blocks["blocks"]}
+    engines = json.loads(built.output)["engines"]
+    return Build(built.seconds, {nodes[engine["block"]]: engine["cached"] for engine in engines})
 
 
 def _steps(lab: Lab, nodes: int, repeats: int) -> dict[str, list[float]]:

@@ -22,6 +22,7 @@ from compiler.progress import silent
 from compiler.settings import Settings
 from compiler.workbench import Workbench
 from trtviz import analyses
+from trtviz.cli.main import OBJECTS_PER_COLLECTION
 from trtviz.cli.report_text import report_lines
 from trtviz.session import Session
 
@@ -34,6 +35,7 @@ def main(model: Path) -> None:
 
     @contextmanager
     def step(name: str) -> Iterator[None]:
+        gc.collect()  # or a step would pay for looking through the objects of the one before
         start = time.perf_counter()
         yield
         figures[name] = time.perf_counter() - start, peak_bytes() - imported
@@ -46,6 +48,7 @@ def main(model: Path) -> None:
         stages = tuple(lower(program, bench.exported.snapshot))
     with step("trying the converters"):
         verdicts = judge(program, stages[-1].snapshot, library, silent, {})
+    gc.set_threshold(OBJECTS_PER_COLLECTION)  # the rest is the front's work
     with step("writing the cache"):
         key = analyses.analysis_key(bench.archive, settings)
         analyses.remember(key, Analysis(stages, verdicts, library.title), {})

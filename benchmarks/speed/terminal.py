@@ -61,7 +61,7 @@ class Screen:
 
 
 class Terminal:
-    def __init__(self, model: Path, cache: Path) -> None:
+    def __init__(self, model: Path, cache: Path, *flags: object) -> None:
         self._screen, (self._ours, theirs) = Screen(), pty.openpty()
         self._frame = Frame(0, list(self._screen.rows))
         termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
@@ -69,7 +69,7 @@ class Terminal:
         size = {"LINES": str(ROWS), "COLUMNS": str(COLUMNS)}
         self.started = time.perf_counter()
         self._process = subprocess.Popen(
-            python("trtviz", model),
+            python("trtviz", model, *flags),
             env=environment(cache) | looks | size,
             stdin=theirs,
             stdout=theirs,
