@@ -53,7 +53,7 @@ def main() -> None:
     seconds = round(time.perf_counter() - start)
     table = "\n".join([HEADER, *map(table_row, figures)])
     if arguments.json:
-        measured = {k: v._asdict() if isinstance(v, tuple) else v for k, v in lab.measured.items()}
+        measured = {k: v._asdict() if hasattr(v, "_asdict") else v for k, v in lab.measured.items()}
         summary = {"machine": about, "seconds": seconds, "table": table}
         print(json.dumps(summary | {"figures": [f._asdict() for f in figures], "runs": measured}))
     else:
