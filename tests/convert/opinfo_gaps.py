@@ -59,10 +59,16 @@ GAPS = (
     ),
     Gap(
         "On the CPU, eager overflows or loses digits in an fp16 value inside the op.",
-        "nn.functional.soft_margin_loss",
+        "nn.functional.soft_margin_loss grid_sampler_2d nn.functional.grid_sample",
         list,
         dtypes="fp16",
         in_fp32=True,
+    ),
+    Gap(
+        "Eager adds 1 to erf, so it gives 0 in the far tail, where we give the true value.",
+        "special.ndtr",
+        lambda results: [x + 1e-3 for x in results],
+        dtypes="fp32 int64 bool",
     ),
 )
 

@@ -15,9 +15,10 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from compiler.debug.compare import compare, tolerance_for
 from compiler.debug.verify import exact_eager
-from compiler.engine.builder import build_engine
+from compiler.engine.builder import BuildFailed, build_engine
 from compiler.errors import first_line
 from compiler.program.fakes import value_of
+from compiler.program.ops import arguments
 from compiler.runtime.assemble import assemble
 from compiler.settings import Settings
 from compiler.workbench import Workbench
@@ -102,10 +103,29 @@ def judge(name, dtype, index, runner, build=True):
         try:
             outcome = _compiled_outcome(path, call, expected, gap_for(name, dtype), runner, build)
         except Exception as error:
-            outcome = Outcome("wrong", first_line(error))
+            outcome = Outcome(_kind_of_failure(error, program), first_line(error))
         if outcome.kind == "wrong" and (fault := _export_fault(path, call, expected)):
             return Outcome("unexportable", fault)
         return outcome
+
+
+def _kind_of_failure(error, program):
+    if isinstance(error, BuildFailed) and any(map(_is_strided_and_dilated, program.graph.nodes)):
+        return "refused"
+    # A node that fell back can lack a CUDA kernel, in which case eager cannot run it there either.
+    return (
+        "declined"
+        if isinstance(error.__cause__, NotImplementedError) and "cuda" in str(error)
+        else "wrong"
+    )
+
+
+def _is_strided_and_dilated(node):
+    """The one deconvolution that we emit although TensorRT-RTX's builder refuses it."""
+    if not str(node.target).startswith("aten.conv_transpose"):
+        return False
+    named = arguments(node)
+    return max(named["stride"]) > 1 and max(named["dilation"]) > 1
 
 
 def _run(module, call):

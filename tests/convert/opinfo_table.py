@@ -20,6 +20,7 @@ STATUSES = {
     "torch": "In PyTorch",
     "trivial": "Nothing to run",
     "unexportable": "Not exportable",
+    "refused": "A build refused",
     "wrong": "Wrong",
 }
 
@@ -28,6 +29,8 @@ def status_of(kinds):
     """An entry is whole if no exportable sample falls back, and at least one has an engine."""
     if "wrong" in kinds:
         return "wrong"
+    if "refused" in kinds:
+        return "refused"
     if "tensorrt" in kinds:
         return "part" if "declined" in kinds else "whole"
     if "declined" in kinds:
@@ -71,13 +74,15 @@ def entry_table(runs):
     for name in sorted({name for entries in found.values() for name in entries}):
         key = tuple(
             ", ".join(dtype for dtype in found if found[dtype].get(name) == status)
-            for status in ("whole", "part", "wrong")
+            for status in ("whole", "part", "refused", "wrong")
         )
         if any(key) or any(entries.get(name) == "torch" for entries in found.values()):
             groups[key].append(f"`{name.replace('nn.functional.', 'F.')}`")
     rows = []
-    for (whole, part, wrong), names in sorted(groups.items(), key=lambda g: -len(g[0][0])):
+    for key, names in sorted(groups.items(), key=lambda g: -len(g[0][0])):
+        whole, part, refused, wrong = key
         notes = [whole, part and f"some samples in {part}", wrong and f"**wrong in {wrong}**"]
+        notes.append(refused and f"{refused}, unless both strided and dilated")
         rows.append(["; ".join(filter(None, notes)) or "none: runs in PyTorch", " ".join(names)])
     return _table(["In TensorRT", "OpInfo entries"], rows)
 
