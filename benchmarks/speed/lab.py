@@ -18,13 +18,15 @@ MODELS = re.findall(r"^@register\ndef (\w+)", ZOO.read_text(), re.MULTILINE)
 
 
 class Exclusion(NamedTuple):
+    """The same places in a model, by the op that each compiler lowers them to."""
+
     ours: str
     theirs: str
 
 
 EXCLUSIONS = {
     "bert_base": Exclusion("layer_norm", "torch.ops.aten.native_layer_norm.default"),
-    "llama_deep": Exclusion("rsqrt", "torch.ops.aten.rsqrt.default"),
+    "llama_deep": Exclusion("silu", "torch.ops.aten.sigmoid.default"),
 }
 
 
