@@ -31,7 +31,8 @@ ZOO = Path(__file__).parent.parent / "tests/models/zoo.py"
 MODELS = ("unet_small", "mobilenet_v2", "resnet50", "convnext_tiny", "segformer_b0", "lstm_tagger")
 SMALL = MODELS[:2]
 HANG_SECONDS = 20
-DRAWS = 8
+DRAWS = 100
+"""ConvNeXt starts with a layer scale of 1e-6, so most of its nodes never reach the outputs."""
 FP16 = {"precision": "fp16", "max_output_threshold": math.inf}
 FP16_MAX = 65504
 
