@@ -151,9 +151,12 @@ def arange(net: Network, count: Size) -> Tensor:
 
 def reduce(x: Tensor, operation: str, axes: Iterable[int], keepdim: bool = False) -> Tensor:
     """``operation`` is SUM, PROD, MAX, MIN or AVG. With no axes, nothing is reduced."""
-    mask = axis_mask(axis_of(axis, x.rank) for axis in axes) if x.rank else 0
     kind = getattr(x.network.trt.ReduceOperation, operation)
-    return x.network.add("reduce", x, kind, mask, keepdim) if mask else x
+    # One layer per axis: TensorRT-RTX 1.6 miscomputes a small reduction over several axes when it
+    # fuses it with an earlier one over the last of them, as in (x - x.mean(1, True)).sum().
+    for axis in sorted({axis_of(axis, x.rank) for axis in axes} if x.rank else (), reverse=True):
+        x = x.network.add("reduce", x, kind, 1 << axis, keepdim)
+    return x
 
 
 def smaller(first: Size, second: Size) -> Size:

@@ -49,7 +49,8 @@ def test_a_refused_deconvolution_and_its_anonymous_reproducer(bisect, tmp_path):
     assert not any(secret in content for secret in (b"cases.py", b"compiler/", *weights))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = answer["reproducer"]["command"].replace("trtviz build", "python -m trtviz build")
-    variables = os.environ | {"PATH": path, "PYTHONPATH": str(Path(__file__).parents[2])}
+    modules = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
+    variables = os.environ | {"PATH": path, "PYTHONPATH": modules}
     ran = subprocess.run(command, shell=True, env=variables, capture_output=True, text=True)
     assert ran.returncode == 1
     assert "Strided & Dilated" in ran.stdout

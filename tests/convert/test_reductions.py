@@ -7,6 +7,7 @@ import torch
 from torch.export import Dim
 
 from tests.convert.elementwise_support import check_table, reasons_for
+from tests.support import check_converts
 
 DTYPES = [torch.float32, torch.float16, torch.int64, torch.uint8, torch.bool]
 
@@ -128,3 +129,14 @@ def test_unrolled_ops_on_an_axis_with_no_bound():
     table["search"] = lambda x: torch.bucketize(x, x.cummax(0)[0])
     others = [(1 + torch.randn(length) / 100,) for length in (16, 17, 257)]
     check_table(table, torch.rand(300), dynamic=[{0: Dim("n")}], also=others)
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 2, 3)])
+def test_a_reduction_over_several_axes_after_one_over_a_single_axis(shape):
+    """On a GPU, TensorRT-RTX gets these wrong if the second is one layer."""
+
+    def model(x, y):
+        centred = (x - x.mean(1, keepdim=True)) * y
+        return (x.log_softmax(-1) * y).sum(), centred.mean(), centred.amax((0, 1))
+
+    check_converts(model, torch.randn(shape) * 5, torch.rand(shape))
