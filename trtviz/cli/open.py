@@ -1,5 +1,6 @@
 """``trtviz MODEL``."""
 
+import os
 import sys
 
 from trtviz.cli.call import Call, Parser
@@ -15,6 +16,8 @@ def run(call: Call) -> int:
         from trtviz.cli.report import report
 
         return report(call)
+    # Textual reads this when imported. At its own 60, a key press waits up to 17 ms for each frame.
+    os.environ.setdefault("TEXTUAL_FPS", "250")
     from trtviz.tui.app import run_tui
 
     call.erase_progress()
