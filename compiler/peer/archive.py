@@ -32,7 +32,7 @@ EXPRESSION = re.compile(r"(?:[A-Za-z0-9_ (),='+*/<>-]|\.\d)*")
 QUOTABLE = re.compile(r"[^'\"\\\x00-\x1f{}]*")
 KEPT_METADATA = ("stack_trace", "nn_module_stack", "torch_fn")
 COPIED = ("archive_format", "archive_version", ".data/version", "byteorder")
-LEAF = {"type": None, "context": None, "children_spec": []}
+LEAF: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
 
 
 def load_with_torch(

@@ -34,7 +34,7 @@ def with_stranded(
     blocks: tuple[Block, ...], blocked: Mapping[str, Reason], lowered: Snapshot, minimum: int
 ) -> dict[str, Reason]:
     """A reason for each node in PyTorch, also for those that it supports."""
-    reasons = {}
+    reasons: dict[str, Reason] = {}
     for block in (block for block in blocks if block.kind == "torch"):
         supported = [name for name in block.nodes if name not in blocked]
         around = {

@@ -82,7 +82,8 @@ class PeerTarget:
             [engine] = (
                 m for name, m in compiled.named_children() if name.startswith(ENGINE_PREFIX)
             )
-            return memoryview(engine.serialized_engine)
+            plan: Any = engine.serialized_engine
+            return memoryview(plan)
         except Exception as error:
             raise BuildFailed(
                 f"Torch-TensorRT could not build {source.name}: {first_line(error)}"
@@ -190,7 +191,7 @@ def _as_objects(arguments: dict[str, Any], inputs: list[Any]) -> dict[str, Any]:
 
 
 def _exclusions(lowered: Snapshot, settings: Settings) -> dict[str, Reason]:
-    reasons = {}
+    reasons: dict[str, Reason] = {}
     for typed, ops in options.excluded_ops(lowered, settings).items():
         reason = Reason(
             "excluded",

@@ -64,7 +64,7 @@ def fused_layers(engine: GpuEngine, source: BlockSource) -> Iterator[FusedLayer]
     renamed = dict(zip(build_engine(source).layer_names, source.names))
     for layer in json.loads(text, strict=False)["Layers"]:
         # Other compilers give only a layer's name, which holds the names of its nodes.
-        details = {"Name": layer, "Metadata": layer} if isinstance(layer, str) else layer
+        details: Any = {"Name": layer, "Metadata": layer} if isinstance(layer, str) else layer
         words = re.findall(r"\w+", details.get("Metadata", ""))
         yield FusedLayer(
             details["Name"],

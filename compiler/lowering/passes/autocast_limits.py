@@ -95,7 +95,7 @@ class Limits:
         name, values = short_name(self.low), {n: self._sample(n) for n in node.all_input_nodes}
         named = {
             key: self.low if key == "dtype" and float_dtypes(node, False) else value
-            for key, value in fx.map_arg(arguments(node), values.__getitem__).items()  # type: ignore[union-attr]
+            for key, value in fx.map_arg(arguments(node), values.__getitem__).items()
         }
         positional = [named.pop(key) for key in list(named)[: len(node.args)]]
         keywords = {key: named[key] for key in named if key in node.kwargs or key == "dtype"}
