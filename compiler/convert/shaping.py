@@ -154,6 +154,7 @@ def reduce(x: Tensor, operation: str, axes: Iterable[int], keepdim: bool = False
     kind = getattr(x.network.trt.ReduceOperation, operation)
     # One layer per axis: TensorRT-RTX 1.6 miscomputes a small reduction over several axes when it
     # fuses it with an earlier one over the last of them, as in (x - x.mean(1, True)).sum().
+    # This avoids most such cases; docs/ops.md gives the one that is known to remain.
     for axis in sorted({axis_of(axis, x.rank) for axis in axes} if x.rank else (), reverse=True):
         x = x.network.add("reduce", x, kind, 1 << axis, keepdim)
     return x
