@@ -143,6 +143,15 @@ async def test_settings_are_saved_and_offered_again(session, tmp_path):
 
 
 @in_loop
+async def test_the_settings_are_copied_as_a_torch_tensorrt_script(session):
+    async with opened(session) as user:
+        await user.press("+", "p", "C")
+        for argument in ("min_block_size=6", "use_fast_partitioner=False"):
+            assert argument in user.app.clipboard and argument in user.text
+        compile(user.app.clipboard, "copied", "exec")
+
+
+@in_loop
 async def test_only_changed_engines_are_stale_and_built_again(session):
     async with opened(session) as user:
         assert states(user) == ["unbuilt", "unbuilt"]

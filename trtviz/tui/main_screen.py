@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ class MainScreen(Screen[None]):
         Binding("e", "export", "Export a map"),
         Binding("y", "copy_node", "Copy the node"),
         Binding("Y", "copy_command", "Copy the command line for these settings"),
+        Binding("C", "copy_call", "Copy a Torch-TensorRT script for these settings"),
         Binding("W", "messages", "Warnings and messages"),
         Binding("escape", "escape", "Cancel the job, or clear the search and filter"),
         Binding("R", "retry", "Try again, or reload a changed file"),
@@ -258,6 +260,20 @@ class MainScreen(Screen[None]):
     def action_copy_command(self) -> None:
         words = ["trtviz", str(self.session.path), *self.session.settings.flags()]
         self._copy(command := printable(shlex.join(words)), command)
+
+    def action_copy_call(self) -> None:
+        from trtviz.snippet import torch_tensorrt_call
+
+        def show(code: str) -> None:
+            self._copy(code, "a script that compiles the model with Torch-TensorRT")
+            lines = [[Span(line)] for line in code.splitlines()]
+            self.app.push_screen(Reader("Copied: a Torch-TensorRT script", lines))
+
+        def write() -> None:
+            work = partial(torch_tensorrt_call, self.session, self.session.settings)
+            self.bar.run("Writing the script", work, show)
+
+        self.steering.when_settled(write)
 
     def action_messages(self) -> None:
         warnings = self.workspace.partition.warnings if self.workspace.partition else ()
