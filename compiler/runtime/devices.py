@@ -24,7 +24,7 @@ def pick_runner(settings: Settings) -> str:
     if settings.target != "trtviz" and (gpu_problem() or settings.runner == "emulator"):
         raise InputError(
             "Torch-TensorRT needs a GPU to build, verify, profile or bisect, and has no emulator. "
-            f"{gpu_problem()} Without one, use --target trtviz."
+            f"To emulate, use --target trtviz. {gpu_problem()}".rstrip()
         )
     if settings.runner == "emulator":
         return "emulator"

@@ -18,6 +18,7 @@ from compiler.runtime.devices import gpu_problem
 from compiler.settings import Settings
 from tests.models.cases import export_case
 from tests.support import export, save
+from tests.tui.driving import in_loop, opened
 from trtviz.session import Session
 from trtviz.snippet import torch_tensorrt_call
 
@@ -40,8 +41,8 @@ class Net(nn.Module):
 
 @pytest.fixture(scope="module")
 def session():
-    with Session(export(Net(), torch.randn(2, 4)), PEER) as opened:
-        yield opened
+    with Session(export(Net(), torch.randn(2, 4)), PEER) as session:
+        yield session
 
 
 @installed
@@ -101,6 +102,18 @@ def test_the_same_engines_as_its_dry_run():
 def test_without_a_gpu_it_says_that_it_needs_one(session, action):
     with pytest.raises(InputError, match="needs a GPU"):
         action(session)
+
+
+@installed
+@pytest.mark.skipif(not gpu_problem(), reason="this machine has a GPU")
+@in_loop
+async def test_without_a_gpu_the_tui_offers_no_emulator_and_no_second_try():
+    with Session(export(Net(), torch.randn(2, 4)), PEER) as session:
+        async with opened(session) as user:
+            assert user.text.splitlines()[0].rstrip().endswith("no GPU")
+            for key in "bv":
+                await user.press(key)
+                assert "needs a GPU" in user.bar.text and user.bar.text.endswith(gpu_problem())
 
 
 @installed

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from compiler.errors import InputError
 from compiler.partition.result import Partition
 from compiler.results import EngineResult, Verification
 from compiler.text import listed, plural, scaled
@@ -69,7 +70,7 @@ class Checks:
 
     def _not_built(self, error: BaseException) -> None:
         self._end_build()
-        self.bar.report(BUILDING, error, "Finished engines are kept, and b goes on.")
+        self._report(BUILDING, error, "Finished engines are kept, and b goes on.")
 
     def _verified(self, partition: Partition, result: Verification) -> None:
         self.verification = result
@@ -85,4 +86,8 @@ class Checks:
         remedy = "v tries again" + (
             "." if isinstance(error, Cancelled) else "; B looks for the cause."
         )
-        self.bar.report(VERIFYING, error, remedy)
+        self._report(VERIFYING, error, remedy)
+
+    def _report(self, title: str, error: BaseException, remedy: str) -> None:
+        """Trying again does not mend bad input, whose error names its own remedy."""
+        self.bar.report(title, error, "" if isinstance(error, InputError) else remedy)

@@ -48,6 +48,8 @@ class Workspace:
 
     @property
     def is_emulated(self) -> bool:
+        if self.settings.target != "trtviz":
+            return False
         runner = self.settings.runner
         return runner == "emulator" or (runner == "auto" and not self.gpu)
 
