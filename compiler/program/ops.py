@@ -11,6 +11,7 @@ from torch import fx
 
 from compiler.errors import InputError
 from compiler.program import fused  # noqa: F401  (registers our own ops)
+from compiler.program.op_sources import TORCH_MODULES, likely_module, register_torch_ops
 from compiler.program.private import import_dynamo, parameters
 
 Op = Callable[..., Any]
@@ -114,10 +115,7 @@ def resolve(name: str) -> Op:
     parts = name.split(".")
     if len(parts) == 3 and parts[1].endswith(ON_COPIES):
         return OnCopies(resolve(f"{parts[0]}.{parts[1].removesuffix(ON_COPIES)}.{parts[2]}"))
-    if name.startswith("quantized_decomposed."):
-        import torch.ao.quantization.fx._decomposed  # registers them
-    else:
-        import torch
+    register_torch_ops(parts[0])
     found: Any = torch.ops
     for part in parts:
         found = getattr(found, part, None)
@@ -128,14 +126,15 @@ def resolve(name: str) -> Op:
         return found
     if import_dynamo():
         return resolve(name)
-    if parts[0] == "aten":
+    if parts[0] == "aten" or parts[0] in TORCH_MODULES:
         raise UnknownOp(
             f"torch {torch.__version__} has no op {name}. "
             "Install the torch that exported the model."
         )
+    module = likely_module(name)
     raise UnknownOp(
         f"The model uses the op {name}, which is not registered. Pass --import MODULE, naming the "
-        "module or .py file that defines it."
+        "module or .py file that defines it." + (module and f" Try: --import {module}")
     )
 
 

@@ -180,6 +180,30 @@ def test_an_op_with_effects_outside_the_graph_is_refused(small, tmp_path, op, ca
         eager_run(rewritten(small[2], tmp_path / "m.pt2", plant))
 
 
+def test_an_unknown_ops_module_is_suggested_but_not_imported(small, tmp_path, monkeypatch):
+    def plant(document):
+        graph_of(document)["nodes"][1]["target"] = "torch.ops.their_package.clip.default"
+
+    (tmp_path / "their_package/kernels").mkdir(parents=True)
+    (tmp_path / "their_package/__init__.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "their_package/kernels/clipping.py").write_text("NAME = 'their_package::clip'")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match=r"Try: --import their_package\.kernels\.clipping$"):
+        eager_run(rewritten(small[2], tmp_path / "m.pt2", plant))
+
+
+@pytest.mark.skipif(not hasattr(nn, "LinearCrossEntropyOptions"), reason="not in this torch")
+def test_an_op_that_torch_registers_late_needs_neither_trust_nor_an_import():
+    def loss(x, weight, target):
+        options = nn.LinearCrossEntropyOptions()
+        return nn.functional.linear_cross_entropy(x, weight, target, options=options)
+
+    path = export(loss, torch.randn(4, 8), torch.randn(5, 8), torch.tensor([0, 4, 2, 1]))
+    with Session(path, in_process=False) as session:
+        assert any(node.op.startswith("torch_nn.") for node in session.exported.snapshot.ops)
+        assert session.verify().passed
+
+
 def _prints(x):
     torch.ops.aten._print("hello")
     return x + 1
