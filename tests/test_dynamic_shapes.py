@@ -184,6 +184,17 @@ def test_a_size_made_from_a_float_is_exact(factor, in_pytorch):
     model.matches_for(2, 90, 170, 171)
 
 
+@pytest.mark.parametrize("excluded", ["sym_float", "mul"])
+def test_a_size_follows_its_float_into_pytorch(excluded):
+    def function(x):
+        return x.relu()[: torch.sym_int(x.shape[0] * 0.5)] + 1
+
+    model = Compiled(function, rows(8), dynamic=[AUTO], exclude_nodes=excluded)
+    assert model.reasons()["trunc"].remedy == model.reasons()[excluded].remedy
+    assert "slice" not in model.reasons()
+    model.matches_for(5, 8, 13)
+
+
 def with_cond(x):
     return torch.cond(x.sum() > 15, torch.sin, torch.cos, (x * 2,)) + 1
 

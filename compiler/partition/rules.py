@@ -17,6 +17,7 @@ def blocked_nodes(analysis: Analysis, settings: Settings) -> dict[str, Reason]:
     for rule in (_unconvertible, _unbuildable, _excluded, _declined_dtype, _batch_axis):
         for node, reason in rule(analysis, settings):
             reasons.setdefault(producer_of(snapshot, node).name, reason)
+    _block_sizes_from_floats(snapshot, reasons)
     pending = [name for name in reasons if snapshot[name].value.kind == "tuple"]
     while pending:  # no tuple may cross, so a getitem goes where its producer goes
         producer = pending.pop()
@@ -47,6 +48,21 @@ def producer_of(snapshot: Snapshot, node: Node) -> Node:
     while node.op == GETITEM and snapshot[node.inputs[0]].kind == "op":
         node = snapshot[node.inputs[0]]
     return node
+
+
+def _block_sizes_from_floats(snapshot: Snapshot, reasons: dict[str, Reason]) -> None:
+    """TensorRT cannot work a size out from a float that enters the engine."""
+    floats = {name: name for name in reasons if snapshot[name].value.kind == "float"}
+    pending = list(floats)
+    for name in pending:
+        first = floats[name]
+        for user in (snapshot[user] for user in snapshot.users[name]):
+            if user.value.kind == "int" and user.kind == "op":
+                message = f"An engine cannot make a size from {first}, a float in PyTorch."
+                reasons.setdefault(user.name, reasons[first]._replace(message=message))
+            elif user.value.kind == "float" and user.name not in floats:
+                floats[user.name] = first
+                pending.append(user.name)
 
 
 def _unconvertible(analysis: Analysis, settings: Settings) -> Findings:
