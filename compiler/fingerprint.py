@@ -43,6 +43,11 @@ def file_stamps(paths: Iterable[str]) -> dict[str, str]:
     return {path: _file_stamp(Path(path)) for path in paths}
 
 
+def inputs_stamp(path: str) -> dict[str, str]:
+    """For the file that ``--inputs`` names, if it names one."""
+    return file_stamps([path] if path else [])
+
+
 def edited_files(stamps: Mapping[str, str]) -> list[str]:
     """The user's own files that no longer match. Quick enough to ask before every answer."""
     own = (path for path in stamps if not is_installed(path))

@@ -12,7 +12,7 @@ from compiler.convert.support import judge
 from compiler.engine.library import LibraryMissing, load_library
 from compiler.engine.source import BlockSource
 from compiler.extensions import unstamped_converters
-from compiler.fingerprint import code_digest
+from compiler.fingerprint import code_digest, inputs_stamp
 from compiler.graph.analysis import Analysis, Fatality
 from compiler.graph.archive import Archive
 from compiler.graph.exported import read_exported
@@ -85,7 +85,7 @@ class Workbench:
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
     ) -> Lowered:
         """Observers see the passes only if these settings have not been lowered before."""
-        key = settings.of("load", "lower")
+        key = settings.of("load", "lower"), *inputs_stamp(settings.inputs).values()
         known = self._lowered.pop(key) if key in self._lowered else None
         self._lowered[key] = known or self.lower(settings, progress, observers)
         if len(self._lowered) > KEPT_LOWERINGS:

@@ -248,6 +248,17 @@ def test_editing_an_import_misses_the_cache_even_while_the_worker_lives(tmp_path
         assert "own b a" in session.partition().reasons["lgamma"].message
 
 
+@pytest.mark.parametrize("in_process", [False, True])
+def test_editing_the_inputs_calibrates_anew(tmp_path, in_process):
+    inputs = tmp_path / "inputs.pt"
+    settings = Settings(inputs=str(inputs), precision="fp16", min_block_size=1)
+    path = export(lambda x: (x * x).sin(), torch.ones(2))
+    with Session(path, settings, in_process=in_process) as session:
+        for value, dtype in [(1.0, "float16"), (100.0, "float32"), (2.0, "float16")]:
+            torch.save(((torch.full([2], value),), {}), inputs)
+            assert session.partition().snapshot["mul"].value.dtype == dtype
+
+
 def test_without_tensorrt_support_is_unchecked(monkeypatch):
     monkeypatch.setattr(library, "PACKAGES", {"tensorrt-rtx": "trtviz_absent_package"})
     monkeypatch.setattr(workbench, "load_library", library.load_library.__wrapped__)

@@ -10,6 +10,7 @@ from compiler.fingerprint import (
     file_stamps,
     has_tensorrt,
     import_locations,
+    inputs_stamp,
     library_stamps,
 )
 from compiler.graph.analysis import Analysis
@@ -20,7 +21,7 @@ from compiler.settings import Settings
 
 
 def analysis_key(archive: Archive, settings: Settings) -> str:
-    inputs = file_stamps([settings.inputs] if settings.inputs else [])
+    inputs = inputs_stamp(settings.inputs)
     surroundings = code_digest(), library_stamps(), import_locations(settings.imports)
     return cache.digest(archive.identity, settings.of("load", "lower"), inputs, surroundings)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from compiler.errors import InputError, did_you_mean
-from compiler.fingerprint import edited_files
+from compiler.fingerprint import edited_files, inputs_stamp
 from compiler.graph.analysis import Analysis, Stage
 from compiler.graph.archive import Archive
 from compiler.graph.exported import Exported, read_exported
@@ -55,7 +55,7 @@ class Session:
         self.executor: Executor = InProcess() if in_process else Worker()
         self._loaded_with = self.settings.imports
         self._fatal = FatalConverters()
-        self._plugin_stamps: dict[str, str] = {}
+        self._stamps: dict[str, str] = {}
         self._analyses: dict[Hashable, Analysis] = {}
         self._partitions: dict[Settings, Partition] = {}
         self._networks: dict[Hashable, Snapshot] = {}
@@ -243,18 +243,17 @@ class Session:
     def _analyse(self, settings: Settings, progress: Progress) -> Analysis:
         # In this process, converters and passes may come from anywhere, which no key can cover.
         key = "" if self.in_process else analyses.analysis_key(self.archive, settings)
-        found = analyses.recall(key) if key else None
+        found, inputs = analyses.recall(key) if key else None, inputs_stamp(settings.inputs)
         analysis, stamps = found or self.run("compiler.workbench:analyse", progress, settings)
-        if key:
-            self._plugin_stamps = self._plugin_stamps | stamps
-            if not (found or self._fatal.nodes):
-                analyses.remember(key, analysis, stamps)
+        self._stamps = self._stamps | inputs | (stamps if key else {})
+        if key and not (found or self._fatal.nodes):
+            analyses.remember(key, analysis, stamps)
         return analysis
 
     def _forget_if_edited(self) -> list[str]:
         """Drop all that rests on users' files which have been edited, and name those."""
-        if edited := edited_files(self._plugin_stamps):
-            self._plugin_stamps, self._analyses, self._partitions = {}, {}, {}
+        if edited := edited_files(self._stamps):
+            self._stamps, self._analyses, self._partitions = {}, {}, {}
             self._networks, self._engines, self._fatal = {}, {}, FatalConverters()
         return edited
 

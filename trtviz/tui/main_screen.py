@@ -144,7 +144,7 @@ class MainScreen(Screen[None]):
             self.bar.say(f"r resumes your last settings: {shlex.join(resumable.flags())}")
 
     def check_files(self) -> None:
-        self.steering.check_imports()
+        self.steering.check_edits()
         if not self.workspace.is_replaced and not self.session.archive.is_current():
             self.workspace.is_replaced = True
             text = "has changed on disk, and this is still the old one. R loads the new one."

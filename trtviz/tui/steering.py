@@ -94,7 +94,7 @@ class Steering:
 
     def when_settled(self, action: Callable[[], object]) -> None:
         """Do something that needs the partition: now, or as soon as lowering ends."""
-        self.check_imports()
+        self.check_edits()
         if self.workspace.is_settled:
             action()
         elif self.bar.is_doing(LOWERING):
@@ -103,13 +103,13 @@ class Steering:
         else:
             self.bar.say(self.workspace.failure or VIEW_ONLY, "warn")
 
-    def check_imports(self) -> None:
-        """Lower again if the session has dropped its results, because an import was edited."""
+    def check_edits(self) -> None:
+        """Lower again if the session has dropped its results, because a user's file was edited."""
         workspace, session = self.workspace, self.session
         if workspace.is_settled and not (
             session.is_partitioned() and session.analysis() is workspace.analysis
         ):
-            workspace.is_outdated, self._cause = True, "an imported file was edited"
+            workspace.is_outdated, self._cause = True, "an import or the inputs changed"
             self.settle()
 
     def settle(self) -> None:
