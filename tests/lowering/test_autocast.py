@@ -17,7 +17,7 @@ from compiler.program.weights import WeightStore
 from compiler.settings import Settings
 from compiler.workbench import Workbench
 from tests.lowering.low_precision import Lowered, has_its_dtype
-from tests.support import export
+from tests.support import assert_matches, compiled, export
 
 LOWEST = torch.finfo(torch.float32).min
 
@@ -208,6 +208,29 @@ def test_a_scalar_beyond_the_range_stays_in_fp32_though_the_example_never_uses_i
     low = Lowered(model, torch.randn(4), torch.zeros(4, dtype=torch.bool), precision=precision)
     note = f"fp32: its argument -3.4e+38 is outside the range of {precision}"
     assert (low.graph["masked_fill"].note, low.graph["softmax"].note) == (note, precision)
+
+
+FLOORED = {
+    "normalize": lambda x: F.normalize(x, dim=-1),
+    "cosine": lambda x: F.cosine_similarity(x, x.flip(1)),
+    "root": lambda x: x / (x.square().mean(-1, keepdim=True) + 1e-16).sqrt(),
+    "inverse root": lambda x: x * (x.square().sum(-1) + 1e-12).rsqrt().unsqueeze(-1),
+    "constant": lambda x: x / torch.maximum(x.sum(-1, keepdim=True), torch.tensor(1e-9)),
+    "logit": lambda x: torch.logit(x / 2, eps=1e-9) / 20,
+    "entropy": lambda x: x * x.abs().clamp(min=1e-10).log(),
+}
+
+
+@pytest.mark.parametrize("name", FLOORED)
+def test_an_epsilon_too_small_for_fp16_still_guards_against_zero(name):
+    def model(x):
+        return FLOORED[name](x).tanh()
+
+    x = torch.rand(3, 4) + 0.5
+    partition, module = compiled(export(model, x), Settings(precision="fp16", min_block_size=1))
+    x[1] = 0
+    assert_matches(module, partition, model, x)
+    assert partition.snapshot["tanh"].note == "fp16"
 
 
 @torch.library.custom_op("trtviz_autocast::fp32_only", mutates_args=())

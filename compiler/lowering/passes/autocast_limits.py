@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from compiler.graph.snapshot import Node, short_op
+from compiler.lowering.passes.autocast_floors import floored_nodes
 from compiler.lowering.passes.autocast_types import float_dtypes, short_name, tensors_in
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
 from compiler.program.ops import OnCopies, arguments, draws_numbers, may_alias, op_name, written_by
@@ -32,6 +33,8 @@ class Limits:
         self.program, self.low = program, low
         self._in_region = set(_autocast_regions(program.exported_ops))
         self._shared_memory = _shared_memory(program)
+        self._smallest = torch.finfo(low).smallest_normal * torch.finfo(low).eps
+        self._floored = floored_nodes(program, self._smallest)
         self._tried: dict[tuple[Any, ...], str] = {}
 
     def why_untouched(self, node: fx.Node, dtypes: list[torch.dtype]) -> str:
@@ -57,6 +60,8 @@ class Limits:
             return ""
         if (number := next(self._unfit_numbers(node), None)) is not None:
             return f"its argument {number:.3g} is outside the range of {short_name(self.low)}"
+        if number := self._floored.get(node):
+            return f"it relies on an epsilon of {number:.3g}, which is 0 in {short_name(self.low)}"
         if short_op(op_name(node.target)) in KNOWN_IN_LOW_PRECISION or _is_view(node):
             return ""
         key = (node.target, *(getattr(fake_of(n), "dtype", None) for n in node.all_input_nodes))
@@ -77,13 +82,12 @@ class Limits:
         return "" if has_operand or "dtype" in arguments(node) else "PyTorch's default dtype"
 
     def _unfit_numbers(self, node: fx.Node) -> Iterator[float]:
-        limits = torch.finfo(self.low)
-        smallest = limits.smallest_normal * limits.eps
+        largest, is_norm = torch.finfo(self.low).max, "norm" in op_name(node.target)
         for parameter, value in zip(parameters(node.target) or (), arguments(node).values()):
-            if not isinstance(value, int | float) or not _is_operand(parameter):
+            if not isinstance(value, int | float) or not _is_operand(parameter, is_norm):
                 continue
-            too_large = limits.max < abs(value) < math.inf and not self._is_clamped_later(node)
-            if too_large or 0 < abs(value) < smallest:
+            too_large = largest < abs(value) < math.inf and not self._is_clamped_later(node)
+            if too_large or 0 < abs(value) < self._smallest:
                 yield value
 
     def _is_clamped_later(self, node: fx.Node) -> bool:
@@ -123,9 +127,10 @@ def takes_any_precision(node: fx.Node) -> bool:
     return op in SIZES or (op in CASTS and arguments(node)["dtype"] is not None)
 
 
-def _is_operand(parameter: Parameter) -> bool:
+def _is_operand(parameter: Parameter, is_norm: bool) -> bool:
     """A size is none, and neither is the eps of a norm, which is added in fp32."""
-    return parameter.name != "eps" and any(kind in parameter.type for kind in NUMBER_TYPES)
+    is_norms_eps = is_norm and parameter.name == "eps"
+    return not is_norms_eps and any(kind in parameter.type for kind in NUMBER_TYPES)
 
 
 def _is_view(node: fx.Node) -> bool:
