@@ -28,6 +28,8 @@ class Compiler:
     faults: list
     fp32_cures: bool = False
     chance: float = 1.0
+    layer_size: int = 10**9
+    """Nodes this far apart have the same op."""
     coin: random.Random = field(default_factory=lambda: random.Random(0))
 
     def __call__(self, probe):
@@ -37,7 +39,8 @@ class Compiler:
         gone = {r.name for r in probe.cure if r.setting != "fp32_nodes"}
         harmless = gone | {r.name for r in probe.cure if self.fp32_cures}
         tried = set(names if probe.kind == "model" else probe.nodes)
-        suspects = tuple(Suspect(n, n, self.fp32_cures) for n in names if n in tried - gone)
+        ops = {name: f"op{index % self.layer_size}" for index, name in enumerate(names)}
+        suspects = tuple(Suspect(n, ops[n], self.fp32_cures) for n in names if n in tried - gone)
         for finding, nodes in self.faults:
             present = {f"n{index}" for index in nodes} <= tried - harmless
             if present and finding.phase in probe.phases and self.coin.random() < self.chance:
@@ -115,6 +118,15 @@ def test_fp32_is_preferred_to_pytorch(case):
     size, nodes = case
     known, _ = search(Compiler(size, [(NAN, [node]) for node in nodes], fp32_cures=True))
     assert cure(known) == {("fp32_nodes", node) for node in nodes}
+
+
+@pytest.mark.parametrize("setting", ["fp32_nodes", "exclude_nodes"])
+def test_a_fault_in_every_layer_is_not_searched_for_in_every_layer(setting):
+    nodes = range(57, 300, 10)  # the first five layers are healthy
+    faults = [(NAN, [node]) for node in nodes]
+    known, trials = search(Compiler(300, faults, setting == "fp32_nodes", layer_size=10))
+    assert cure(known) == {(setting, node) for node in nodes}
+    assert len(trials) < 5 * len(nodes)  # one search alone takes 9
 
 
 def test_a_fault_that_comes_and_goes_is_called_so():

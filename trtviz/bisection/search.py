@@ -167,7 +167,7 @@ class Search:
 
     def _grow_cure(self, failure: Finding) -> Asking[None]:
         """Remedy the culprits, then whatever still fails, until the whole model passes."""
-        known, cure, ops = self.known, Cure(), Counter[str]()
+        known, cure, ops = self.known, Cure(), Counter[tuple[bool, str]]()
         blamed, groups = known.blamed, known.groups
         while True:
             grown = _joined(cure, (yield from self._remedies(cure, failure, blamed, groups, ops)))
@@ -190,7 +190,7 @@ class Search:
         failure: Finding,
         blamed: Finding | None,
         groups: list[Group],
-        ops: Counter[str],
+        ops: Counter[tuple[bool, str]],
     ) -> Asking[list[Remedy]]:
         if blamed:
             return [Remedy("skip_passes", blamed.pass_name)] if blamed.skippable else []
@@ -198,12 +198,14 @@ class Search:
             return _in_pytorch(failure, failure.named)
         remedies: list[Remedy] = []
         for group in groups:
-            if in_fp32 := (yield from self._in_fp32(cure, failure, group)):
-                remedies += in_fp32
-                continue
-            ops.update(s.op for s in failure.suspects if s.name == group.culprits[-1])
-            alike = (s.name for s in failure.suspects if ops[s.op] >= ALIKE)
-            remedies += _in_pytorch(failure, (*group.culprits, *alike))
+            in_fp32 = yield from self._in_fp32(cure, failure, group)
+            by_fp32 = bool(in_fp32)  # each kind of remedy has its own count
+            ops.update((by_fp32, s.op) for s in failure.suspects if s.name == group.culprits[-1])
+            alike = [s for s in failure.suspects if ops[by_fp32, s.op] >= ALIKE]
+            if in_fp32:
+                remedies += [*in_fp32, *(Remedy("fp32_nodes", s.name) for s in alike if s.low)]
+            else:
+                remedies += _in_pytorch(failure, (*group.culprits, *(s.name for s in alike)))
         return remedies
 
     def _in_fp32(self, cure: Cure, failure: Finding, group: Group) -> Asking[list[Remedy]]:
