@@ -122,6 +122,10 @@ def _keeps_dtype(node: fx.Node, target: Any) -> bool:
 
 def _training_batch_norm(program: Program, node: fx.Node) -> Pure:
     op, (*args, _) = aten._native_batch_norm_legit_functional.default, arguments(node).values()
+    if any(isinstance(size, int) and size == 0 for size in fake_of(node).shape):
+        # batch_norm learns nothing from an empty batch, which the functional op does not allow for.
+        unchanged = [clone(program, statistic) for statistic in written_by(node)]
+        return Pure(unchanged, [clone(program, args[0])])
     made = program.call(op, *args)
     return Pure([program.item(made, 3), program.item(made, 4)], [program.item(made, 0)])
 

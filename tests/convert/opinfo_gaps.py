@@ -59,7 +59,8 @@ GAPS = (
     ),
     Gap(
         "On the CPU, eager overflows or loses digits in an fp16 value inside the op.",
-        "nn.functional.soft_margin_loss grid_sampler_2d grid_sampler_3d nn.functional.grid_sample",
+        "nn.functional.soft_margin_loss grid_sampler_2d grid_sampler_3d nn.functional.grid_sample "
+        "native_layer_norm",
         list,
         dtypes="fp16",
         in_fp32=True,

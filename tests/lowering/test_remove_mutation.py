@@ -200,6 +200,17 @@ def test_training_norms_update_their_statistics(norm):
     assert {"b_running_mean", "b_running_var"} <= dict(lowering.graph.output.kwargs).keys()
 
 
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 3, 0)])
+def test_a_training_norm_of_nothing_leaves_its_statistics(shape):
+    def model(x, mean, variance):
+        return nn.functional.batch_norm(x, mean, variance, training=True), mean + variance
+
+    channels = shape[1] if shape[1:] else 0
+    inputs = torch.ones(shape), torch.rand(channels), torch.rand(channels)
+    partition, module = compiled(export(model, *inputs), Settings(min_block_size=1))
+    assert_matches(module, partition, model, *inputs)
+
+
 def test_random_writes_draw_what_eager_draws():
     def model(x):
         torch.rand(3)
