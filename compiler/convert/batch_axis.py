@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.program.ops import arguments, op_name
+from compiler.program.ops import arguments, is_pointwise, op_name
 from compiler.program.private import same_size
 from compiler.program.program import fake_of, weight_of
 
@@ -68,8 +68,9 @@ def touches_batch_axis(node: fx.Node) -> bool:
         return any(axis % (source.dim() + (name in ADD_AN_AXIS)) == 0 for axis in axes)
     if name in ALL_AXES_BY_DEFAULT and "other" not in given:
         return True
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    return not is_pointwise and not (result.dim() and same_size(source.shape[0], result.shape[0]))
+    if is_pointwise(node.target):
+        return False
+    return not (result.dim() and same_size(source.shape[0], result.shape[0]))
 
 
 def _first_tensor(candidates: Any) -> torch.Tensor | None:

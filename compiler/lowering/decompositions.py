@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, ops
 
-from compiler.program.ops import base_name, op_name
+from compiler.program.ops import base_name, is_pointwise, op_name
 from compiler.program.private_lowering import torch_decompositions
 
 aten = ops.aten
@@ -31,8 +31,8 @@ def decompositions_for(op: Any) -> list[Decomposition]:
 
 def _is_primitive(op: Any) -> bool:
     """Such as lgamma. Finding that out by tracing would cost a second, to start the fake mode."""
-    name, is_pointwise = base_name(op), torch.Tag.pointwise in getattr(op, "tags", ())
-    return is_pointwise and f"prims.{name}" not in _OWN and hasattr(ops.prims, name)
+    name = base_name(op)
+    return is_pointwise(op) and f"prims.{name}" not in _OWN and hasattr(ops.prims, name)
 
 
 def _for(*names: str) -> Callable[[F], F]:

@@ -193,6 +193,10 @@ def mutates(op: Any) -> bool:
     return any(parameter.is_written for parameter in parameters(op) or ())
 
 
+def is_pointwise(op: object) -> bool:
+    return torch.Tag.pointwise in getattr(op, "tags", ())
+
+
 def may_alias(op: Any) -> bool:
     """Whether the result may share memory with the first argument."""
     schema = parameters(op)

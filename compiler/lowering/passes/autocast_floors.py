@@ -6,11 +6,10 @@ back, and with it a NaN that only some inputs show.
 
 from contextlib import suppress
 
-import torch
 from torch import fx
 
 from compiler.graph.snapshot import short_op
-from compiler.program.ops import may_alias, op_name
+from compiler.program.ops import is_pointwise, may_alias, op_name
 from compiler.program.program import Program, weight_of
 from compiler.program.weights import WeightsMissing
 
@@ -34,7 +33,7 @@ def floored_nodes(program: Program, smallest: float) -> dict[fx.Node, float]:
             if hands_on and user.args[0] is source:
                 found[user] = found[source]
                 pending.append(user)
-            elif torch.Tag.pointwise in getattr(user.target, "tags", ()):
+            elif is_pointwise(user.target):
                 found[user] = found[source]
     return found
 

@@ -13,7 +13,7 @@ from compiler.graph.snapshot import Node
 from compiler.lowering.passes.autocast_depth import depth_of_reduction
 from compiler.lowering.reference import reference_run
 from compiler.partition.matching import OpMatcher
-from compiler.program.ops import op_name
+from compiler.program.ops import is_pointwise, op_name
 from compiler.program.program import Program, fake_of, origin_of, weight_of
 
 MEASURED = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.int16)
@@ -48,7 +48,7 @@ class Rules:
         limit = self.settings.max_output_threshold
         results = [part for part in _with_items(node) if _is_float(part)]
         # Arithmetic turns an integer operand into a float; an index stays what it is.
-        promotes = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        promotes = is_pointwise(node.target)
         inputs = [source for source in node.all_input_nodes if promotes or _is_float(source)]
         for tensor in (*results, *inputs):
             if (peak := self._peak(tensor)) > limit:
