@@ -243,7 +243,8 @@ class Session:
     def _analyse(self, settings: Settings, progress: Progress) -> Analysis:
         # In this process, converters and passes may come from anywhere, which no key can cover.
         key = "" if self.in_process else analyses.analysis_key(self.archive, settings)
-        found, inputs = analyses.recall(key) if key else None, inputs_stamp(settings.inputs)
+        inputs = inputs_stamp(settings.inputs)  # taken first, so that an edit meanwhile shows
+        found = analyses.recall(key) if key else None
         analysis, stamps = found or self.run("compiler.workbench:analyse", progress, settings)
         self._stamps = self._stamps | inputs | (stamps if key else {})
         if key and not (found or self._fatal.nodes):
