@@ -20,6 +20,14 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _nothing_compiled():
+    """Exporting ``torch.cond`` leaves guards in dynamo's cache, which can fail a later export."""
+    import torch
+
+    torch.compiler.reset()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         from compiler.runtime.devices import gpu_problem
