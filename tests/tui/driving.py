@@ -85,6 +85,7 @@ class User:
         await self._drain()
 
     async def rest(self):
+        await self.until(self._is_resting)  # at least once, to draw what a job has just left
         while not self._is_resting():
             await self.until(self._is_resting)
 
@@ -98,6 +99,8 @@ class User:
         # Not the pilot's pause, which waits until the whole process uses no CPU.
         for _ in range(3):
             await self.pilot._wait_for_screen()
+            self.app.screen._on_timer_update()  # or a new layout would wait for the next frame
+        await self.pilot._wait_for_screen()
 
 
 @asynccontextmanager
