@@ -32,6 +32,10 @@ def names(result):
     return [culprit.name for culprit in result.culprits]
 
 
+def said(result):
+    return " ".join((*result.fault_sentences(), *result.cure_sentences()))
+
+
 def assert_cured(session, result):
     assert result.fix_verified
     fixed = session.settings.replace(**result.fix)
@@ -56,6 +60,7 @@ def test_each_kind_of_fault_is_named_and_cured(session, planting, effect, fault,
     result = bisect(session, repeats=1)
     assert (result.fault, names(result), result.fix) == (fault, ["tanh"], {setting: ["tanh"]})
     assert "conftest.py" in result.culprits[0].source
+    assert "magnifying" not in said(result) and "names no culprit" not in said(result)
     assert_cured(session, result)
 
 
@@ -95,7 +100,7 @@ def test_a_fault_that_comes_and_goes(session, planting):
     planting.plant_sometimes("nan", *TANH, seed=1)
     result = bisect(session, scope="tanh..sigmoid")
     assert (result.intermittent, names(result)) == (True, ["tanh"])
-    assert "comes and goes" in " ".join(result.fault_sentences())
+    assert "comes and goes" in said(result)
 
 
 def test_an_error_is_told_from_what_later_nodes_inherit(session, planting):
@@ -210,6 +215,29 @@ def test_a_reproducer_grows_until_the_error_shows(planting, monkeypatch, tmp_pat
     reproducer = write_reproducer(session, result, tmp_path)
     assert (names(result), reproducer.nodes) == (["tanh"], ("tanh", "mul", "sin"))
     assert reproducer.reproduces
+
+
+def test_a_small_error_that_later_nodes_magnify_is_called_so(planting, monkeypatch):
+    monkeypatch.setitem(planting.EFFECTS, "slight", lambda net, y: net.binary("PROD", y, 1.0001))
+    planting.plant("slight", *TANH)
+    result = bisect(
+        session_of(lambda x: (x.tanh() * 3e3).sin(), torch.randn(4, 8), min_block_size=1), repeats=1
+    )
+    assert (names(result), result.fix) == (["tanh"], {"exclude_nodes": ["tanh"]})
+    assert "magnifying a small error" in said(result)
+
+
+def test_a_fix_that_names_no_culprit_says_why(planting, monkeypatch):
+    for op, error in {"tanh": 1.2, "sin": -0.6, "cos": 3.0}.items():
+        monkeypatch.setitem(planting.EFFECTS, op, lambda net, y, by=error: net.binary("SUM", y, by))
+        planting.plant(op, f"aten.{op}.default", op)
+    session = session_of(
+        lambda x: x.tanh() + x.sin() + x.cos(), torch.randn(4, 8), atol=1, rtol=0, min_block_size=1
+    )
+    result = bisect(session, strategy="sequential", repeats=1)
+    assert (names(result), result.fix) == (["tanh"], {"exclude_nodes": ["cos"]})
+    assert "names no culprit" in said(result)
+    assert_cured(session, result)
 
 
 def test_a_reproducer_says_so_when_random_weights_lose_the_fault(tmp_path):

@@ -101,6 +101,11 @@ class Bisection:
             return
         yield f"Fault: {FAULTS[self.fault]}{' (emulated)' if emulated else ''}."
         yield self.failure.message
+        if self._culprits_are_within_tolerance():
+            yield (
+                "Each culprit's own result is within tolerance, so later nodes may be magnifying "
+                "a small error."
+            )
         if self.intermittent:
             yield (
                 "The fault comes and goes: the same trial both failed and passed. So a trial is "
@@ -116,12 +121,27 @@ class Bisection:
             yield "No cure: neither fp32, nor PyTorch, nor skipping a pass makes the model pass."
             return
         yield f"Fix: {', and '.join(_in_words(self.cure))}."
+        if self._cure_spares_the_culprits():
+            yield (
+                "It names no culprit: errors that add up can be cut in more than one place. "
+                "The model may pass only narrowly, so verify it on other inputs too."
+            )
         for later in self.later_faults:
             yield f"It also cures a failure that the first one hid. {later.message}"
         before, after = self.engines_before, self.engines_after or 0
         cost = "as before" if before == after else f"where there {_were(before)}"
         how = "emulated" if self.runner == "emulator" else "on the GPU"
         yield f"Verified on the whole model ({how}): {plural(after, 'engine')}, {cost}."
+
+    def _culprits_are_within_tolerance(self) -> bool:
+        """A script that judges has its own idea of wrong, so our tolerance says nothing then."""
+        passed = [culprit.values and culprit.values.passed for culprit in self.culprits]
+        return bool(passed) and all(passed) and self.failure.symptom != "judged"
+
+    def _cure_spares_the_culprits(self) -> bool:
+        if self.fault != "accuracy" or self.pass_name or not self.culprits:
+            return False
+        return {c.name for c in self.culprits}.isdisjoint(remedy.name for remedy in self.cure)
 
 
 def summarise(
