@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from compiler.convert.registry import Decline
+from compiler.convert.slice_guard import guard_inputs, guard_output
 from compiler.convert.tensor import Operand, Tensor
 from compiler.engine.library import Library
 from compiler.program.weights import Weight
@@ -52,8 +53,11 @@ class Network:
         return dtype_of(self.result[0] if isinstance(self.result, tuple | list) else self.result)
 
     def add(self, kind: str, *args: Any, **attributes: Any) -> Tensor:
-        """As ``layer``, giving the layer's first output."""
-        return self.output(self.layer(kind, *args, **attributes))
+        """As ``layer``, giving the layer's first output, and guarded as ``slice_guard`` says."""
+        if not args or not isinstance(args[0], Tensor | list):  # no input, or a bare ``ITensor``
+            return self.output(self.layer(kind, *args, **attributes))
+        layer = self.layer(kind, *guard_inputs(kind, args), **attributes)
+        return guard_output(kind, args, attributes, self.output(layer))
 
     def layer(
         self, kind: str, *args: Any, inputs: Mapping[int, Tensor] | None = None, **attributes: Any
@@ -248,7 +252,7 @@ def _decides(operation: str, x: Tensor) -> bool:
 def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The same TensorRT tensor, standing for another of torch's dtypes."""
     result = Tensor(x.network, dtype, x.trt)
-    result.shape = x.shape
+    result.shape, result.is_sliver = x.shape, x.is_sliver
     return result
 
 

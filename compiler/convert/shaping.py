@@ -1,14 +1,18 @@
 """Moving data about, with fixed or dynamic sizes. Converters of every family build on these."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from compiler.convert.network import Network
 from compiler.convert.tensor import DYNAMIC, Size, Tensor
 from compiler.program.fakes import size_of
+
+if TYPE_CHECKING:
+    from compiler.convert.network import Network
 
 
 def axis_of(dim: int, rank: int) -> int:
@@ -152,12 +156,8 @@ def arange(net: Network, count: Size) -> Tensor:
 def reduce(x: Tensor, operation: str, axes: Iterable[int], keepdim: bool = False) -> Tensor:
     """``operation`` is SUM, PROD, MAX, MIN or AVG. With no axes, nothing is reduced."""
     kind = getattr(x.network.trt.ReduceOperation, operation)
-    # One layer per axis: TensorRT-RTX 1.6 miscomputes a small reduction over several axes when it
-    # fuses it with an earlier one over the last of them, as in (x - x.mean(1, True)).sum().
-    # This avoids most such cases; docs/ops.md gives the one that is known to remain.
-    for axis in sorted({axis_of(axis, x.rank) for axis in axes} if x.rank else (), reverse=True):
-        x = x.network.add("reduce", x, kind, 1 << axis, keepdim)
-    return x
+    mask = axis_mask(axis_of(axis, x.rank) for axis in axes) if x.rank else 0
+    return x.network.add("reduce", x, kind, mask, keepdim) if mask else x
 
 
 def smaller(first: Size, second: Size) -> Size:

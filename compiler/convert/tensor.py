@@ -32,6 +32,8 @@ class Tensor:
     ) -> None:
         self.network, self.dtype, self.weight = network, dtype, weight
         self._trt = trt
+        self.is_sliver = False
+        """Whether it stems from a slice that cut an axis down to one element."""
 
     @property
     def trt(self) -> Any:
