@@ -69,6 +69,13 @@ def test_indices_among_ties_and_infinities(count):
     check(with_indices(count), ties, also=[(ties.log() - ties.log().max(),), (ties - torch.inf,)])
 
 
+def test_a_window_beyond_the_limit_of_the_layer():
+    overhanging = [{"kernel_size": 640, "ceil_mode": True}]
+    check(Each(*pools("avg_pool", 2, overhanging)), randn(1, 4, 7, 7))
+    wide = [{"kernel_size": 320, "stride": 6, "padding": 2}]
+    check(Each(*pools("avg_pool", 2, wide), *pools("max_pool", 2, wide)), randn(1, 2, 330, 324) + 1)
+
+
 def test_the_index_of_a_nan():
     x = randn(SHAPES[2])
     check(with_indices(2), x.masked_fill(x > 1, torch.nan))

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
-from compiler.convert.families.pooling import Slide, in_each_dimension, pool
+from compiler.convert.families.pooling import LARGEST_VOLUME, Slide, in_each_dimension, pool
 from compiler.convert.families.reduction import extremum
 from compiler.convert.families.taps import Taps, average, maximum_with_indices
 from compiler.convert.network import Network
 from compiler.convert.shaping import arange, reduce, size, unsqueeze
 from compiler.convert.tensor import DYNAMIC, Size, Tensor
-
-LARGEST_VOLUME = 99_999
-"""Of a window of TensorRT's pooling layer."""
 
 
 def adaptive_avg_pool(count: int, net: Network, x: Tensor, wanted: Sequence[Size]) -> Tensor:

@@ -1,5 +1,6 @@
 """Max and average pooling over windows of one size, in one to three dimensions."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from compiler.convert.tensor import DYNAMIC, Size, Tensor
 
 aten = ops.aten
 Ints = Sequence[int]
+
+LARGEST_VOLUME = 99_999
+"""Of a window of TensorRT's pooling layer."""
 
 
 class Slide(NamedTuple):
@@ -59,6 +63,14 @@ class Slide(NamedTuple):
 
 def pool(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     """TensorRT's pooling layer, which has no dilation. ``kind`` is MAX or AVERAGE."""
+    if math.prod(slide.kernel for slide in slides) <= LARGEST_VOLUME:
+        return _layer(x, kind, slides)
+    for axis, slide in enumerate(slides):
+        x = _layer(x, kind, [slide if i == axis else Slide(1, 1) for i in range(len(slides))])
+    return x
+
+
+def _layer(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     net, images = x.network, Images(x, len(slides))
     kernel, stride, before, after, _ = zip(*slides)
     pooled = net.add(
