@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from compiler.convert.registry import Decline
-from compiler.convert.slice_guard import guard_inputs, guard_output
 from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.view_guard import guard_inputs, guard_output
 from compiler.engine.library import Library
 from compiler.program.weights import Weight
 
@@ -53,7 +53,7 @@ class Network:
         return dtype_of(self.result[0] if isinstance(self.result, tuple | list) else self.result)
 
     def add(self, kind: str, *args: Any, **attributes: Any) -> Tensor:
-        """As ``layer``, giving the layer's first output, and guarded as ``slice_guard`` says."""
+        """As ``layer``, giving the layer's first output, and guarded as ``view_guard`` says."""
         if not args or not isinstance(args[0], Tensor | list):  # no input, or a bare ``ITensor``
             return self.output(self.layer(kind, *args, **attributes))
         layer = self.layer(kind, *guard_inputs(kind, args), **attributes)
@@ -252,7 +252,8 @@ def _decides(operation: str, x: Tensor) -> bool:
 def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The same TensorRT tensor, standing for another of torch's dtypes."""
     result = Tensor(x.network, dtype, x.trt)
-    result.shape, result.is_sliver = x.shape, x.is_sliver
+    result.shape, result.former_shapes = x.shape, x.former_shapes
+    result.is_confusable = x.is_confusable
     return result
 
 

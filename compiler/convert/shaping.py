@@ -110,6 +110,8 @@ def window(
 ) -> Tensor:
     """TensorRT's slice layer. ``attributes`` may give a ``mode``, and ``inputs`` a fill value."""
     net, inputs = x.network, dict(attributes.pop("inputs", {}))
+    # TensorRT moves a slice that cuts nothing to before a reduction, where its step then matters.
+    steps = [1 if length == 1 else step for length, step in zip(shape, steps)]
     fixed = []
     for index, values in enumerate((starts, shape, steps), 1):
         fixed.append(tuple(values) if are_fixed(values) else (1,) * len(values))

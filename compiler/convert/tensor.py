@@ -32,8 +32,10 @@ class Tensor:
     ) -> None:
         self.network, self.dtype, self.weight = network, dtype, weight
         self._trt = trt
-        self.is_sliver = False
-        """Whether it stems from a slice that cut an axis down to one element."""
+        self.is_confusable = False
+        """Whether it stems from a view that ``view_guard`` must isolate before a broadcast."""
+        self.former_shapes: tuple[tuple[int, ...], ...] = ()
+        """The shapes that it had, if reshapes made it."""
 
     @property
     def trt(self) -> Any:

@@ -21,6 +21,8 @@ from compiler.convert.tensor import DYNAMIC, Size, Tensor
 
 aten = ops.aten
 
+DEFAULT_EPSILON = 1e-5
+
 
 def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The mean and the biased variance, in fp32, with the axes kept."""
@@ -108,10 +110,16 @@ def group_norm(
     if x.rank == 2:
         return squeeze(group_norm(net, unsqueeze(x, 2), groups, weight, bias, eps), [2])
     x, weight, bias = x.to(net.dtype), per_channel(weight, x.rank), per_channel(bias, x.rank)
-    if groups > 1 and x.shape[1] != DYNAMIC and _has_version_2(net):
+    if _layer_takes_groups(x, groups, eps):
         return normalize(x, range(2, x.rank), weight, bias, eps, groups)
     normalized = normalize(_grouped(x, groups), [2], None, None, eps)
     return scale_and_shift(reshape(normalized, sizes(x)), weight, bias)
+
+
+def _layer_takes_groups(x: Tensor, groups: int, eps: float) -> bool:
+    """Next to a convolution the layer ignores its epsilon. On one pixel it can fail to build."""
+    is_usual = groups > 1 and x.shape[1] != DYNAMIC and set(x.shape[2:]) != {1}
+    return is_usual and eps == DEFAULT_EPSILON and _has_version_2(x.network)
 
 
 @converter(aten.native_group_norm)

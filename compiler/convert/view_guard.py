@@ -1,0 +1,106 @@
+"""Keeps TensorRT from mixing up two views of one tensor, which gives wrong numbers and no error.
+
+In a kernel that reduces, TensorRT-RTX 1.6 takes two reads of a tensor for one if their offsets are
+equal. It overlooks a slice's step, and the broadcast of a slice or of a reshape that moves axes of
+size 1. So ``(x - x[:, :1]).sum(2)`` gives zeros, as does ``(column - column.T).sum(1)``. TensorRT
+also makes such slices itself, when it unrolls a short sum, softmax, norm or matrix product.
+
+Whatever a kernel reads through a gather is right. So each such value is isolated by a gather that
+changes nothing, and that TensorRT fuses with its neighbours. A view that is only at risk when it is
+broadcast is marked as confusable, and isolated then.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from compiler.convert.shaping import arange, expand, gather, size
+from compiler.convert.tensor import DYNAMIC, Tensor
+
+LONGEST_UNROLLED = 6
+NORMS = ("normalization", "normalization_v2")
+RESHAPES = ("shuffle", "squeeze", "unsqueeze")
+BROADCASTING = ("elementwise", "select", "parametric_relu", *NORMS)
+OPAQUE = ("gather", "matrix_multiply", "convolution_nd", "deconvolution_nd", "shape")
+"""What reads the result of one of these does not reach through it to the layer's input."""
+
+Shape = tuple[int, ...]
+
+
+def guard_inputs(kind: str, args: Sequence[Any]) -> Sequence[Any]:
+    """A layer's arguments, with each confusable one isolated that the layer would broadcast."""
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    at_risk = [x for x in tensors if x.is_confusable and _broadcasts(kind, x, tensors)]
+    return [_isolated(x) if x in at_risk else x for x in args] if at_risk else args
+
+
+def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y: Tensor) -> Tensor:
+    """A layer's result: isolated if that is needed whatever reads it, or else marked."""
+    x = args[0]
+    if kind == "reduce":
+        y.is_confusable = _is_short(x, args[2])
+        y.former_shapes = (tuple(1 if args[2] >> i & 1 else n for i, n in enumerate(x.shape)),)
+    elif _is_strided(kind, args, settings) or _is_unrolled(kind, args, settings):
+        return _isolated(y)
+    elif kind in RESHAPES:
+        y.former_shapes = (*x.former_shapes, x.shape)
+        y.is_confusable = x.is_confusable or any(_moves_ones(s, y.shape) for s in y.former_shapes)
+    elif kind not in OPAQUE:
+        sources = x if kind == "concatenation" else args
+        inherits = any(isinstance(source, Tensor) and source.is_confusable for source in sources)
+        y.is_confusable = inherits or (kind == "slice" and _is_stretched(y, x))
+        y.former_shapes = x.former_shapes if kind == "cast" else ()
+    return y
+
+
+def _broadcasts(kind: str, x: Tensor, operands: Sequence[Tensor]) -> bool:
+    if kind == "matrix_multiply":  # with a vector, it becomes a product and a sum
+        has_vector = any(1 in operand.shape[-2:] for operand in operands)
+        return has_vector and not any(operand.weight for operand in operands)
+    return kind in BROADCASTING and any(_is_stretched(x, other) for other in operands)
+
+
+def _is_stretched(x: Tensor, other: Tensor) -> bool:
+    return any(ours == 1 != theirs for ours, theirs in zip(x.shape, other.shape))
+
+
+def _moves_ones(before: Shape, after: Shape) -> bool:
+    """Whether a reshape only moves or drops axes of size 1. One that adds axes is safe."""
+    rest_before, rest_after = ([n for n in shape if n != 1] for shape in (before, after))
+    is_same_rest = bool(rest_after) and rest_before == rest_after
+    return is_same_rest and 1 in after and before != after and len(after) <= len(before)
+
+
+def _is_strided(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> bool:
+    if kind != "slice":
+        return False
+    has_dynamic_step = 3 in (settings.get("inputs") or ())
+    return has_dynamic_step or any(step not in (0, 1) for step in args[3])
+
+
+def _is_unrolled(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> bool:
+    x = args[0]
+    if kind == "matrix_multiply":
+        return _is_short(x, 1 << x.rank - (2 if args[1].name == "TRANSPOSE" else 1))
+    if kind == "softmax":
+        return _is_short(x, settings.get("axes", 0))
+    return kind in NORMS and _is_short(x, args[3])
+
+
+def _is_short(x: Tensor, axis_mask: int) -> bool:
+    lengths = [length for axis, length in enumerate(x.shape) if axis_mask >> axis & 1]
+    return DYNAMIC not in lengths and 0 < math.prod(lengths) <= LONGEST_UNROLLED
+
+
+def _isolated(x: Tensor) -> Tensor:
+    net, shape = x.network, x.shape
+    if 0 in shape:
+        return x
+    if fixed := [length for length in shape if length > 1]:
+        y = gather(x, shape.index(min(fixed)), arange(net, min(fixed)))
+    elif DYNAMIC in shape:
+        y = gather(x, shape.index(DYNAMIC), arange(net, size(x, shape.index(DYNAMIC))))
+    else:  # TensorRT would drop a gather along an axis of one element
+        y = gather(expand(x, [2, *shape[1:]]), 0, arange(net, 1))
+    y.shape = shape
+    return y

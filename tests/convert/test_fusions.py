@@ -1,0 +1,107 @@
+"""Ops that are right alone, and that TensorRT gets wrong once it fuses them.
+
+Only a GPU shows the wrong numbers. Without one, the layers that avoid them are checked.
+"""
+
+import pytest
+import torch
+from torch import nn, randn
+from torch.nn import functional
+
+from compiler.convert import network, registry
+from compiler.convert.layers import layer_kind
+from compiler.settings import Settings
+from compiler.workbench import Workbench
+from tests.convert.compositions import Chain, chain_for, fault_of
+from tests.support import check_converts, export
+
+CONFUSED_VIEWS = {
+    "first row": (lambda x: (x - x[:, :1]).sum(2), (20, 30, 40)),
+    "selected row": (lambda x: (x - x[:, 0].exp().unsqueeze(1)).softmax(2), (4, 30, 40)),
+    "equal offsets": (lambda x: (x[:, 1:] - x[:, 1:2]).sum(2), (4, 30, 40)),
+    "step": (lambda x: (x[:, :15] - x[:, ::2]).sum(2), (4, 30, 40)),
+    "flip": (lambda x: (x[:, :10].flip(1) - x[:, 9:19]).sum(2), (4, 30, 40)),
+    "column and row": (lambda x: (x - x.T).abs().sum(1), (30, 1)),
+    "product with a row": (lambda x: x @ x[:, :1].mT, (4, 30, 40)),
+    "short mean": (lambda x: (x - x.mean(1, True)).square().sum(), (8, 3, 5)),
+    "short softmax": (lambda x: x.softmax(1).square().sum(), (8, 3, 5)),
+    "short norm": (lambda x: functional.layer_norm(x, [3]).relu().sum((1, 2)), (4, 9, 3)),
+    "short product": (lambda x: (x @ x).sum((1, 2)), (9, 3, 3)),
+    "cross entropy": (lambda x: functional.cross_entropy(x, x.sigmoid()), (2, 3, 1, 2, 3)),
+}
+SAFE_VIEWS = {
+    "long mean": (lambda x: (x - x.mean(1).unsqueeze(1)).square().sum(), (8, 30, 5)),
+    "heads": (lambda x: functional.scaled_dot_product_attention(*x.unbind()), (3, 1, 2, 16, 8)),
+    "new axes": (lambda x: (x[:, None] - x[None]).sum(2), (30, 9)),
+    "differences": (lambda x: (x[:, 1:] - x[:, :-1]).sum(), (8, 30)),
+}
+
+
+def layer_kinds(model, *inputs):
+    settings = Settings(require_full_compilation=True)
+    bench = Workbench(export(model, *inputs), settings)
+    (block,) = bench.partition(settings).engines
+    built = bench.source(settings, block.nodes, block.name).network()
+    return [layer_kind(built.definition.get_layer(i)) for i in range(built.definition.num_layers)]
+
+
+@pytest.mark.parametrize("name", CONFUSED_VIEWS)
+def test_a_view_at_risk_is_read_through_a_gather(name):
+    model, shape = CONFUSED_VIEWS[name]
+    assert "GATHER" in layer_kinds(model, randn(shape))
+    check_converts(model, randn(shape))
+
+
+@pytest.mark.parametrize("name", SAFE_VIEWS)
+def test_other_views_cost_no_gather(name):
+    model, shape = SAFE_VIEWS[name]
+    assert "GATHER" not in layer_kinds(model, randn(shape))
+    check_converts(model, randn(shape))
+
+
+def test_views_of_a_dynamic_tensor():
+    def model(x):
+        return (x - x[:, -1:]).abs().sum(1), (x - x[:1, :1]).abs().sum()
+
+    sizes = {axis: torch.export.Dim(f"size{axis}", max=64) for axis in range(2)}
+    check_converts(model, randn(9, 30), dynamic=[sizes], also=[(randn(20, 11),)])
+
+
+@pytest.mark.gpu
+def test_tensorrt_still_confuses_views(monkeypatch, tmp_path):
+    """When this fails on every supported release, ``view_guard`` can go."""
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(network, "guard_inputs", lambda kind, args: args)
+    model, shape = CONFUSED_VIEWS["first row"]
+    with pytest.raises(AssertionError, match="value 0"):
+        check_converts(model, randn(shape))
+
+
+@pytest.mark.parametrize("eps", [1e-6, 1e-5, 0.1])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_group_norm_after_a_convolution_keeps_its_epsilon(eps, dtype):
+    model = nn.Sequential(nn.Conv2d(8, 64, 3, bias=False), nn.GroupNorm(4, 64, eps), nn.SiLU())
+    check_converts(model.to(dtype), (randn(2, 8, 10, 10) * eps**0.5).to(dtype))
+
+
+def test_group_norm_of_single_values():
+    check_converts(lambda x: functional.group_norm(x, 3) + x, randn(2, 3))
+
+
+def test_a_flip_of_one_element_after_a_reduction():
+    check_converts(lambda x: (x.T @ x).mean(0, True).flip(0), randn(64, 64))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_random_chains(first):
+    chains = map(chain_for, range(first, first + 20))
+    assert not {str(chain): fault for chain in chains if (fault := fault_of(chain))}
+
+
+def test_a_chain_shows_a_faulty_converter(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(registry, "_CONVERTERS", dict(registry._CONVERTERS))
+    registry.converter("aten.tanh.default")(lambda net, x: net.unary("SIN", x))
+    chain = Chain(0, (4, 5), torch.float32, False, ("v0 = x.tanh()", "v1 = v0 - y"))
+    assert fault_of(chain).startswith("off by")
