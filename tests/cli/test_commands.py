@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.models.cases import export_case
-from tests.support import save
+from tests.support import export, save
 from trtviz.cli.main import COMMANDS
 
 
@@ -35,6 +36,11 @@ def test_report_json(trtviz, demo):
     assert "demo.py:" in lgamma["source"]
     assert nodes["sigmoid"]["inputs"] == ["lgamma"]
     assert nodes["sigmoid"]["reason"]["code"] == "small_block"
+
+
+def test_the_report_of_one_node_is_in_the_singular(trtviz):
+    ran = trtviz("report", export(torch.exp, torch.randn(3)), "--min-block-size", "1")
+    assert "Of 1 node, 1 is supported" in ran.out
 
 
 def test_with_no_terminal_the_model_alone_prints_the_report(trtviz, demo):

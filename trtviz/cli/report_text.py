@@ -49,6 +49,10 @@ def _heading(session: Session) -> str:
     return "   ".join([session.path.name, *parts, library or "no TensorRT: support unchecked"])
 
 
+def _are(count: int) -> str:
+    return "1 is" if count == 1 else f"{count:,} are"
+
+
 def _headline(partition: Partition, meter: Meter) -> Iterator[str]:
     nodes, supported, placed, engines = partition.summary
     if not nodes:
@@ -56,8 +60,8 @@ def _headline(partition: Partition, meter: Meter) -> Iterator[str]:
         return
     cost = meter.split(partition)
     yield (
-        f"{plural(engines, 'engine')}. Of {plural(nodes, 'node')}, {supported:,} are supported "
-        f"({percent(supported, nodes)}) and {placed:,} are in TensorRT ({percent(placed, nodes)})."
+        f"{plural(engines, 'engine')}. Of {plural(nodes, 'node')}, {_are(supported)} supported "
+        f"({percent(supported, nodes)}) and {_are(placed)} in TensorRT ({percent(placed, nodes)})."
     )
     crossing = f"{plural(cost.crossing_tensors, 'tensor')}, {scaled(cost.crossing_bytes, 'B')}"
     yield (

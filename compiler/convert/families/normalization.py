@@ -22,6 +22,8 @@ from compiler.convert.tensor import DYNAMIC, Size, Tensor
 aten = ops.aten
 
 DEFAULT_EPSILON = 1e-5
+SMALLEST_SCALED = 1e-12
+"""Of the epsilons that scaling the input up stands in for. In fp16 any could overflow."""
 
 
 def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -111,15 +113,18 @@ def group_norm(
         return squeeze(group_norm(net, unsqueeze(x, 2), groups, weight, bias, eps), [2])
     x, weight, bias = x.to(net.dtype), per_channel(weight, x.rank), per_channel(bias, x.rank)
     if _layer_takes_groups(x, groups, eps):
-        return normalize(x, range(2, x.rank), weight, bias, eps, groups)
+        # Next to a convolution, the layer ignores any other epsilon. Scaling does the same work.
+        x = x if eps == DEFAULT_EPSILON else x * (DEFAULT_EPSILON / eps) ** 0.5
+        return normalize(x, range(2, x.rank), weight, bias, DEFAULT_EPSILON, groups)
     normalized = normalize(_grouped(x, groups), [2], None, None, eps)
     return scale_and_shift(reshape(normalized, sizes(x)), weight, bias)
 
 
 def _layer_takes_groups(x: Tensor, groups: int, eps: float) -> bool:
-    """Next to a convolution the layer ignores its epsilon. On one pixel it can fail to build."""
-    is_usual = groups > 1 and x.shape[1] != DYNAMIC and set(x.shape[2:]) != {1}
-    return is_usual and eps == DEFAULT_EPSILON and _has_version_2(x.network)
+    is_one_pixel = set(x.shape[2:]) == {1}  # which can fail to build
+    can_be_scaled = eps >= (DEFAULT_EPSILON if x.dtype == torch.float16 else SMALLEST_SCALED)
+    has_groups = groups > 1 and x.shape[1] != DYNAMIC and _has_version_2(x.network)
+    return has_groups and can_be_scaled and not is_one_pixel
 
 
 @converter(aten.native_group_norm)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import ops
 
-from compiler.convert.families.taps import Taps, maximum, maximum_with_indices
+from compiler.convert.families.taps import Taps, average, maximum, maximum_with_indices
 from compiler.convert.network import Network
 from compiler.convert.registry import converter
 from compiler.convert.shaping import along, arange, size, unsqueeze
@@ -45,6 +45,12 @@ class Slide(NamedTuple):
             self if length != DYNAMIC and longer.windows(length) == self.windows(length) else longer
         )
 
+    def trimmed(self, length: int) -> "Slide":
+        """A lone window that overhangs the end, as with ``ceil_mode``, cut off there."""
+        reach = length + self.before
+        overhangs = length != DYNAMIC and self.kernel > reach and self.windows(length) == 1
+        return Slide(reach, reach, self.before) if overhangs else self
+
     def starts(self, x: Tensor, axis: int) -> Tensor:
         return arange(x.network, self.windows(size(x, axis))) * self.stride - self.before
 
@@ -63,14 +69,9 @@ class Slide(NamedTuple):
 
 def pool(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     """TensorRT's pooling layer, which has no dilation. ``kind`` is MAX or AVERAGE."""
-    if math.prod(slide.kernel for slide in slides) <= LARGEST_VOLUME:
-        return _layer(x, kind, slides)
-    for axis, slide in enumerate(slides):
-        x = _layer(x, kind, [slide if i == axis else Slide(1, 1) for i in range(len(slides))])
-    return x
-
-
-def _layer(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
+    slides = list(map(Slide.trimmed, slides, x.shape[-len(slides) :]))
+    if math.prod(slide.kernel for slide in slides) > LARGEST_VOLUME:
+        return (maximum if kind == "MAX" else average)(x, _taps(x, slides)).to(x.dtype)
     net, images = x.network, Images(x, len(slides))
     kernel, stride, before, after, _ = zip(*slides)
     pooled = net.add(
