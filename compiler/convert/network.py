@@ -27,7 +27,6 @@ TRT_DTYPES = {
 }
 TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
 BYTES = (torch.int8, torch.uint8)
-MAX_RANK = 8
 LOG_NOISE = re.compile(r"^.*?Error Code \d+: |\s*\(?In \w+ at \S+:\d+\)?")
 
 
@@ -56,8 +55,9 @@ class Network:
         """As ``layer``, giving the layer's first output, and guarded as ``view_guard`` says."""
         if not args or not isinstance(args[0], Tensor | list):  # no input, or a bare ``ITensor``
             return self.output(self.layer(kind, *args, **attributes))
-        layer = self.layer(kind, *guard_inputs(kind, args), **attributes)
-        return guard_output(kind, args, attributes, self.output(layer))
+        given = guard_inputs(kind, args, attributes)
+        y = self.output(self.layer(kind, *given, **attributes))
+        return guard_output(kind, given, attributes, y)
 
     def layer(
         self, kind: str, *args: Any, inputs: Mapping[int, Tensor] | None = None, **attributes: Any
@@ -253,7 +253,7 @@ def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The same TensorRT tensor, standing for another of torch's dtypes."""
     result = Tensor(x.network, dtype, x.trt)
     result.shape, result.former_shapes = x.shape, x.former_shapes
-    result.is_confusable = x.is_confusable
+    result.is_confusable, result.copies = x.is_confusable, x.copies
     return result
 
 

@@ -10,8 +10,9 @@ from compiler.convert.batch_axis import touches_batch_axis
 from compiler.convert.driver import trial
 from compiler.convert.exact_sizes import inexact_sizes
 from compiler.convert.families.recurrent import unrolled_steps
-from compiler.convert.network import MAX_RANK, TRT_DTYPES
+from compiler.convert.network import TRT_DTYPES
 from compiler.convert.registry import Decline, converter_for
+from compiler.convert.tensor import MAX_RANK
 from compiler.engine.library import Library
 from compiler.errors import first_line
 from compiler.graph.analysis import Fatality, Reason, Trying, Verdict

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from compiler.convert.network import Network
 
 DYNAMIC = -1
+MAX_RANK = 8
 
 
 def _operator(operation: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -36,6 +37,8 @@ class Tensor:
         """Whether it stems from a view that ``view_guard`` must isolate before a broadcast."""
         self.former_shapes: tuple[tuple[int, ...], ...] = ()
         """The shapes that it had, if reshapes made it."""
+        self.copies = 1
+        """About how often a kernel that reads it repeats its earliest fused layer."""
 
     @property
     def trt(self) -> Any:

@@ -10,47 +10,52 @@ changes nothing, and that TensorRT fuses with its neighbours. A view that is onl
 broadcast is marked as confusable, and isolated then.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compiler.convert.shaping import arange, expand, gather, size
 from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.convert.unrolling import NORMS, bounded, growth, unrolled_length
 
-LONGEST_UNROLLED = 6
-NORMS = ("normalization", "normalization_v2")
 RESHAPES = ("shuffle", "squeeze", "unsqueeze")
 BROADCASTING = ("elementwise", "select", "parametric_relu", *NORMS)
-OPAQUE = ("gather", "matrix_multiply", "convolution_nd", "deconvolution_nd", "shape")
-"""What reads the result of one of these does not reach through it to the layer's input."""
+KERNELS = ("matrix_multiply", "convolution_nd", "deconvolution_nd", "reduce", "cumulative", "shape")
+"""Unless it is unrolled, what reads one of these does not reach through it to its input."""
 
 Shape = tuple[int, ...]
 
 
-def guard_inputs(kind: str, args: Sequence[Any]) -> Sequence[Any]:
+def guard_inputs(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> Sequence[Any]:
     """A layer's arguments, with each confusable one isolated that the layer would broadcast."""
-    tensors = [x for x in args if isinstance(x, Tensor)]
+    if length := unrolled_length(kind, args, settings):
+        args = [bounded(x, growth(kind, length)) if isinstance(x, Tensor) else x for x in args]
+    tensors = _tensors(args)
     at_risk = [x for x in tensors if x.is_confusable and _broadcasts(kind, x, tensors)]
     return [_isolated(x) if x in at_risk else x for x in args] if at_risk else args
 
 
 def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y: Tensor) -> Tensor:
     """A layer's result: isolated if that is needed whatever reads it, or else marked."""
-    x = args[0]
+    x, sources, length = args[0], _tensors(args), unrolled_length(kind, args, settings)
+    if length or kind not in KERNELS:
+        y.copies = max((source.copies for source in sources), default=1) * growth(kind, length)
     if kind == "reduce":
-        y.is_confusable = _is_short(x, args[2])
+        y.is_confusable = bool(length)
         y.former_shapes = (tuple(1 if args[2] >> i & 1 else n for i, n in enumerate(x.shape)),)
-    elif _is_strided(kind, args, settings) or _is_unrolled(kind, args, settings):
+    elif length or _is_strided(kind, args, settings):
         return _isolated(y)
     elif kind in RESHAPES:
         y.former_shapes = (*x.former_shapes, x.shape)
         y.is_confusable = x.is_confusable or any(_moves_ones(s, y.shape) for s in y.former_shapes)
-    elif kind not in OPAQUE:
-        sources = x if kind == "concatenation" else args
-        inherits = any(isinstance(source, Tensor) and source.is_confusable for source in sources)
+    elif kind not in (*KERNELS, "gather"):
+        inherits = any(source.is_confusable for source in sources)
         y.is_confusable = inherits or (kind == "slice" and _is_stretched(y, x))
         y.former_shapes = x.former_shapes if kind == "cast" else ()
     return y
+
+
+def _tensors(args: Sequence[Any]) -> list[Tensor]:
+    return [x for x in (args[0] if isinstance(args[0], list) else args) if isinstance(x, Tensor)]
 
 
 def _broadcasts(kind: str, x: Tensor, operands: Sequence[Tensor]) -> bool:
@@ -78,29 +83,16 @@ def _is_strided(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> 
     return has_dynamic_step or any(step not in (0, 1) for step in args[3])
 
 
-def _is_unrolled(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> bool:
-    x = args[0]
-    if kind == "matrix_multiply":
-        return _is_short(x, 1 << x.rank - (2 if args[1].name == "TRANSPOSE" else 1))
-    if kind == "softmax":
-        return _is_short(x, settings.get("axes", 0))
-    return kind in NORMS and _is_short(x, args[3])
-
-
-def _is_short(x: Tensor, axis_mask: int) -> bool:
-    lengths = [length for axis, length in enumerate(x.shape) if axis_mask >> axis & 1]
-    return DYNAMIC not in lengths and 0 < math.prod(lengths) <= LONGEST_UNROLLED
-
-
 def _isolated(x: Tensor) -> Tensor:
     net, shape = x.network, x.shape
     if 0 in shape:
         return x
+    x = bounded(x, 2)
     if fixed := [length for length in shape if length > 1]:
         y = gather(x, shape.index(min(fixed)), arange(net, min(fixed)))
     elif DYNAMIC in shape:
         y = gather(x, shape.index(DYNAMIC), arange(net, size(x, shape.index(DYNAMIC))))
     else:  # TensorRT would drop a gather along an axis of one element
         y = gather(expand(x, [2, *shape[1:]]), 0, arange(net, 1))
-    y.shape = shape
+    y.shape, y.copies = shape, 2 * x.copies  # the kernel shares no work across the gather
     return y

@@ -3,6 +3,8 @@
 Only a GPU shows the wrong numbers. Without one, the layers that avoid them are checked.
 """
 
+from functools import reduce
+
 import pytest
 import torch
 from torch import nn, randn
@@ -34,6 +36,12 @@ SAFE_VIEWS = {
     "heads": (lambda x: functional.scaled_dot_product_attention(*x.unbind()), (3, 1, 2, 16, 8)),
     "new axes": (lambda x: (x[:, None] - x[None]).sum(2), (30, 9)),
     "differences": (lambda x: (x[:, 1:] - x[:, :-1]).sum(), (8, 30)),
+}
+REPEATED = {
+    "sinkhorn": lambda x: functional.normalize(functional.normalize(x, 1, 1), 1, 2),
+    "softmax": lambda x: (x * 4).softmax(1),
+    "product": lambda x: torch.sin(x @ x.mT),
+    "first row": lambda x: (x - x[:, :1] / 2).tanh(),
 }
 
 
@@ -67,11 +75,23 @@ def test_views_of_a_dynamic_tensor():
     check_converts(model, randn(9, 30), dynamic=[sizes], also=[(randn(20, 11),)])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", REPEATED)
+def test_a_chain_of_unrolled_layers_is_cut_into_kernels(name, dtype):
+    def model(x):
+        return reduce(lambda y, _: REPEATED[name](y), range(8), x)
+
+    x = (randn(5, 4, 4) * 0.5).softmax(2).to(dtype)
+    assert "CUMULATIVE" not in layer_kinds(REPEATED[name], x)
+    assert "CUMULATIVE" in layer_kinds(model, x)  # first, or the build could be endless
+    check_converts(model, x)
+
+
 @pytest.mark.gpu
 def test_tensorrt_still_confuses_views(monkeypatch, tmp_path):
     """When this fails on every supported release, ``view_guard`` can go."""
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(network, "guard_inputs", lambda kind, args: args)
+    monkeypatch.setattr(network, "guard_inputs", lambda kind, args, settings: args)
     model, shape = CONFUSED_VIEWS["first row"]
     with pytest.raises(AssertionError, match="value 0"):
         check_converts(model, randn(shape))

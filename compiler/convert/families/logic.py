@@ -5,11 +5,11 @@ from functools import partial
 import torch
 from torch import ops
 
-from compiler.convert.network import MAX_RANK, Network
+from compiler.convert.network import Network
 from compiler.convert.numerics import minimum, operands, where, widened
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import reduce, unsqueeze
-from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.tensor import MAX_RANK, Operand, Tensor
 
 aten = ops.aten
 

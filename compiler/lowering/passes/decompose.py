@@ -14,8 +14,9 @@ import torch
 from torch import fx
 
 from compiler.convert import families  # noqa: F401  (registers the converters)
-from compiler.convert.network import MAX_RANK, TRT_DTYPES
+from compiler.convert.network import TRT_DTYPES
 from compiler.convert.registry import converter_for
+from compiler.convert.tensor import MAX_RANK
 from compiler.graph.expressions import symbols_in
 from compiler.lowering.building import cast, clone, same_shape
 from compiler.lowering.constants import constant_nodes
