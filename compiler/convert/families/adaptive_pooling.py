@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compiler.convert.families.pooling import LARGEST_VOLUME, Slide, in_each_dimension, pool
+from compiler.convert.families.pooling import Slide, in_each_dimension, pool
 from compiler.convert.families.reduction import extremum
 from compiler.convert.families.taps import Taps, average, maximum_with_indices
 from compiler.convert.network import Network
@@ -40,14 +40,13 @@ def _targets(x: Tensor, count: int, wanted: Sequence[Size]) -> dict[int, Size]:
 
 
 def _even_slides(x: Tensor, targets: dict[int, Size]) -> list[Slide] | None:
-    slides, volume = [], 1
+    slides = []
     for axis, target in targets.items():
         length = x.shape[axis]
         if not isinstance(target, int) or length == DYNAMIC or length % target:
             return None
         slides.append(Slide(length // target, length // target))
-        volume *= length // target
-    return slides if volume <= LARGEST_VOLUME else None
+    return slides
 
 
 def _taps(x: Tensor, axis: int, target: Size) -> Taps:

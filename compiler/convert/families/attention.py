@@ -10,6 +10,7 @@ from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import arange, expand, reduce, reshape, size, sizes, unsqueeze
 from compiler.convert.tensor import DYNAMIC, Operand, Tensor
+from compiler.convert.unrolling import LONGEST_UNROLLED
 
 aten = ops.aten
 Results = list[Tensor | None]
@@ -97,7 +98,12 @@ def efficient(
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     scores = multiply(query, key, transposed=True)
     scores = scores if bias is None else scores + bias
-    return multiply(query.network.add("softmax", scores, axes=1 << scores.rank - 1), value)
+    net, last = query.network, 1 << scores.rank - 1
+    if 0 < query.shape[-1] <= LONGEST_UNROLLED:
+        return multiply(net.add("softmax", scores, axes=last), value)
+    # Unguarded: a gather here would undo the fusion, which keeps fp16 scores from overflowing.
+    # The gather that follows a short product covers this softmax too.
+    return multiply(net.output(net.layer("softmax", scores, axes=last)), value)
 
 
 def _scaled(query: Tensor, scale: Operand | None) -> Tensor:

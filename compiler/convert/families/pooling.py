@@ -20,6 +20,8 @@ Ints = Sequence[int]
 
 LARGEST_VOLUME = 99_999
 """Of a window of TensorRT's pooling layer."""
+WIDEST = 64
+"""Past the first axis. On a GPU, the layer has read out of bounds with a window 300 wide."""
 
 
 class Slide(NamedTuple):
@@ -68,12 +70,12 @@ class Slide(NamedTuple):
 
 
 def pool(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
-    """TensorRT's pooling layer, which has no dilation. ``kind`` is MAX or AVERAGE."""
+    """TensorRT's pooling layer, if the window suits it. ``kind`` is MAX or AVERAGE. No dilation."""
     slides = list(map(Slide.trimmed, slides, x.shape[-len(slides) :]))
-    if math.prod(slide.kernel for slide in slides) > LARGEST_VOLUME:
+    kernel, stride, before, after, _ = zip(*slides)
+    if math.prod(kernel) > LARGEST_VOLUME or max(kernel[1:], default=1) > WIDEST:
         return (maximum if kind == "MAX" else average)(x, _taps(x, slides)).to(x.dtype)
     net, images = x.network, Images(x, len(slides))
-    kernel, stride, before, after, _ = zip(*slides)
     pooled = net.add(
         "pooling_nd",
         images.batch,
