@@ -72,7 +72,7 @@ def test_indices_among_ties_and_infinities(count):
 def test_a_window_beyond_the_limit_of_the_layer():
     overhanging = [{"kernel_size": 640, "ceil_mode": True, "padding": p} for p in (0, 2)]
     check(Each(*pools("avg_pool", 2, overhanging)), randn(1, 4, 7, 7))
-    wide = [{"kernel_size": size, "stride": 6, "padding": (0, 2)} for size in (320, (1, 320), 64)]
+    wide = [{"kernel_size": size, "stride": 6, "padding": (0, 2)} for size in (320, (1, 257), 256)]
     check(Each(*pools("avg_pool", 2, wide), *pools("max_pool", 2, wide)), randn(1, 2, 330, 324) + 1)
 
 

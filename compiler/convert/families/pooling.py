@@ -20,8 +20,8 @@ Ints = Sequence[int]
 
 LARGEST_VOLUME = 99_999
 """Of a window of TensorRT's pooling layer."""
-WIDEST = 64
-"""Past the first axis. On a GPU, the layer has read out of bounds with a window 300 wide."""
+WIDEST = 256
+"""Past the first axis. With a wider window, the layer reads out of bounds on a GPU."""
 
 
 class Slide(NamedTuple):
