@@ -110,14 +110,26 @@ def window(
 ) -> Tensor:
     """TensorRT's slice layer. ``attributes`` may give a ``mode``, and ``inputs`` a fill value."""
     net, inputs = x.network, dict(attributes.pop("inputs", {}))
-    # TensorRT moves a slice that cuts nothing to before a reduction, where its step then matters.
-    steps = [1 if length == 1 else step for length, step in zip(shape, steps)]
+    starts, steps = list(starts), list(steps)
+    # TensorRT miscounts a slice with a step when it moves it before a reduction, so gather those.
+    for axis, (start, length, step) in enumerate(zip(starts, shape, steps)):
+        if length in (0, 1):
+            steps[axis] = 1
+        elif step not in (0, 1):
+            x = gather(x, axis, _stepped(net, start, length, step))
+            starts[axis], steps[axis] = 0, 1
     fixed = []
     for index, values in enumerate((starts, shape, steps), 1):
         fixed.append(tuple(values) if are_fixed(values) else (1,) * len(values))
         if not are_fixed(values):
             inputs[index] = vector(net, values)
     return net.add("slice", x, *fixed, inputs=inputs, **attributes)
+
+
+def _stepped(net: Network, start: Size, count: Size, step: Size) -> Tensor:
+    if isinstance(start, int) and isinstance(count, int) and isinstance(step, int):
+        return net.constant(torch.arange(count) * step + start)
+    return arange(net, count) * step + start
 
 
 def narrow(x: Tensor, dim: int, start: Size, length: Size, step: Size = 1) -> Tensor:

@@ -35,8 +35,8 @@ class Tensor:
         self._trt = trt
         self.is_confusable = False
         """Whether it stems from a view that ``view_guard`` must isolate before a broadcast."""
-        self.former_shapes: tuple[tuple[int, ...], ...] = ()
-        """The shapes that it had, if reshapes made it."""
+        self.former_shapes: frozenset[tuple[int, ...]] = frozenset()
+        """The shapes with an axis of size 1 that its sources had, before they were reshaped."""
         self.copies = 1
         """About how often a kernel that reads it repeats its earliest fused layer."""
 

@@ -7,7 +7,8 @@ also makes such slices itself, when it unrolls a short sum, softmax, norm or mat
 
 Whatever a kernel reads through a gather is right. So each such value is isolated by a gather that
 changes nothing, and that TensorRT fuses with its neighbours. A view that is only at risk when it is
-broadcast is marked as confusable, and isolated then.
+broadcast is marked as confusable, and isolated then. A slice with a step is a gather from the
+start: see ``shaping.window``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,16 +42,18 @@ def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y:
         y.copies = max((source.copies for source in sources), default=1) * growth(kind, length)
     if kind == "reduce":
         y.is_confusable = bool(length)
-        y.former_shapes = (tuple(1 if args[2] >> i & 1 else n for i, n in enumerate(x.shape)),)
-    elif length or _is_strided(kind, args, settings):
+        kept = tuple(1 if args[2] >> axis & 1 else n for axis, n in enumerate(x.shape))
+        y.former_shapes = frozenset([kept])
+    elif length:
         return _isolated(y)
     elif kind in RESHAPES:
-        y.former_shapes = (*x.former_shapes, x.shape)
+        y.former_shapes = x.former_shapes | {x.shape} if 1 in x.shape else x.former_shapes
         y.is_confusable = x.is_confusable or any(_moves_ones(s, y.shape) for s in y.former_shapes)
     elif kind not in (*KERNELS, "gather"):
         inherits = any(source.is_confusable for source in sources)
         y.is_confusable = inherits or (kind == "slice" and _is_stretched(y, x))
-        y.former_shapes = x.former_shapes if kind == "cast" else ()
+        # TensorRT moves reshapes past elementwise layers, and then merges them.
+        y.former_shapes = frozenset().union(*(source.former_shapes for source in sources))
     return y
 
 
@@ -74,13 +77,6 @@ def _moves_ones(before: Shape, after: Shape) -> bool:
     rest_before, rest_after = ([n for n in shape if n != 1] for shape in (before, after))
     is_same_rest = bool(rest_after) and rest_before == rest_after
     return is_same_rest and 1 in after and before != after and len(after) <= len(before)
-
-
-def _is_strided(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> bool:
-    if kind != "slice":
-        return False
-    has_dynamic_step = 3 in (settings.get("inputs") or ())
-    return has_dynamic_step or any(step not in (0, 1) for step in args[3])
 
 
 def _isolated(x: Tensor) -> Tensor:

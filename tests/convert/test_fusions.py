@@ -24,6 +24,8 @@ CONFUSED_VIEWS = {
     "step": (lambda x: (x[:, :15] - x[:, ::2]).sum(2), (4, 30, 40)),
     "flip": (lambda x: (x[:, :10].flip(1) - x[:, 9:19]).sum(2), (4, 30, 40)),
     "column and row": (lambda x: (x - x.T).abs().sum(1), (30, 1)),
+    "axes put back": (lambda x: ((y := x[0].exp())[:, None] - y[None]).sum(1), (1, 30, 9)),
+    "step after a mean": (lambda x: x.mean(2, True)[:, ::2], (16, 3, 16, 8)),
     "product with a row": (lambda x: x @ x[:, :1].mT, (4, 30, 40)),
     "short mean": (lambda x: (x - x.mean(1, True)).square().sum(), (8, 3, 5)),
     "short softmax": (lambda x: x.softmax(1).square().sum(), (8, 3, 5)),
