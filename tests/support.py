@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_flatten
 
+from compiler.convert.layers import layer_kind
 from compiler.debug.compare import compare, tolerance_for
 from compiler.debug.verify import exact_eager
 from compiler.runtime.assemble import assemble
@@ -66,6 +67,19 @@ def assert_matches(module, partition, model, *args, **kwargs):
     for index, pair in enumerate(zip(expected, actual)):
         comparison = compare(f"value {index}", *pair, tolerance)
         assert comparison.passed, f"{comparison.name}: {comparison}"
+
+
+def sole_source(model, *inputs, dynamic=None):
+    """What the one engine of a model is built from."""
+    settings = Settings(require_full_compilation=True)
+    bench = Workbench(export(model, *inputs, dynamic=dynamic), settings)
+    (block,) = bench.partition(settings).engines
+    return bench.source(settings, block.nodes, block.name)
+
+
+def layer_kinds(model, *inputs):
+    built = sole_source(model, *inputs).network()
+    return [layer_kind(built.definition.get_layer(i)) for i in range(built.definition.num_layers)]
 
 
 def check_converts(model, *inputs, dynamic=None, also=(), **settings):

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from compiler.convert.padding_guard import guard_operands, padding_after
 from compiler.convert.registry import Decline
-from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.tensor import Operand, Padding, Tensor
 from compiler.convert.view_guard import guard_inputs, guard_output
 from compiler.engine.library import Library
 from compiler.program.weights import Weight
@@ -52,11 +53,12 @@ class Network:
         return dtype_of(self.result[0] if isinstance(self.result, tuple | list) else self.result)
 
     def add(self, kind: str, *args: Any, **attributes: Any) -> Tensor:
-        """As ``layer``, giving the layer's first output, and guarded as ``view_guard`` says."""
+        """As ``layer``, giving the layer's first output, and guarded against faulty fusions."""
         if not args or not isinstance(args[0], Tensor | list):  # no input, or a bare ``ITensor``
             return self.output(self.layer(kind, *args, **attributes))
-        given = guard_inputs(kind, args, attributes)
+        given = guard_operands(kind, guard_inputs(kind, args, attributes))
         y = self.output(self.layer(kind, *given, **attributes))
+        y.padding = padding_after(kind, given)
         return guard_output(kind, given, attributes, y)
 
     def layer(
@@ -78,7 +80,9 @@ class Network:
 
     def output(self, layer: Any, index: int = 0) -> Tensor:
         tensor = layer.get_output(index)
-        return Tensor(self, TORCH_DTYPES[tensor.dtype.name], tensor)
+        y = Tensor(self, TORCH_DTYPES[tensor.dtype.name], tensor)
+        y.padding = Padding.ZERO if layer.type == self.trt.LayerType.SOFTMAX else Padding.FINITE
+        return y
 
     def weighted_layer(
         self, kind: str, *args: Any, weights: Mapping[str, Tensor | None], **attributes: Any
@@ -253,7 +257,7 @@ def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The same TensorRT tensor, standing for another of torch's dtypes."""
     result = Tensor(x.network, dtype, x.trt)
     result.shape, result.former_shapes = x.shape, x.former_shapes
-    result.is_confusable, result.copies = x.is_confusable, x.copies
+    result.is_confusable, result.copies, result.padding = x.is_confusable, x.copies, x.padding
     return result
 
 

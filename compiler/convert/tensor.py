@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
 
 DYNAMIC = -1
 MAX_RANK = 8
+
+
+class Padding(IntEnum):
+    """What a tensor can hold where TensorRT has padded its sources with zeros."""
+
+    ZERO = 0
+    FINITE = 1
+    ANY = 2
 
 
 def _operator(operation: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -39,6 +48,7 @@ class Tensor:
         """The shapes with an axis of size 1 that its sources had, before they were reshaped."""
         self.copies = 1
         """About how often a kernel that reads it repeats its earliest fused layer."""
+        self.padding = Padding.ZERO
 
     @property
     def trt(self) -> Any:

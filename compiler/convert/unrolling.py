@@ -23,7 +23,7 @@ def unrolled_length(kind: str, args: Sequence[Any], settings: Mapping[str, Any])
     """How many slices TensorRT cuts the layer's input into, or 0 if it leaves the layer whole."""
     x = args[0]
     if kind == "matrix_multiply":
-        mask = 1 << x.rank - (2 if args[1].name == "TRANSPOSE" else 1)
+        mask = 1 << inner_axis(args)
     elif kind == "softmax":
         mask = settings.get("axes", 0)
     elif kind == "reduce" or kind in NORMS:
@@ -33,6 +33,11 @@ def unrolled_length(kind: str, args: Sequence[Any], settings: Mapping[str, Any])
     lengths = [length for axis, length in enumerate(x.shape) if mask >> axis & 1]
     is_short = DYNAMIC not in lengths and math.prod(lengths) <= LONGEST_UNROLLED
     return math.prod(lengths) if is_short else 0
+
+
+def inner_axis(args: Sequence[Any]) -> int:
+    """The axis of its first operand that a matrix product with these arguments sums over."""
+    return args[0].rank - (2 if args[1].name == "TRANSPOSE" else 1)
 
 
 def growth(kind: str, length: int) -> int:

@@ -30,14 +30,14 @@ def guard_inputs(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) ->
     """A layer's arguments, with each confusable one isolated that the layer would broadcast."""
     if length := unrolled_length(kind, args, settings):
         args = [bounded(x, growth(kind, length)) if isinstance(x, Tensor) else x for x in args]
-    tensors = _tensors(args)
+    tensors = tensors_in(args)
     at_risk = [x for x in tensors if x.is_confusable and _broadcasts(kind, x, tensors)]
-    return [_isolated(x) if x in at_risk else x for x in args] if at_risk else args
+    return [isolated(x) if x in at_risk else x for x in args] if at_risk else args
 
 
 def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y: Tensor) -> Tensor:
     """A layer's result: isolated if that is needed whatever reads it, or else marked."""
-    x, sources, length = args[0], _tensors(args), unrolled_length(kind, args, settings)
+    x, sources, length = args[0], tensors_in(args), unrolled_length(kind, args, settings)
     if length or kind not in KERNELS:
         y.copies = max((source.copies for source in sources), default=1) * growth(kind, length)
     if kind == "reduce":
@@ -45,7 +45,7 @@ def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y:
         kept = tuple(1 if args[2] >> axis & 1 else n for axis, n in enumerate(x.shape))
         y.former_shapes = frozenset([kept])
     elif length:
-        return _isolated(y)
+        return isolated(y)
     elif kind in RESHAPES:
         y.former_shapes = x.former_shapes | {x.shape} if 1 in x.shape else x.former_shapes
         y.is_confusable = x.is_confusable or any(_moves_ones(s, y.shape) for s in y.former_shapes)
@@ -57,7 +57,7 @@ def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y:
     return y
 
 
-def _tensors(args: Sequence[Any]) -> list[Tensor]:
+def tensors_in(args: Sequence[Any]) -> list[Tensor]:
     return [x for x in (args[0] if isinstance(args[0], list) else args) if isinstance(x, Tensor)]
 
 
@@ -79,7 +79,8 @@ def _moves_ones(before: Shape, after: Shape) -> bool:
     return is_same_rest and 1 in after and before != after and len(after) <= len(before)
 
 
-def _isolated(x: Tensor) -> Tensor:
+def isolated(x: Tensor) -> Tensor:
+    """``x``, read through a gather that changes nothing."""
     net, shape = x.network, x.shape
     if 0 in shape:
         return x

@@ -49,7 +49,16 @@ VIEWS = (
     "torch.stack([{x}, {y}], {d})",
     "F.pad({x}, (1, 1), '{padding}')",
 )
-POINTWISE = ("{x}.tanh()", "{x}.relu()", "F.gelu({x})", "{x}.square()", "({x}.abs() + 1).rsqrt()")
+POINTWISE = (
+    "{x}.tanh()",
+    "{x}.relu()",
+    "F.gelu({x})",
+    "{x}.square()",
+    "({x}.abs() + 1).rsqrt()",
+    "{x}.sigmoid()",
+    "({x}.abs() + 1).log()",
+    "{x} + 1",
+)
 MERGES = (
     "{x} - {y}",
     "{x} * {y}",
@@ -61,6 +70,7 @@ MERGES = (
     "{x}.unsqueeze({d}) - {x}.unsqueeze({e})",
     "{x} @ {y}",
     "{x} @ {y}.mT",
+    "({x} - 1) @ {y}.mT.cos()",
 )
 REDUCTIONS = (
     "{x}.sum({dims}, {keep})",

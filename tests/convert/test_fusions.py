@@ -11,11 +11,8 @@ from torch import nn, randn
 from torch.nn import functional
 
 from compiler.convert import network, registry
-from compiler.convert.layers import layer_kind
-from compiler.settings import Settings
-from compiler.workbench import Workbench
 from tests.convert.compositions import Chain, chain_for, fault_of
-from tests.support import check_converts, export
+from tests.support import check_converts, layer_kinds
 
 CONFUSED_VIEWS = {
     "first row": (lambda x: (x - x[:, :1]).sum(2), (20, 30, 40)),
@@ -45,14 +42,6 @@ REPEATED = {
     "product": lambda x: torch.sin(x @ x.mT),
     "first row": lambda x: (x - x[:, :1] / 2).tanh(),
 }
-
-
-def layer_kinds(model, *inputs):
-    settings = Settings(require_full_compilation=True)
-    bench = Workbench(export(model, *inputs), settings)
-    (block,) = bench.partition(settings).engines
-    built = bench.source(settings, block.nodes, block.name).network()
-    return [layer_kind(built.definition.get_layer(i)) for i in range(built.definition.num_layers)]
 
 
 @pytest.mark.parametrize("name", CONFUSED_VIEWS)

@@ -197,4 +197,6 @@ def _scaled(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     weights = {"shift": shift, "scale": scale, "power": net.constant([], x.dtype)}
     layer = net.weighted_layer("scale", images.batch, net.trt.ScaleMode.CHANNEL, weights=weights)
     layer.channel_axis = 1
-    return images.restore(net.output(layer))
+    y = net.output(layer)
+    y.padding = max(y.padding, x.padding)
+    return images.restore(y)
