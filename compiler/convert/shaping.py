@@ -108,7 +108,10 @@ def window(
     steps: Sequence[Size],
     **attributes: Any,
 ) -> Tensor:
-    """TensorRT's slice layer. ``attributes`` may give a ``mode``, and ``inputs`` a fill value."""
+    """TensorRT's slice layer. ``attributes`` may give a ``mode``, and ``inputs`` a fill value.
+
+    Only an axis with a step of 1 may read beyond the edges, since a gather knows no ``mode``.
+    """
     net, inputs = x.network, dict(attributes.pop("inputs", {}))
     starts, steps = list(starts), list(steps)
     # TensorRT miscounts a slice with a step when it moves it before a reduction, so gather those.
