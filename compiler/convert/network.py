@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -31,6 +31,14 @@ BYTES = (torch.int8, torch.uint8)
 LOG_NOISE = re.compile(r"^.*?Error Code \d+: |\s*\(?In \w+ at \S+:\d+\)?")
 
 
+class Requirement(NamedTuple):
+    """A bool tensor that is true throughout unless eager PyTorch would have raised ``message``."""
+
+    holds: Tensor
+    message: str
+    node_name: str
+
+
 class Network:
     """``trt`` is the TensorRT module, and ``definition`` its ``INetworkDefinition``."""
 
@@ -44,6 +52,7 @@ class Network:
         """The fx node being converted, for the rare op whose arguments do not say it all."""
         self.result: Any = None
         """The fake value of the node being converted: what PyTorch says it gives."""
+        self.requirements: list[Requirement] = []
         self._weights: dict[tuple[str, str], torch.Tensor] = {}
         self._scalars: dict[tuple[str, torch.dtype, int], Tensor] = {}
 
@@ -99,6 +108,10 @@ class Network:
         layer = self.layer(kind, *args, *pointers, **attributes)
         self._weights.update({(layer.name, role): tensor for role, tensor in held.items()})
         return layer
+
+    def require(self, holds: Tensor, message: str) -> None:
+        """Make a run fail with ``message`` unless every element of ``holds`` is true."""
+        self.requirements.append(Requirement(holds, message, self.node_name))
 
     def weights(self, layer: Any, role: str) -> torch.Tensor | None:
         """The tensors behind a layer's ``trt.Weights``, which must outlive the build."""
