@@ -60,7 +60,7 @@ def _tiny_engine(library: Any) -> Any:
     network.definition.mark_output(result)
     plan = library.builder.build_serialized_network(network.definition, new_configuration(library))
     if plan is None:
-        raise BuildFailed(next(iter(library.take_messages()), "the builder gave no cause"))
+        raise BuildFailed(library.take_cause())
     return memoryview(plan)
 
 

@@ -5,11 +5,11 @@ import time
 from typing import Any, NamedTuple
 
 from compiler import cache
-from compiler.convert.network import LOG_NOISE, Network
-from compiler.engine.library import Library
+from compiler.convert.network import Network
+from compiler.engine.library import Library, cause_in
 from compiler.engine.source import BlockSource
 from compiler.errors import CheckFailed
-from compiler.runtime.devices import target_gpu
+from compiler.runtime.devices import ANY_GPU, target_gpu
 
 
 class BuildFailed(CheckFailed):
@@ -48,8 +48,7 @@ def _build(source: BlockSource) -> tuple[memoryview, tuple[str, ...]]:
     plan = library.builder.build_serialized_network(network.definition, config)
     log = tuple(library.take_messages())
     if plan is None:
-        cause = LOG_NOISE.sub("", log[0]) if log else "it gave no cause"
-        raise BuildFailed(f"TensorRT could not build {source.name}: {cause}", log)
+        raise BuildFailed(f"TensorRT could not build {source.name}: {cause_in(log)}", log)
     return memoryview(plan), log
 
 
@@ -65,7 +64,7 @@ def _from_cache(key: str) -> Built | None:
 def new_configuration(library: Library) -> Any:
     trt, config = library.trt, library.builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    if library.is_rtx and target_gpu() != "any":
+    if library.is_rtx and target_gpu() != ANY_GPU:
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     return config

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import re
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -14,8 +16,25 @@ INSTALL = {
     "tensorrt-rtx": "pip install 'tensorrt-rtx>=1.4,<1.7'",
     "tensorrt": "pip install 'tensorrt>=10.8'",
 }
-HARMLESS = ("cudaError 35", "cudaError 100", "Cuda initialization failure", "CUDA driver version")
-"""What the library says on every start when the machine has no GPU."""
+HARMLESS = (
+    # Said on every start when the machine has no GPU.
+    "cudaError 35",
+    "cudaError 100",
+    "Cuda initialization failure",
+    "CUDA driver version",
+    # Said on every build when the user has turned TF32 off.
+    "NVIDIA_TF32_OVERRIDE",
+)
+NOISE = re.compile(
+    r"""
+    ^.*?Error\ Code\ \d+:\s*                        # the call that failed
+    | \s*In\ \w+\ at\ \S+:\d+                       # places in TensorRT's own source
+    | \[\S+:\d+:\ \w+\]\s*
+    | MyelinCheckException:\ \S+:\d+:\s*
+    | CHECK\(false\)\ failed\.\s*
+    """,
+    re.VERBOSE,
+)
 
 
 class LibraryMissing(InputError):
@@ -26,8 +45,9 @@ class Library:
     def __init__(self, name: str, trt: Any) -> None:
         self.name, self.trt = name, trt
         self.title = f"{TITLES[name]} {trt.__version__}"
-        self._messages: list[str] = []
-        self.logger = _collecting_logger(trt, self._messages)
+        self._errors: list[str] = []
+        self._warnings: list[str] = []
+        self.logger = _collecting_logger(trt, self._errors, self._warnings)
 
     @property
     def is_rtx(self) -> bool:
@@ -46,9 +66,22 @@ class Library:
         return self.builder.create_network(1 << int(flag))
 
     def take_messages(self) -> list[str]:
-        """The warnings and errors logged since the last call."""
-        taken, self._messages[:] = list(self._messages), []
+        """What was logged since the last call: the errors, then the warnings."""
+        taken = [*self._errors, *self._warnings]
+        self._errors.clear()
+        self._warnings.clear()
         return taken
+
+    def take_cause(self) -> str:
+        """Why the last call to TensorRT failed. It takes the messages."""
+        return cause_in(self.take_messages())
+
+
+def cause_in(messages: Sequence[str]) -> str:
+    """The cause of a failure, from the result of ``take_messages``. It has no full stop."""
+    if not messages:
+        return "TensorRT gave no cause"
+    return " ".join(NOISE.sub("", messages[0]).split()).replace(" ()", "").rstrip(".")
 
 
 @cache
@@ -65,11 +98,14 @@ def load_library(choice: str = "auto") -> Library:
     raise LibraryMissing(problems[0])
 
 
-def _collecting_logger(trt: Any, messages: list[str]) -> Any:
+def _collecting_logger(trt: Any, errors: list[str], warnings: list[str]) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
-            serious = int(severity) <= int(trt.ILogger.WARNING)
-            if serious and not any(phrase in message for phrase in HARMLESS):
-                messages.append(message.strip())
+            if any(phrase in message for phrase in HARMLESS):
+                return
+            if int(severity) <= int(trt.ILogger.ERROR):
+                errors.append(message.strip())
+            elif int(severity) == int(trt.ILogger.WARNING):
+                warnings.append(message.strip())
 
     return Logger()

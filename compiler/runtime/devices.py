@@ -7,6 +7,10 @@ import torch
 from compiler.errors import InputError
 from compiler.settings import Settings
 
+ANY_GPU = "any"
+OLDEST_FOR_ANY_GPU = (8, 0)
+"""The least compute capability that suits an engine built with no GPU."""
+
 
 def gpu_problem() -> str:
     """Why engines cannot run here, with the remedy; empty if they can."""
@@ -43,11 +47,30 @@ def device_of(runner: str) -> torch.device:
 
 
 def target_gpu() -> str:
-    """What engines are built for: this GPU, or with none, every GPU that TensorRT-RTX supports."""
+    """What engines are built for: this GPU, or with none, any of ``OLDEST_FOR_ANY_GPU`` on."""
     if not torch.cuda.is_available():
-        return "any"
+        return ANY_GPU
     major, minor = torch.cuda.get_device_capability()
     return f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"
+
+
+def gpu_mismatch(built_for: str) -> str:
+    """Why engines built for a ``target_gpu()`` do not suit this machine's GPU; empty if they do."""
+    here = target_gpu()
+    if built_for != ANY_GPU:
+        is_same = _capability_in(built_for) == _capability_in(here)
+        return "" if is_same else f"was built for {built_for}, not {here}."
+    if torch.cuda.get_device_capability() >= OLDEST_FOR_ANY_GPU:
+        return ""
+    major, minor = OLDEST_FOR_ANY_GPU
+    return (
+        f"was built with no GPU, and so for compute capability {major}.{minor} or later, "
+        f"not {here}."
+    )
+
+
+def _capability_in(gpu: str) -> str:
+    return gpu.rpartition("(")[2]
 
 
 def allows_tf32() -> bool:
