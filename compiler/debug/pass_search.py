@@ -17,7 +17,8 @@ from compiler.lowering.driver import Observer, lower
 from compiler.lowering.pipeline import PASSES, position
 from compiler.program.capture import describe
 from compiler.program.fakes import value_of
-from compiler.program.interpret import Interpreter, Outcome, last_uses
+from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.layouts import laid_out
 from compiler.program.program import Program, weight_of
 from compiler.progress import Progress, Step
 from compiler.runtime.devices import device_of
@@ -137,9 +138,9 @@ class _PassSearch:
             first = node.meta["weight"].tensor() if "weight" in node.meta else next(given)
             values[node] = self.interpreter.copy(first)
         with torch.no_grad(), exact_eager():
-            for node, expired in zip(program.ops, _expiring(program)):
+            for node, order, expired in self.interpreter.schedule(program):
                 try:
-                    values[node] = self.interpreter.evaluate(node, values)
+                    values[node] = laid_out(self.interpreter.evaluate(node, values), order)
                 except CheckFailed:
                     yield node.name
                     return
@@ -160,10 +161,6 @@ class _PassSearch:
         if new.kind == "output":
             return ()
         return new.inputs[:1] if new.op == GETITEM else [name]
-
-
-def _expiring(program: Program) -> list[list[fx.Node]]:
-    return last_uses([node.all_input_nodes for node in program.ops])
 
 
 def _forms(program: Program) -> dict[str, _Form]:

@@ -10,8 +10,8 @@ from torch import fx, ops
 from compiler.lowering.building import arange, clone, permute, reshape, tensor_fake
 from compiler.lowering.memory import Alias, Memory
 from compiler.lowering.views import View
+from compiler.program.layouts import memory_order
 from compiler.program.ops import arguments
-from compiler.program.private import same_size
 from compiler.program.program import Program, fake_of, is_op
 
 aten = ops.aten
@@ -49,7 +49,7 @@ def unstride(program: Program, memory: Memory, node: fx.Node) -> fx.Node | None:
     if offset is not None and first.op != "call_function":
         return None  # it counts from the start of the caller's storage, which may hold more
     layout = fake_of(first)
-    order = _memory_order(program, layout)
+    order = memory_order(program, layout)
     if order is None or layout.dtype != fake_of(node).dtype:
         return None
     shape, strides = fx.map_arg((shape, strides), fake_of)
@@ -66,17 +66,6 @@ def unstride(program: Program, memory: Memory, node: fx.Node) -> fx.Node | None:
         if view is not base:
             memory.add_view(View(view, base))
     return steps[-1]
-
-
-def _memory_order(program: Program, fake: Any) -> list[int] | None:
-    """The axes from the outermost to the innermost, or None if the memory has gaps or overlaps."""
-    order = sorted(range(fake.dim()), key=lambda axis: -program.fakes.example(fake.stride(axis)))
-    expected = 1
-    for axis in reversed(order):
-        if not same_size(fake.shape[axis], 1) and not same_size(fake.stride(axis), expected):
-            return None
-        expected *= fake.shape[axis]
-    return order
 
 
 def _offset(program: Program, alias: Alias) -> Any:

@@ -9,14 +9,15 @@ import torch
 from torch import fx
 
 from compiler.errors import CheckFailed, TrtvizError, first_line
+from compiler.program.layouts import laid_out, relied_on_layouts
 from compiler.program.ops import op_name, owner_of
 from compiler.program.private import parameters
 from compiler.program.program import Body, Program, origin_of
 
 CPU = torch.device("cpu")
 Values = dict[fx.Node, Any]
-Schedule = list[tuple[fx.Node, list[fx.Node]]]
-"""Each op, with the values that can be let go after it."""
+Schedule = list[tuple[fx.Node, list[int] | None, list[fx.Node]]]
+"""Each op, the memory order that its result must have, and the values to let go after it."""
 Observer = Callable[[fx.Node, Any], None]
 
 
@@ -63,8 +64,8 @@ class Interpreter:
     ) -> list[Any]:
         """Run with these very placeholder values, which the model may write."""
         written = {node: values[node] for node in values if node.name in program.output.kwargs}
-        for node, expired in self._schedule(program):
-            values[node] = self.evaluate(node, values)
+        for node, order, expired in self.schedule(program):
+            values[node] = laid_out(self.evaluate(node, values), order)
             if observe:
                 observe(node, values[node])
             for source in expired:
@@ -118,12 +119,12 @@ class Interpreter:
             value.detach().to(self.device, copy=True) if isinstance(value, torch.Tensor) else value
         )
 
-    def _schedule(self, program: Program) -> Schedule:
+    def schedule(self, program: Program) -> Schedule:
         if program in self._schedules:
             return self._schedules[program]
         ops = program.ops
         reads = [node.all_input_nodes for node in (*ops, program.output)]
-        schedule = list(zip(ops, last_uses(reads)))
+        schedule = list(zip(ops, map(relied_on_layouts(program).get, ops), _last_uses(reads)))
         if self._weights is not None:
             self._schedules[program] = schedule
         return schedule
@@ -139,7 +140,7 @@ class Interpreter:
         return self.device if isinstance(argument, torch.device) else argument
 
 
-def last_uses(reads: Sequence[Iterable[fx.Node]]) -> list[list[fx.Node]]:
+def _last_uses(reads: Sequence[Iterable[fx.Node]]) -> list[list[fx.Node]]:
     """For each step, the values that no later step reads."""
     last = {source: index for index, sources in enumerate(reads) for source in sources}
     expiring: list[list[fx.Node]] = [[] for _ in reads]
