@@ -2,21 +2,21 @@
 
 import hashlib
 import os
-import time
+import re
 import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from compiler.errors import InputError
-from compiler.files import replacing
+from compiler.files import replacing, sweep_parts
 
 Shelf = Literal["analyses", "engines", "kernels", "sessions", "profiles"]
 KEPT: tuple[Shelf, ...] = ("sessions", "profiles")
 """Small, and not to be had again by waiting, so the size cap leaves them alone."""
 DEFAULT_CAP_GB = 10.0
 MAGIC = b"trtviz1\n"
-ABANDONED_AFTER_SECONDS = 3600
+OWN_NAME = re.compile(r"[0-9a-f]{40}(-\w+)?\.entry")
 
 
 class Entry(NamedTuple):
@@ -79,6 +79,13 @@ def forget(shelf: Shelf, key: str) -> None:
         _path(shelf, key).unlink()
 
 
+def clear(shelf: Shelf) -> None:
+    sweep_parts(cache_folder() / shelf)
+    for entry in entries(shelf):
+        with suppress(OSError):
+            entry.path.unlink()
+
+
 def forget_since(shelf: Shelf, moment: float) -> None:
     for entry in entries(shelf):
         if entry.used >= moment - 1:  # file times are coarse
@@ -92,8 +99,9 @@ def entries(shelf: Shelf) -> list[Entry]:
     with suppress(OSError):
         for path in (cache_folder() / shelf).glob("*.entry"):
             with suppress(OSError):
-                status = path.stat()
-                found.append(Entry(status.st_mtime, status.st_size, path))
+                if _is_own(path):
+                    status = path.stat()
+                    found.append(Entry(status.st_mtime, status.st_size, path))
     return found
 
 
@@ -105,17 +113,26 @@ def _path(shelf: Shelf, key: str) -> Path:
     return cache_folder() / shelf / f"{key}.entry"
 
 
+def _is_own(path: Path) -> bool:
+    """A digest for a name spares reading the file, and still marks an entry that is corrupt."""
+    if OWN_NAME.fullmatch(path.name):
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(MAGIC)) == MAGIC
+
+
 def _header(key: str, data: bytes | memoryview) -> bytes:
     return MAGIC + zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
 
 
 def _trim(cap: int) -> None:
-    """Remove the entries used longest ago, and what killed writers left behind."""
+    """Remove the entries used longest ago."""
     found = sorted(entry for shelf in shelves() if shelf not in KEPT for entry in entries(shelf))
     excess = sum(entry.size for entry in found) - cap
-    for used, size, path in found:
-        unfinished = path.name.startswith(".")
-        if time.time() - used > ABANDONED_AFTER_SECONDS if unfinished else excess > 0:
+    for _, size, path in found:
+        if excess > 0:
             with suppress(OSError):
                 path.unlink()
                 excess -= size

@@ -1,20 +1,25 @@
 """Settings as a TOML file."""
 
-import codecs
+import io
+import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from compiler import cache
 from compiler.errors import InputError
-from compiler.files import write_atomically
+from compiler.files import is_stream, write_atomically
+from compiler.outputs import FileKind, Guard, is_of_kind
 from compiler.settings import Settings, option_named
 from compiler.text import scaled
 
 FORMAT = 1
 MAX_BYTES = 50_000_000
+PLACE = re.compile(r"at line (?P<line>\d+), column (?P<column>\d+)")
+QUOTED_LENGTH = 60
 
 
 def read_settings(path: Path, *, imports: Collection[str] = (), trust: bool = False) -> Settings:
@@ -27,6 +32,8 @@ def read_settings(path: Path, *, imports: Collection[str] = (), trust: bool = Fa
         settings = settings_from(_table(_text(Path(path))))
     except OSError as error:
         raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         example = 'precision = "fp16"'
         raise InputError(f"{path} is not TOML: {error}. A line is like {example}.") from error
@@ -58,15 +65,56 @@ def settings_from(table: dict[str, Any]) -> Settings:
 
 
 def settings_text(settings: Settings) -> str:
-    import tomli_w
+    import tomlkit
 
-    return tomli_w.dumps({"format": FORMAT, **settings.replace(trust=False).differences()})
+    return tomlkit.dumps({"format": FORMAT, **settings.replace(trust=False).differences()})
 
 
-def write_settings(settings: Settings, path: Path) -> None:
-    write_atomically(Path(path), settings_text(settings))
+def write_settings(settings: Settings, path: Path, *, force: bool = False) -> None:
+    """A settings file that is there keeps its comments. Only ``force`` replaces any other file."""
+    path, settings = Path(path), settings.replace(trust=False)
+    Guard.of(settings, force=force).check(path, SETTINGS_FILE)
+    if not is_stream(path) and is_of_kind(path, SETTINGS_FILE):
+        write_atomically(path, _updated(_text(path), settings))
+    else:
+        write_atomically(path, settings_text(settings))
     for name in settings.imports:
         cache.store("sessions", _consent(name), b"")
+
+
+def _updated(text: str, settings: Settings) -> str:
+    """A settings file's text, changed only where it differs from ``settings``."""
+    from compiler.toml_editing import edited
+
+    changes: dict[str, Any] = {}
+    seen = set()
+    for key, value in tomllib.loads(text).items():
+        if key == "format":
+            continue
+        name = option_named(key).name
+        if name in seen:  # a second spelling
+            changes[key] = None
+        elif not _means(name, value, getattr(settings, name)):
+            changes[key] = getattr(settings, name)
+        seen.add(name)
+    added = {name: value for name, value in settings.differences().items() if name not in seen}
+    return edited(text, {"format": FORMAT, **changes, **added})
+
+
+def _means(name: str, written: Any, wanted: Any) -> bool:
+    try:
+        return bool(getattr(Settings().replace(**{name: written}), name) == wanted)
+    except InputError:
+        return False
+
+
+def _is_settings_file(path: Path) -> bool:
+    """By its keys alone, so that saving can mend a bad value."""
+    table = tomllib.loads(_text(path))
+    return table.pop("format", FORMAT) == FORMAT and all(map(option_named, table))
+
+
+SETTINGS_FILE = FileKind("a settings file", _is_settings_file)
 
 
 def _consent(name: str) -> str:
@@ -77,9 +125,22 @@ def _consent(name: str) -> str:
 def _table(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        # Text pasted from a web page or a chat brings no-break spaces and code fences along.
-        return tomllib.loads(re.sub("(?m)^```.*", "", text.replace("\xa0", " ")))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{error}{_offender(text, str(error))}") from error
+
+
+def _offender(text: str, message: str) -> str:
+    """Quotes the line, and names the character: one pasted from a web page can look like another."""
+    if not (place := PLACE.search(message)):
+        return ""
+    line = text.split("\n")[int(place["line"]) - 1]
+    character = line[int(place["column"]) - 1 :][:1]
+    if line.startswith("```"):
+        return ". That is a Markdown code fence; remove it"
+    if not character.isascii():
+        name = unicodedata.name(character, ascii(character)).lower()
+        return f". The character there is a {name}; type a plain one in its place"
+    return f". That line is {line[:QUOTED_LENGTH]!r}"
 
 
 def _text(path: Path) -> str:
@@ -88,5 +149,4 @@ def _text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"it is over {scaled(MAX_BYTES, 'B')}, so it is no settings file.")
     # Windows editors add a byte-order mark, and PowerShell's redirection writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return re.sub("\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()

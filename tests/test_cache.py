@@ -92,14 +92,14 @@ def test_the_cap_drops_what_was_used_longest_ago(folder, monkeypatch):
     for age, key in enumerate("abc"):
         cache.store("engines", key, bytes(1000))
         os.utime(folder / f"engines/{key}.entry", (age, age))
-    for name in ("notes.txt", ".killed.part.entry"):
+    for name in ("notes.txt", "diary.entry", ".0123456789ab.part.entry"):
         (folder / "engines" / name).touch()
         os.utime(folder / "engines" / name, (0, 0))
     assert content("a")
     assert cache.store("engines", "d", bytes(1000))
     assert not cache.store("engines", "larger than the cap", bytes(4000))
     left = sorted(path.name for path in folder.rglob("*.*"))
-    assert left == ["a.entry", "c.entry", "d.entry", "notes.txt", "settings.entry"]
+    assert left == ["a.entry", "c.entry", "d.entry", "diary.entry", "notes.txt", "settings.entry"]
 
 
 class Mixed(nn.Module):

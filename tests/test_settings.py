@@ -38,8 +38,7 @@ def read(file, content, **options):
         TEXT.replace('["relu"]', '"relu"'),
         TEXT.replace("3", '"3"'),
         TEXT.replace("3", "3.0"),
-        TEXT.replace(" = ", "\xa0=\xa0"),
-        f"```toml\n{TEXT}```\n",
+        TEXT.encode("utf-16-be"),
         f'format = 1\n{TEXT}fp32_nodes = ""\ntrust = false',
     ],
 )
@@ -63,7 +62,10 @@ def test_spellings(file, content):
         ("min_block_size = 1\nmin-block-size = 2", "given twice"),
         ("precision = fp16", r"not TOML.*line 1.*precision = \"fp16\""),
         ("format = 2", "Upgrade trtviz"),
-        (b"\xff\x00\xfe", "not TOML"),
+        ("# café".encode("latin-1"), "not UTF-8 text.*Save it as UTF-8"),
+        ("min_block_size\xa0= 3", "line 1.*no-break space"),
+        ("precision = “fp16”", "left double quotation mark"),
+        (f"```toml\n{TEXT}```\n", "code fence"),
         ("a = " + "[" * 5000, "not TOML"),
     ],
     ids=lambda value: str(value)[:30],
@@ -85,6 +87,53 @@ def test_every_setting_survives_a_file(file):
     settings = Settings(**values | special | {"max_output_threshold": math.inf})
     write_settings(settings, file)
     assert read_settings(file) == settings
+
+
+COMMENTED = """\
+# agreed in review
+precision = 'FP16'  # for speed
+min-block-size = 3  # measured
+atol = 0.1  # loose
+exclude-op = [  # slow ones
+    "relu",  # first
+    # alone
+    "a#b",  # second
+]
+"""
+
+
+def test_saving_the_same_settings_changes_no_line(file):
+    write_settings(read(file, COMMENTED), file)
+    assert file.read_text() == f"{COMMENTED}format = 1\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "settings",
+    [Settings(), MEANT, MEANT.replace(exclude_ops=["sin", "a#b", "relu"], fp32_nodes="x", atol=1)],
+)
+def test_saving_other_settings_keeps_every_comment(file, settings, encoding):
+    file.write_text(COMMENTED, encoding, newline="\r\n")
+    write_settings(settings, file)
+    assert read_settings(file) == settings
+    comments = ("agreed", "for speed", "measured", "loose", "slow ones", "first", "alone", "second")
+    assert [file.read_text().count(f"# {comment}") for comment in comments] == [1] * len(comments)
+
+
+def test_saving_mends_a_bad_value_and_a_doubled_key(file):
+    file.write_text('precision = "fp61"\nmin_block_size = 1\nmin-block-size = 2\ntrust = true')
+    write_settings(MEANT, file)
+    assert read_settings(file) == MEANT
+
+
+@pytest.mark.parametrize("text", ['[project]\nname = "mine"\n', "some notes", "format = 2"])
+def test_only_force_saves_over_another_kind_of_file(file, text):
+    file.write_text(text)
+    with pytest.raises(InputError, match="is not a settings file"):
+        write_settings(MEANT, file)
+    assert file.read_text() == text
+    write_settings(MEANT, file, force=True)
+    assert read_settings(file) == MEANT
 
 
 def test_ops_may_be_objects():

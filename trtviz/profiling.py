@@ -7,6 +7,7 @@ from pathlib import Path
 from compiler import cache
 from compiler.errors import CheckFailed, InputError, first_line
 from compiler.files import write_atomically
+from compiler.outputs import FileKind, Guard, head
 from compiler.partition.advice import sweep
 from compiler.partition.slots import PARTITIONERS
 from compiler.progress import Progress, Step, silent
@@ -16,6 +17,7 @@ from trtviz.session import Session
 
 MAX_SIZES = 6
 """How many block sizes tuning tries with each partitioner, spread over the sweep."""
+PROFILE_FILE = FileKind("a profile", lambda path: b'"eager"' in head(path) and read_profile(path))
 
 
 def profile(
@@ -66,7 +68,8 @@ def keep_profile(session: Session, settings: Settings, measured: Profile) -> Non
     cache.store("profiles", _key(session, settings), json.dumps(encode_profile(measured)).encode())
 
 
-def write_profile(measured: Profile, path: Path) -> None:
+def write_profile(measured: Profile, path: Path, *, force: bool = False) -> None:
+    Guard(force=force).check(path, PROFILE_FILE)
     write_atomically(path, json.dumps(encode_profile(measured), indent=1))
 
 

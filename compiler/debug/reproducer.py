@@ -9,6 +9,7 @@ from torch import fx
 from torch.export import Dim, ExportedProgram
 
 from compiler.debug.records import in_own_precision
+from compiler.debug.stand_ins import stand_in
 from compiler.debug.verify import watched_run
 from compiler.errors import CheckFailed, first_line
 from compiler.files import replacing
@@ -16,10 +17,12 @@ from compiler.graph.origin import Origin
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.subgraph import Boundary
 from compiler.program.interpret import Interpreter
-from compiler.program.program import Program, origin_of
+from compiler.program.program import Program, is_op, origin_of
 from compiler.progress import Progress, Step
 from compiler.settings import Settings
 from compiler.workbench import Workbench
+
+READ_OUT = ("aten.item", "aten._local_scalar_dense")
 
 
 def export_cut(
@@ -85,14 +88,20 @@ class _Excerpt(torch.nn.Module):
         super().__init__()
         self.nodes, self.boundary, self.by_name = nodes, boundary, program.by_name()
         given = {name: values[name] for name in boundary.inputs}
+        random = torch.Generator().manual_seed(0)
+        if anonymous:
+            given = {
+                n: _hidden(x, is_op(self.by_name[n], *READ_OUT), random) for n, x in given.items()
+            }
         self.inputs = {n: x.contiguous() for n, x in given.items() if isinstance(x, torch.Tensor)}
         self.fixed = {name: x for name, x in given.items() if name not in self.inputs}
-        random = torch.Generator().manual_seed(0)
         for index, name in enumerate(boundary.weights):
             # A copy, since saving a view would save the whole of what it is a view of.
             tensor = self.by_name[name].meta["weight"].tensor()
             tensor = tensor.clone(memory_format=torch.contiguous_format)
-            self.register_buffer(f"weight{index}", _like(tensor, random) if anonymous else tensor)
+            self.register_buffer(
+                f"weight{index}", stand_in(tensor, random) if anonymous else tensor
+            )
 
     def forward(self, *inputs: torch.Tensor) -> tuple[Any, ...]:
         weights = zip(self.boundary.weights, self.buffers(recurse=False))
@@ -109,13 +118,16 @@ class _Tracer(Interpreter):
         return values[node] if node in values else super().read(node, values)
 
 
-def _like(tensor: torch.Tensor, random: torch.Generator) -> torch.Tensor:
-    """Random numbers of the same mean, spread and range, so that a variance stays positive."""
-    if not tensor.is_floating_point() or tensor.numel() < 2 or not tensor.isfinite().all():
-        return tensor
-    wide = tensor.double()
-    noise = torch.randn(tensor.shape, generator=random, dtype=torch.float64)
-    return (wide.mean() + wide.std() * noise).clamp(wide.min(), wide.max()).to(tensor.dtype)
+def _hidden(value: Any, is_read_out: bool, random: torch.Generator) -> Any:
+    """A stand-in for a value that enters the excerpt. A size is no secret, and must fit.
+
+    ``is_read_out`` says that a number was an element of a tensor.
+    """
+    if isinstance(value, torch.Tensor):
+        return stand_in(value, random)
+    if isinstance(value, float):
+        return stand_in(torch.tensor(value, dtype=torch.float64), random).item()
+    return stand_in(torch.tensor(value), random).item() if is_read_out else value
 
 
 def _export(module: _Excerpt, snapshot: Snapshot, dynamic: bool) -> ExportedProgram:

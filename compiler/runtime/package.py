@@ -4,7 +4,6 @@ import json
 import shlex
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,43 +12,53 @@ import torch
 from compiler.engine.builder import build_engine
 from compiler.engine.library import Library, load_library
 from compiler.errors import InputError, first_line
-from compiler.files import replacing, safe_filename
+from compiler.files import fill, replacing_together, safe_filename
 from compiler.graph.codec import decode_snapshot, encode_snapshot
 from compiler.graph.exported import Signature
 from compiler.graph.ranges import Range
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.outputs import Guard, remove_outdated
 from compiler.partition.views import executable_graph
 from compiler.program.weights import Weight, raw_bytes
 from compiler.progress import Progress, Step
 from compiler.runtime.devices import device_of, gpu_problem, target_gpu
 from compiler.runtime.engines import RunFailed
 from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.manifest import (
+    BUILT_FOLDER,
+    FORMAT,
+    MANIFEST,
+    built_files,
+    read_manifest,
+    shipped_flags,
+    shipped_graph,
+)
 from compiler.runtime.module import CompiledModule
 from compiler.settings import Settings
 from compiler.workbench import Workbench
 
-FORMAT = 1
-MANIFEST = "manifest.json"
 
-
-def save_package(bench: Workbench, progress: Progress, settings: Settings, folder: Path) -> None:
+def save_package(
+    bench: Workbench, progress: Progress, settings: Settings, folder: Path, force: bool = False
+) -> None:
     """The job behind ``trtviz build -o``. No file takes its place until all of them are written."""
+    Guard.of(settings, bench.archive.path, force=force).check(folder, BUILT_FOLDER)
     graph = executable_graph(bench.partition(settings, progress))
-    outdated, checksums = _listed_files(folder), {}
-    with ExitStack() as stack:
-        manifest = stack.enter_context(replacing(folder / MANIFEST))  # so it is renamed last
+    earlier, checksums = built_files(folder) or {}, {}
+    with replacing_together() as scratch_for:
+        # It takes its place first, so a build that is killed leaves no file that it does not list.
+        manifest = scratch_for(folder / MANIFEST)
         for name, content in _contents(bench, settings, graph):
             progress(Step(f"Writing {name}"))
-            stack.enter_context(replacing(folder / name)).write_bytes(content)
+            fill(scratch_for(folder / name), content, folder / name)
             checksums[name] = zlib.crc32(content)
-        manifest.write_text(json.dumps(_manifest(bench, settings, graph, checksums)))
-    for name in outdated - checksums.keys():
-        with suppress(OSError):
-            (folder / name).unlink()
+        text = json.dumps(_manifest(bench, settings, graph, checksums))
+        fill(manifest, text, folder / MANIFEST)
+    remove_outdated(folder, earlier, checksums)
 
 
 def load_package(folder: Path) -> CompiledModule:
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     try:
         return _Package(folder, manifest).module()
     except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -86,37 +95,13 @@ def _manifest(
         "library": library and {"package": library.name, "title": library.title},
         "gpu": target_gpu(),
         "model": bench.archive.path.name,
-        "flags": settings.flags(),
+        "flags": shipped_flags(settings),
         "cuda_graphs": settings.cuda_graphs,
         "files": checksums,
         "signature": bench.exported.signature._asdict(),
         "ranges": bench.ranges(settings),
-        "graph": encode_snapshot(graph),
+        "graph": encode_snapshot(shipped_graph(graph)),
     }
-
-
-def _listed_files(folder: Path) -> set[str]:
-    """What an earlier build wrote here."""
-    try:
-        return {name for name in _read_manifest(folder)["files"] if name == safe_filename(name)}
-    except (InputError, KeyError, TypeError):
-        return set()
-
-
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        version = manifest["format"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder} is not a built model ({first_line(error)}). Make one with "
-            f"`trtviz build MODEL.pt2 -o {folder}`."
-        ) from error
-    if version != FORMAT:
-        raise InputError(
-            f"{folder} has format {version}, and this trtviz reads {FORMAT}. Upgrade trtviz."
-        )
-    return manifest
 
 
 class _Package:

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-import tomli_w
+import tomlkit
 import torch
 
 from compiler.demo import Demo
@@ -63,7 +63,7 @@ def test_an_fp16_overflow_blames_the_pow_and_its_fix_verifies(bisect, tmp_path):
     assert [culprit["op"] for culprit in answer["culprits"]] == ["aten.pow.Tensor_Scalar"]
     assert answer["fix_verified"]
     assert list(answer["fix"]) == ["fp32_nodes"]
-    (tmp_path / "fix.toml").write_text(tomli_w.dumps(answer["fix"]))
+    (tmp_path / "fix.toml").write_text(tomlkit.dumps(answer["fix"]))
     status, answer = bisect(model, *FP16, "--settings", tmp_path / "fix.toml", "--repeats", 1)
     assert (status, answer["fault"], answer["culprits"], answer["fix"]) == (0, None, [], {})
 

@@ -1,24 +1,25 @@
 """A folder for a bug report: the smallest failing subgraph, and a command that shows the fault."""
 
 import glob
-import json
 import os
 import platform
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from compiler.debug.records import Finding, Probe, in_own_precision
 from compiler.errors import CheckFailed, InputError
-from compiler.files import safe_filename, write_atomically
 from compiler.graph.snapshot import GETITEM, Snapshot
+from compiler.outputs import Guard
 from compiler.progress import Progress, Step, silent
 from compiler.settings import Settings
 from compiler.settings_file import settings_text
 from compiler.text import plural
 from trtviz.bisection.oracle import Oracle
+from trtviz.bisection.reproducer_folder import copied_imports, reproducer_kind, write_folder
 from trtviz.bisection.result import Bisection
 from trtviz.bisection.trials import Question
 from trtviz.machine import gpu_name
@@ -26,6 +27,8 @@ from trtviz.session import Session
 from trtviz.version import VERSION
 
 GROWTH = 4
+FOLDERS = re.compile(r"(?<![\w/])/([^/\s][^/\n'\":]*/)+")
+"""The part of an absolute path before the file's name."""
 OWN_TO_THE_MODEL = ("exclude_nodes", "exclude_modules", "unbuildable_nodes", "shape_ranges")
 """Settings that name parts of the model, which the subgraph may not have."""
 
@@ -43,7 +46,7 @@ class Reproducer(NamedTuple):
         if self.reproduces:
             return f"{what}, and fails in the same way:"
         return (
-            f"{what}, but does NOT fail in the same way. The fault needs more, or the real weights."
+            f"{what}, but does NOT fail in the same way. The fault needs more, or the real values."
         )
 
 
@@ -54,12 +57,19 @@ def write_reproducer(
     settings: Settings | None = None,
     *,
     anonymous: bool = False,
+    force: bool = False,
     progress: Progress = silent,
 ) -> Reproducer:
-    """``settings`` are those that were searched. ``anonymous`` hides weights, paths and source."""
+    """``settings`` are those that were searched.
+
+    ``anonymous`` hides weights, inputs, paths and source. ``force`` also replaces files that trtviz
+    did not write, though never an input.
+    """
     if not result.subgraph:
         raise CheckFailed("There is no reproducer to write, since no culprit was found.")
-    maker = _Maker(session, settings or session.settings, result, anonymous, progress)
+    settings = settings or session.settings
+    Guard.of(settings, session.path, force=force).check(Path(folder), reproducer_kind(settings))
+    maker = _Maker(session, settings, result, anonymous, progress)
     with tempfile.TemporaryDirectory(prefix="trtviz-reproducer-") as scratch:
         attempt = maker.first_that_fails(Path(scratch))
         return maker.publish(attempt, Path(folder))
@@ -107,10 +117,7 @@ class _Maker:
         return attempts[0]
 
     def publish(self, attempt: _Attempt, folder: Path) -> Reproducer:
-        copies = {
-            name: safe_filename(Path(name).name) if name.endswith(".py") else name
-            for name in self.settings.imports
-        }
+        copies = copied_imports(self.settings)
         files = {path.name: path.read_bytes() for path in attempt.folder.iterdir()}
         files |= {copy: _read(name) for name, copy in copies.items() if name.endswith(".py")}
         files["settings.toml"] = settings_text(
@@ -119,9 +126,7 @@ class _Maker:
         command = f"trtviz {self._verb()} model.pt2 --settings settings.toml"
         command += "".join(f" --import {shlex.quote(copy)}" for copy in copies.values())
         reproduces = self._reproduces(attempt)
-        files["report.json"] = self._report(attempt, command, reproduces).encode()
-        for name, content in files.items():
-            write_atomically(folder / name, content)
+        write_folder(folder, files, self._report(attempt, command, reproduces))
         return Reproducer(
             folder, attempt.nodes, f"cd {shlex.quote(str(folder))} && {command}", reproduces
         )
@@ -188,20 +193,20 @@ class _Maker:
         failure = self.result.failure
         return "bisect" if failure.named else "build" if failure.phase == "build" else "verify"
 
-    def _report(self, attempt: _Attempt, command: str, reproduces: bool) -> str:
+    def _report(self, attempt: _Attempt, command: str, reproduces: bool) -> dict[str, Any]:
         versions = {"trtviz": VERSION, "python": platform.python_version(), **attempt.versions}
-        report = {
+        message = attempt.finding.message
+        return {
             "command": command,
             "fault": self.result.fault,
             "pass": self.result.pass_name,
             "culprits": [{"name": c.name, "op": c.op} for c in self.result.culprits],
-            "message": attempt.finding.message,
+            "message": FOLDERS.sub("", message) if self.anonymous else message,
             "reproduces": reproduces,
             "random_weights": self.anonymous,
             "runner": attempt.finding.runner,
             "versions": {**versions, "gpu": gpu_name() or None},
         }
-        return json.dumps(report, indent=2) + "\n"
 
 
 def _around(graph: Snapshot, core: set[str], reach: int, upstream: bool) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from compiler.debug.records import NodeError, error_text
 from compiler.errors import InputError
-from compiler.settings_file import write_settings
+from compiler.settings_file import SETTINGS_FILE, write_settings
 from compiler.text import listed, plural
 from trtviz.bisection import (
     Bisection,
@@ -18,6 +18,7 @@ from trtviz.bisection import (
     resolve_scope,
     write_reproducer,
 )
+from trtviz.bisection.reproducer_folder import reproducer_kind
 from trtviz.bisection.strategies import STRATEGIES
 from trtviz.bisection.trials import Trial
 from trtviz.cli.call import Call, Parser
@@ -40,8 +41,11 @@ def add_arguments(parser: Parser) -> None:
     add("--restart", action="store_true", help="do not resume a search that was interrupted")
     add("--save", type=Path, metavar="FILE.toml", help="write the settings with the fix applied")
     add("--reproducer", type=Path, metavar="DIR", help="write the smallest failing subgraph")
-    add("--anonymous", action="store_true", help="give the reproducer random weights and no paths")
+    add("--anonymous", action="store_true", help="give it random weights and inputs, and no paths")
     add("--errors", action="store_true", help="only list each node's error and range of values")
+    parser.add_outputs(
+        lambda call: {"save": SETTINGS_FILE, "reproducer": reproducer_kind(call.settings)}
+    )
 
 
 def run(call: Call) -> int:
@@ -55,7 +59,7 @@ def run(call: Call) -> int:
     warnings = call.session.partition().warnings if call.session.is_partitioned() else ()
     call.warn(*filter(None, dict.fromkeys((*warnings, result.failure.warning))))
     if arguments.save and result.fix_verified:
-        write_settings(result.settings, arguments.save)
+        write_settings(result.settings, arguments.save, force=arguments.force)
     elif arguments.save:
         call.warn(f"There is no fix, so {arguments.save} was not written.")
     reproducer = _reproducer(call, result) if arguments.reproducer else None
@@ -85,7 +89,12 @@ def _reproducer(call: Call, result: Bisection) -> Reproducer | None:
         call.warn(f"There is no culprit, so {folder} was not written.")
         return None
     return write_reproducer(
-        call.session, result, folder, anonymous=anonymous, progress=call.progress
+        call.session,
+        result,
+        folder,
+        anonymous=anonymous,
+        force=call.arguments.force,
+        progress=call.progress,
     )
 
 

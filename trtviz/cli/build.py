@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from compiler.results import EngineResult
+from compiler.runtime.manifest import BUILT_FOLDER
 from compiler.text import plural, scaled
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.tables import table
@@ -13,6 +14,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_model()
     text = "write the engines, and all that trtviz.load(DIR) needs; without it, only fill the cache"
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help=text)
+    parser.add_outputs(lambda call: {"output": BUILT_FOLDER})
 
 
 def run(call: Call) -> int:
@@ -23,7 +25,8 @@ def run(call: Call) -> int:
     if not results:
         call.warn("There is no engine to build. `trtviz report` says why.")
     if folder and not failed:
-        session.save(folder, progress=call.progress)
+        job = "compiler.runtime.package:save_package"
+        session.run(job, call.progress, folder=folder, force=call.arguments.force)
     data = {
         "library": session.analysis().library,
         "engines": [

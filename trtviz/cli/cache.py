@@ -1,7 +1,5 @@
 """``trtviz cache``."""
 
-from contextlib import suppress
-
 from compiler import cache
 from compiler.text import scaled
 from trtviz.cli.call import Call, Parser
@@ -33,9 +31,7 @@ def run(call: Call) -> int:
 
 
 def _clear(call: Call, shelf: cache.Shelf) -> None:
-    for entry in cache.entries(shelf):
-        with suppress(OSError):
-            entry.path.unlink()
+    cache.clear(shelf)
     if cache.entries(shelf):
         call.warn(
             f"Some of {cache.cache_folder() / shelf} could not be removed. Check its permissions."

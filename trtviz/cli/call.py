@@ -6,15 +6,17 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from compiler.errors import InputError
+from compiler.files import descriptor_of
+from compiler.outputs import Guard, Kind, check_distinct
 from compiler.progress import Step
 from compiler.settings import OPTIONS, Option, Settings
-from compiler.settings_file import read_settings
+from compiler.settings_file import SETTINGS_FILE, read_settings
 from compiler.text import printable
 
 if TYPE_CHECKING:
@@ -27,6 +29,9 @@ GROUPS = {
     "run": "building and running",
     "load": "loading",
 }
+READ_FILES = ("model", "load", "profile")
+"""The arguments, apart from the settings, that name a file which a command reads."""
+STDOUT = 1
 ERASE_LINE = "\r\x1b[K"
 
 
@@ -53,6 +58,12 @@ class Parser(argparse.ArgumentParser):
         text = "only read the exported graph: nothing is lowered, and nothing in the file is run"
         self.add_argument("--view-only", action="store_true", help=text)
 
+    def add_outputs(self, kinds: Callable[[Call], Mapping[str, Kind]]) -> None:
+        """Declare what each argument that names an output writes, so that it is checked first."""
+        text = "replace files of another kind, or that trtviz did not write; never an input"
+        self.add_argument("--force", action="store_true", help=text)
+        self.set_defaults(output_kinds=kinds)
+
     def add_settings(self) -> None:
         self.add_argument("--settings", type=Path, metavar="FILE.toml", help="flags add to it")
         groups = {title: self.add_argument_group(title) for title in dict.fromkeys(GROUPS.values())}
@@ -66,6 +77,7 @@ class Call:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self._has_spoken = False
+        self._writes_to_stdout = False
         self._showing_progress = False
 
     def __enter__(self) -> Self:
@@ -93,6 +105,22 @@ class Call:
 
         return Session(self.arguments.model, self.settings)
 
+    def check_outputs(self) -> None:
+        """Refuse the command if one of its outputs would cost the user a file."""
+        given = vars(self.arguments)
+        kinds = given["output_kinds"](self) if "output_kinds" in given else {}
+        outputs = [(given[name], kind) for name, kind in kinds.items() if given[name]]
+        for path, kind in outputs:
+            self.check_output(path, kind)
+        check_distinct(outputs)
+        self._writes_to_stdout = any(descriptor_of(path) == STDOUT for path, _ in outputs)
+
+    def check_output(self, path: Path, kind: Kind) -> None:
+        read = [vars(self.arguments).get(name) for name in READ_FILES]
+        if kind is not SETTINGS_FILE:  # settings may be saved into the file that they came from
+            read.append(self.arguments.settings)
+        Guard.of(self.settings, *read, force=self.arguments.force).check(path, kind)
+
     def progress(self, step: Step) -> None:
         """One line that rewrites itself, and only on a terminal."""
         if sys.stderr.isatty():
@@ -110,8 +138,10 @@ class Call:
         self.erase_progress()
         self._has_spoken = True
         text = json_text(data) if self.arguments.json else "\n".join(map(printable, lines))
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        # Where a file goes to standard output, these words would spoil it.
+        stream = sys.stderr if self._writes_to_stdout and not self.arguments.json else sys.stdout
+        encoding = stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
     def warn(self, *warnings: str) -> None:
         for warning in warnings:

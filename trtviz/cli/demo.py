@@ -1,10 +1,13 @@
 """``trtviz demo``."""
 
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from compiler.errors import CheckFailed
 from compiler.files import replacing
+from compiler.graph.archive import Archive
+from compiler.outputs import HEAD_BYTES, FileKind
 from compiler.progress import Step
 from trtviz.cli import open as open_command
 from trtviz.cli.call import Call, Parser
@@ -15,6 +18,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="only save the model")
     parser.set_defaults(view_only=False)
     parser.add_settings()
+    parser.add_outputs(lambda call: {"output": FileKind("the demo model", _is_demo)})
 
 
 def run(call: Call) -> int:
@@ -30,9 +34,14 @@ def run(call: Call) -> int:
         return open_command.run(call)
 
 
+def _is_demo(path: Path) -> bool:
+    with closing(Archive(path)) as archive:
+        graph = archive.read_bounded(f"models/{archive.program}.json", HEAD_BYTES)
+    return b"compiler.demo.Demo" in graph
+
+
 def _export(path: Path) -> None:
     with replacing(path) as scratch:
-        scratch.touch()
         done = run_errand("compiler.demo", str(scratch))
         if done.returncode:
             cause = next(reversed(done.stderr.strip().splitlines()), f"status {done.returncode}")

@@ -5,6 +5,7 @@ from pathlib import Path
 from compiler.errors import InputError
 from trtviz.cli.call import Call, Parser
 from trtviz.maps import DETAILS, OVERLAYS, TIME_LIMIT, export_map
+from trtviz.maps.formats import map_kind
 from trtviz.maps.subject import PREVIOUS
 
 PASSED_ON = (
@@ -17,6 +18,7 @@ PASSED_ON = (
     "profile",
     "fold",
     "time_limit",
+    "force",
 )
 
 
@@ -41,6 +43,7 @@ def add_arguments(parser: Parser) -> None:
         help=f"stop the layout after this long (default {TIME_LIMIT:g})",
     )
     parser.add_view_only()
+    parser.add_outputs(lambda call: {"output": map_kind(call.arguments.output)})
 
 
 def run(call: Call) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import trtviz
 from compiler.errors import InputError, TrtvizError, did_you_mean, first_line
+from compiler.outputs import Occupied
 from trtviz.cli.call import Call, Parser
 from trtviz.version import VERSION
 
@@ -53,7 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if call.arguments.debug:
             traceback.print_exc()
         if isinstance(error, TrtvizError):
-            call.fail(str(error))
+            call.fail(
+                f"{error} --force replaces it." if isinstance(error, Occupied) else str(error)
+            )
             return error.exit_status
         call.fail(f"Unexpected {first_line(error)}. Run with --debug for the traceback.")
         return 1
@@ -72,6 +75,7 @@ def _dispatch(words: list[str], call: Call) -> int:
     parser.add_argument("--debug", action="store_true", help="show tracebacks")
     call.arguments = parser.parse_args(words)
     with call:
+        call.check_outputs()
         return command.run(call)
 
 

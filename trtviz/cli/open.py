@@ -21,5 +21,5 @@ def run(call: Call) -> int:
     from trtviz.tui.app import run_tui
 
     call.erase_progress()
-    run_tui(call.session, view_only=call.arguments.view_only)
+    run_tui(call.session, view_only=call.arguments.view_only, settings_file=call.arguments.settings)
     return 0

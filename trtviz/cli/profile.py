@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler.settings_file import write_settings
+from compiler.settings_file import SETTINGS_FILE, write_settings
 from compiler.text import listed, percent
 from compiler.timings import Profile, encode_profile
 from trtviz import profiling
@@ -28,15 +28,18 @@ def add_arguments(parser: Parser) -> None:
         "-o", "--output", type=Path, metavar="FILE", help="save the profile as JSON"
     )
     parser.add_argument("--save-settings", type=Path, metavar="FILE.toml", help="save the settings")
+    parser.add_outputs(
+        lambda call: {"output": profiling.PROFILE_FILE, "save_settings": SETTINGS_FILE}
+    )
 
 
 def run(call: Call) -> int:
     session, arguments = call.session, call.arguments
     measured = _measured(call)
     if arguments.output:
-        profiling.write_profile(measured, arguments.output)
+        profiling.write_profile(measured, arguments.output, force=arguments.force)
     if arguments.save_settings:
-        write_settings(session.settings, arguments.save_settings)
+        write_settings(session.settings, arguments.save_settings, force=arguments.force)
     call.answer(encode_profile(measured), _lines(measured))
     return 0
 

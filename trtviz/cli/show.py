@@ -1,6 +1,7 @@
 """``trtviz show``."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,16 @@ from compiler.errors import InputError
 from compiler.files import safe_filename, write_atomically
 from compiler.graph.diff import diff, node_line, tally
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.outputs import FileKind, FolderKind, head, is_of_kind
 from compiler.partition.result import Partition
 from compiler.text import plural, printable
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import node_data
+
+HEADING = re.compile(rb"# .+: [\d,]+ (nodes?|added, [\d,]+ removed, [\d,]+ changed)\n")
+STAGE_FILE = FileKind("a stage as text", lambda path: HEADING.match(head(path)))
+FIRST_FILE = "00_exported.txt"
+"""The only name that is known before the model is lowered."""
 
 
 def add_arguments(parser: Parser) -> None:
@@ -28,6 +35,9 @@ def add_arguments(parser: Parser) -> None:
     which.add_argument("--list", action="store_true", help="name the stages")
     parser.add_argument("--diff", action="store_true", help="what changed since the stage before")
     parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="write here")
+    parser.add_outputs(
+        lambda call: {"output": _stage_folder([FIRST_FILE]) if call.arguments.all else STAGE_FILE}
+    )
 
 
 def run(call: Call) -> int:
@@ -69,11 +79,19 @@ def _write_all(call: Call) -> None:
     names = _stage_names(call)
     digits = max(len(str(len(names))), 2)
     paths = [folder / f"{i:0{digits}}_{safe_filename(name)}.txt" for i, name in enumerate(names)]
+    call.check_output(folder, _stage_folder({path.name for path in paths}))
     for name, path in zip(names, paths):
         _write(call, name, path)
     call.answer(
         {"files": list(map(str, paths))}, [f"Wrote {plural(len(paths), 'stage')} to {folder}."]
     )
+
+
+def _stage_folder(names: Collection[str]) -> FolderKind:
+    def own_files(folder: Path) -> list[str]:
+        return [name for name in names if is_of_kind(folder / name, STAGE_FILE)]
+
+    return FolderKind("a stage", lambda name: name in names, own_files)
 
 
 def _write(call: Call, name: str, path: Path) -> None:

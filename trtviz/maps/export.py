@@ -8,6 +8,7 @@ from typing import NamedTuple
 from compiler.errors import InputError, TrtvizError, did_you_mean
 from compiler.files import write_atomically
 from compiler.graph.exported import collector_paused
+from compiler.outputs import Guard
 from compiler.progress import Progress, Step, silent
 from compiler.timings import Profile
 from trtviz import profiling
@@ -17,6 +18,7 @@ from trtviz.maps.captions import box_of
 from trtviz.maps.columns import wrap
 from trtviz.maps.dot import dot_source
 from trtviz.maps.drawing import Drawing
+from trtviz.maps.formats import format_of, map_kind
 from trtviz.maps.groups import Group
 from trtviz.maps.heading import settings_line, summary_line
 from trtviz.maps.layout import NoGraphviz, lay_out
@@ -33,7 +35,6 @@ from trtviz.maps.wiring import wire
 from trtviz.session import Session
 from trtviz.worker import Cancelled
 
-FORMATS = ("svg", "dot", "png", "pdf")
 DETAILS = ("blocks", "modules", "nodes")
 OVERLAYS = ("precision", "error", "time")
 TIME_LIMIT = 60.0
@@ -62,6 +63,7 @@ def export_map(
     profile: Profile | str | os.PathLike[str] | None = None,
     fold: bool = True,
     time_limit: float = TIME_LIMIT,
+    force: bool = False,
     cancel: threading.Event | None = None,
     progress: Progress = silent,
 ) -> MapResult:
@@ -70,9 +72,13 @@ def export_map(
     With no ``stage`` it shows the partition, or the exported graph if the model cannot be lowered.
     ``block`` or ``node`` narrows it. ``diff`` names an earlier stage, or is ``"previous"``.
     ``detail`` is by default the finest that fits. Setting ``cancel`` stops the layout.
+    ``force`` also replaces a file of another kind, though never an input.
     """
     target, overlay = Path(path), overlay or ("time" if profile else None)
-    _check(target, detail, overlay, radius, time_limit)
+    timings = Path(profile) if isinstance(profile, str | os.PathLike) else None
+    guard = Guard.of(session.settings, session.path, timings, force=force)
+    guard.check(target, map_kind(target))
+    _check(detail, overlay, radius, time_limit)
     if profile and overlay != "time":
         raise InputError(
             f"A profile is for the time overlay. Drop --profile or --overlay {overlay}."
@@ -100,22 +106,17 @@ def export_map(
 
     poll()
     try:
-        kind = _format(target)
+        kind = format_of(target)
         content = source if kind == "dot" else lay_out(source, kind, time_limit, poll)
     except NoGraphviz as missing:
         target, content = target.with_suffix(".dot"), source
+        guard.check(target, map_kind(target))
         warnings.append(f"{missing} The map's source is in {target}.")
     write_atomically(target, content)
     return MapResult(target, stage, detail, len(groups), tuple(warnings))
 
 
-def _format(path: Path) -> str:
-    return path.suffix.lower().lstrip(".")
-
-
-def _check(path: Path, detail: str | None, overlay: str | None, radius: int, limit: float) -> None:
-    if _format(path) not in FORMATS:
-        raise InputError(f"{path} must end in .svg, .dot, .png or .pdf, which picks the format.")
+def _check(detail: str | None, overlay: str | None, radius: int, limit: float) -> None:
     for name, given, choices in (("detail", detail, DETAILS), ("overlay", overlay, OVERLAYS)):
         if given is not None and given not in choices:
             hint = did_you_mean(given, choices)

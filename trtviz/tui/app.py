@@ -12,6 +12,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from textual.app import App
 from textual.binding import Binding
@@ -34,10 +35,17 @@ class TrtvizApp(App[None]):
     BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
 
     def __init__(
-        self, session: Session, *, view_only: bool = False, lowering: Job[Meter] | None = None
+        self,
+        session: Session,
+        *,
+        view_only: bool = False,
+        lowering: Job[Meter] | None = None,
+        settings_file: Path | None = None,
     ) -> None:
         super().__init__()
         self.session, self._given = session, session
+        self.settings_files = [settings_file] if settings_file else []
+        """Those that were loaded or saved here, which saving may change without asking."""
         self.crash: BaseException | None = None
         self.animation_level = "none"
         self.register_theme(DARK)
@@ -85,10 +93,12 @@ class TrtvizApp(App[None]):
             session.close()
 
 
-def run_tui(session: Session, *, view_only: bool = False) -> None:
+def run_tui(
+    session: Session, *, view_only: bool = False, settings_file: Path | None = None
+) -> None:
     """Returns when the user quits. A file that cannot be read raises before any screen shows."""
     lowering = None if view_only else start_lowering(session)
-    app = TrtvizApp(session, view_only=view_only, lowering=lowering)
+    app = TrtvizApp(session, view_only=view_only, lowering=lowering, settings_file=settings_file)
     with _signals_restored():
         app.run()
     if app.crash:

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from textual import on
@@ -13,11 +12,9 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from compiler.errors import InputError
-from compiler.files import safe_filename
 from compiler.graph.diff import node_line
 from compiler.partition.costs import Meter
 from compiler.settings import OPTIONS
-from compiler.settings_file import write_settings
 from compiler.text import printable
 from trtviz.machine import gpu_name
 from trtviz.session import Session
@@ -36,9 +33,9 @@ from trtviz.tui.lines import Span
 from trtviz.tui.ops_table import OpsScreen
 from trtviz.tui.overlays import Overlays
 from trtviz.tui.pages import PARTITIONED
-from trtviz.tui.prompt import Prompt
 from trtviz.tui.reader import Reader
 from trtviz.tui.resume import last_settings
+from trtviz.tui.saving import SettingsSaver
 from trtviz.tui.steering import VIEW_ONLY, Steering
 from trtviz.tui.strip import PartitionStrip
 from trtviz.tui.summary import Summary
@@ -206,8 +203,7 @@ class MainScreen(Screen[None]):
         self.steering.change(self.workspace.resumable)
 
     def action_save(self) -> None:
-        offer = f"{safe_filename(self.session.path.stem)}.toml"
-        self.app.push_screen(Prompt("Save the settings as", offer), self._save)
+        SettingsSaver(self.session, self.session.settings, self.bar).ask("Save the settings as")
 
     def action_build(self) -> None:
         self.steering.when_settled(self.checks.build)
@@ -311,14 +307,6 @@ class MainScreen(Screen[None]):
 
     def _open(self, screen: Callable[[], Screen[Any]], answered: Callable[[Any], Any]) -> None:
         self.steering.when_settled(lambda: self.app.push_screen(screen(), answered))
-
-    def _save(self, name: str | None) -> None:
-        try:
-            if name:
-                write_settings(self.session.settings, Path(name).expanduser())
-                self.bar.say(f"Saved. Any command takes --settings {shlex.quote(name)}", "good")
-        except (InputError, ValueError, RuntimeError) as error:
-            self.bar.say(f"{error} S tries again.", "bad")
 
     def _copy(self, text: str, what: str) -> None:
         self.app.copy_to_clipboard(text)

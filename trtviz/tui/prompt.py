@@ -1,5 +1,7 @@
 """Asking for one line of text."""
 
+from pathlib import Path
+
 from textual.app import ComposeResult
 from textual.widgets import Input
 
@@ -22,3 +24,10 @@ class Prompt(Dialog[str]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip() or None)
+
+
+def typed_path(text: str) -> Path:
+    try:
+        return Path(text.strip()).expanduser()
+    except RuntimeError:  # no user has that name, so it is a file's
+        return Path(text.strip())

@@ -1,9 +1,7 @@
 """The bisect screen: the suspects on the graph, the trials, and what was found."""
 
-import shlex
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from textual import on
 from textual.app import ComposeResult
@@ -16,7 +14,6 @@ from compiler.errors import InputError
 from compiler.files import safe_filename
 from compiler.partition.views import partitioned_graph
 from compiler.settings import Settings
-from compiler.settings_file import write_settings
 from trtviz.bisection import Bisection, Reproducer, write_reproducer
 from trtviz.bisection.strategies import STRATEGIES
 from trtviz.bisection.trials import Mark, Question
@@ -40,8 +37,9 @@ from trtviz.tui.job_bar import JobBar
 from trtviz.tui.key_bar import KeyBar
 from trtviz.tui.lines import Line, Span
 from trtviz.tui.listing import Listing
-from trtviz.tui.prompt import Prompt
+from trtviz.tui.prompt import Prompt, typed_path
 from trtviz.tui.reader import Reader
+from trtviz.tui.saving import SettingsSaver
 from trtviz.tui.table import Table
 
 HINTS = (
@@ -82,7 +80,7 @@ class BisectScreen(Screen[Settings | None]):
         Binding("a", "apply", "Apply the fix"),
         Binding("S", "save", "Save the settings with the fix, as TOML"),
         Binding("r", "reproducer(False)", "Write a reproducer"),
-        Binding("w", "reproducer(True)", "Write one with random weights and no paths"),
+        Binding("w", "reproducer(True)", "Write one with random weights and inputs, and no paths"),
         Binding("escape", "escape", "Cancel the trial, or close"),
         Binding("q", "close", "Close; B takes the search up again"),
         Binding("question_mark", "help", "Help"),
@@ -170,13 +168,9 @@ class BisectScreen(Screen[Settings | None]):
             self.driver.when_idle(partial(self.dismiss, result.settings))
 
     def action_save(self) -> None:
-        def save(settings: Settings, name: str) -> None:
-            write_settings(settings, Path(name).expanduser())
-            self.bar.say(f"Saved. Any command takes --settings {shlex.quote(name)}", "good")
-
         if result := self._cured():
-            offer = f"{self._stem}.toml"
-            self._ask("Save the settings with the fix as", offer, partial(save, result.settings))
+            saver = SettingsSaver(self.session, result.settings, self.bar)
+            saver.ask("Save the settings with the fix as")
 
     def action_reproducer(self, anonymous: bool) -> None:
         result = self.driver.result
@@ -185,7 +179,7 @@ class BisectScreen(Screen[Settings | None]):
             return
 
         def write(name: str) -> None:
-            folder, settings = Path(name).expanduser(), self.driver.settings
+            folder, settings = typed_path(name), self.driver.settings
             work = partial(write_reproducer, self.session, result, folder, settings)
             self.driver.work(
                 "Writing the reproducer",
@@ -261,7 +255,7 @@ class BisectScreen(Screen[Settings | None]):
             try:
                 if text:
                     answered(text)
-            except (InputError, ValueError, RuntimeError) as error:  # the last two: a bad path
+            except InputError as error:
                 self.bar.say(str(error), "bad")
 
         self.app.push_screen(Prompt(title, offer), accept)

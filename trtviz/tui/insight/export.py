@@ -1,6 +1,5 @@
 """The dialog that writes a map."""
 
-import os
 import threading
 from functools import partial
 from pathlib import Path
@@ -11,17 +10,20 @@ from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import Input
 
+from compiler.errors import InputError
 from compiler.files import safe_filename
+from compiler.outputs import is_of_kind
 from compiler.text import printable
 from trtviz.maps import FORMATS, MapResult, export_map
+from trtviz.maps.formats import map_kind
 from trtviz.maps.subject import PARTITIONED, PREVIOUS
 from trtviz.session import Session
 from trtviz.tui.choice import Choice
 from trtviz.tui.dialog import Dialog
 from trtviz.tui.document import Document
-from trtviz.tui.insight.study import typed_path
 from trtviz.tui.job_bar import JobBar
 from trtviz.tui.lines import Line, Span, fit, fit_end
+from trtviz.tui.prompt import typed_path
 
 AUTOMATIC, NO_OVERLAY = "by size", "none"
 NAME_CELLS = 14
@@ -74,7 +76,7 @@ class ExportScreen(Dialog[None]):
 
     def on_input_changed(self) -> None:
         path = self._path
-        there = [Span("It replaces the file that is there.", "warn")] * os.path.lexists(path)
+        there = [Span(_warning(path), "warn")]
         self._note.show([[Span(fit_end(f"In {path.absolute().parent}", 70), "muted")], there])
 
     def on_answered(self) -> None:
@@ -142,6 +144,18 @@ class ExportScreen(Dialog[None]):
         message = " ".join(map(printable, (f"Wrote {result.path.absolute()}", *result.warnings)))
         self.notify(message, severity="warning" if result.warnings else "information", markup=False)
         self.dismiss(None)
+
+
+def _warning(path: Path) -> str:
+    try:
+        if not path.is_file() or not path.stat().st_size:
+            return ""
+        is_map = is_of_kind(path, map_kind(path))
+    except (InputError, OSError):  # enter says what is wrong with the name
+        return ""
+    return (
+        "It replaces the file that is there." if is_map else "Another kind of file has that name."
+    )
 
 
 def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[str, Any]]:

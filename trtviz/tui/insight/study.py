@@ -8,7 +8,7 @@ from trtviz.session import Session
 from trtviz.tui.dialog import Dialog
 from trtviz.tui.job_bar import JobBar
 from trtviz.tui.lines import Line, Span
-from trtviz.tui.prompt import Prompt
+from trtviz.tui.prompt import Prompt, typed_path
 
 
 class Study(Dialog[Settings]):
@@ -35,13 +35,6 @@ class Study(Dialog[Settings]):
 
         if not self.bar.jobs:
             self.app.push_screen(Prompt(heading, offer), answered)
-
-
-def typed_path(text: str) -> Path:
-    try:
-        return Path(text.strip()).expanduser()
-    except RuntimeError:  # no user has that name, so it is a file's
-        return Path(text.strip())
 
 
 def labelled(label: str, text: str, role: str = "") -> Line:
