@@ -130,7 +130,7 @@ def _table(text: str) -> dict[str, Any]:
 
 
 def _offender(text: str, message: str) -> str:
-    """Quotes the line, and names the character: one pasted from a web page can look like another."""
+    """What is at the place of the error. A character pasted from a page can look like another."""
     if not (place := PLACE.search(message)):
         return ""
     line = text.split("\n")[int(place["line"]) - 1]

@@ -204,10 +204,16 @@ class Session:
         folder: str | os.PathLike[str],
         settings: Settings | None = None,
         progress: Progress = silent,
+        *,
+        force: bool = False,
     ) -> None:
-        """Write the engines, and all else that ``trtviz.load`` needs."""
+        """Write the engines, and all else that ``trtviz.load`` needs.
+
+        ``force`` also replaces files that trtviz did not write, though never an input.
+        """
         self.partition(settings, progress).check()
-        self.run("compiler.runtime.package:save_package", progress, settings, folder=Path(folder))
+        job = "compiler.runtime.package:save_package"
+        self.run(job, progress, settings, folder=Path(folder), force=force)
 
     def _partition(self, settings: Settings, progress: Progress) -> Partition:
         analysis = self.analysis(settings, progress)

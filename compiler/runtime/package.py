@@ -21,7 +21,7 @@ from compiler.outputs import Guard, remove_outdated
 from compiler.partition.views import executable_graph
 from compiler.program.weights import Weight, raw_bytes
 from compiler.progress import Progress, Step
-from compiler.runtime.devices import device_of, gpu_problem, target_gpu
+from compiler.runtime.devices import device_of, gpu_mismatch, gpu_problem, target_gpu
 from compiler.runtime.engines import RunFailed
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.manifest import (
@@ -136,10 +136,8 @@ class _Package:
             )
         if problem := gpu_problem():
             raise InputError(f"The engines in {self.folder} need a GPU: {problem}")
-        if built_for != "any" and _capability(built_for) != _capability(target_gpu()):
-            raise InputError(
-                f"{self.folder} was built for {built_for}, not {target_gpu()}. {self.rebuild}"
-            )
+        if mismatch := gpu_mismatch(built_for):
+            raise InputError(f"{self.folder} {mismatch} {self.rebuild}")
         return library
 
     def _engine(self, call: Node, plan: bytes, library: Library) -> GpuEngine:
@@ -168,7 +166,3 @@ class _Package:
         if zlib.crc32(data) != self.manifest["files"][name]:
             raise InputError(f"{path} is damaged, or from another build. {self.rebuild}")
         return data
-
-
-def _capability(gpu: str) -> str:
-    return gpu.rpartition("(")[2]

@@ -25,8 +25,7 @@ def run(call: Call) -> int:
     if not results:
         call.warn("There is no engine to build. `trtviz report` says why.")
     if folder and not failed:
-        job = "compiler.runtime.package:save_package"
-        session.run(job, call.progress, folder=folder, force=call.arguments.force)
+        session.save(folder, progress=call.progress, force=call.arguments.force)
     data = {
         "library": session.analysis().library,
         "engines": [
