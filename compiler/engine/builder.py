@@ -64,6 +64,8 @@ def _from_cache(key: str) -> Built | None:
 def new_configuration(library: Library) -> Any:
     trt, config = library.trt, library.builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if library.is_rtx:
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # stream capture needs it
     if library.is_rtx and target_gpu() != ANY_GPU:
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)

@@ -25,14 +25,21 @@ class _Node:
 
 
 def emulate(
-    trt: Any, definition: Any, weights: WeightLookup, inputs: Sequence[Tensor]
+    trt: Any,
+    definition: Any,
+    weights: WeightLookup,
+    inputs: Sequence[Tensor],
+    wanted: Sequence[str] = (),
 ) -> list[Tensor]:
     """Runs a strongly typed network on the CPU, with inputs and outputs in the network's order.
 
     `weights(layer, role)` returns the tensor that the layer was given as `trt.Weights`, or None.
     The roles are "weights", "kernel", "bias", "shift", "scale" and "power".
+    `wanted` names tensors to give instead of the outputs; only the layers that they depend on run.
     """
-    outputs = [definition.get_output(index).name for index in range(definition.num_outputs)]
+    outputs = list(wanted) or [
+        definition.get_output(index).name for index in range(definition.num_outputs)
+    ]
     nodes = _schedule([_node(layer) for layer in typed_layers(trt, definition)], outputs)
     uses = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
     values = _bind_inputs(definition, inputs)
