@@ -5,9 +5,8 @@ import torch
 from torch import randn
 from torch.nn import functional
 
-from compiler.settings import Settings
+from tests.convert.elementwise_support import check_table
 from tests.convert.layer_cases import Each, check, check_resizable
-from tests.support import compiled, export
 
 SHAPES = {1: (2, 3, 11), 2: (2, 3, 7, 10), 3: (1, 2, 5, 6, 7)}
 WINDOWS = [
@@ -81,11 +80,22 @@ def test_the_index_of_a_nan():
     check(with_indices(2), x.masked_fill(x > 1, torch.nan))
 
 
-def test_the_pooling_layer_passes_over_nan():
-    """A documented difference from torch, which the emulator must share with the GPU."""
-    x = torch.tensor([[[[1, torch.nan], [3, 2]]]])
-    _, module = compiled(export(torch.nn.MaxPool2d(2), x), Settings(min_block_size=1))
-    assert module(x).item() == 3
+def with_nan_and_infinities(shape):
+    x = randn(shape)
+    x = x.masked_fill(x.abs() < 0.1, torch.nan)
+    return torch.where(x.abs() > 1, x * torch.inf, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("count", SHAPES)
+def test_nan_passes_through_max_pooling(count, dtype):
+    even = {"output_size": (1, 2, 3)[-count:]}
+    parts = [*pools("max_pool", count, WINDOWS[:3]), *pools("adaptive_max_pool", count, [even])]
+    table = {
+        index: lambda x, part=part: (part(x), part(x.relu()), part(x[0]))
+        for index, part in enumerate(parts)
+    }
+    check_table(table, with_nan_and_infinities((2, 4, *(5, 6, 9)[-count:])).to(dtype))
 
 
 def test_integers():

@@ -10,6 +10,7 @@ from torch import ops
 
 from compiler.convert.families.taps import Taps, average, maximum, maximum_with_indices
 from compiler.convert.network import Network
+from compiler.convert.numerics import is_nan, where
 from compiler.convert.registry import converter
 from compiler.convert.shaping import along, arange, size, unsqueeze
 from compiler.convert.spatial import Images, per_axis
@@ -72,10 +73,31 @@ class Slide(NamedTuple):
 def pool(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     """TensorRT's pooling layer, if the window suits it. ``kind`` is MAX or AVERAGE. No dilation."""
     slides = list(map(Slide.trimmed, slides, x.shape[-len(slides) :]))
-    kernel, stride, before, after, _ = zip(*slides)
+    kernel = [slide.kernel for slide in slides]
     if math.prod(kernel) > LARGEST_VOLUME or max(kernel[1:], default=1) > WIDEST:
         return (maximum if kind == "MAX" else average)(x, _taps(x, slides)).to(x.dtype)
+    pooled = _layer(x, kind, slides)
+    # The layer's maximum passes over NaN.
+    return where(_holds_nan(x, slides), math.nan, pooled) if kind == "MAX" else pooled
+
+
+def _holds_nan(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """Whether each window has a NaN in it."""
+    if _is_rectified(x):
+        # With no -inf to cancel an inf, only a NaN makes the average NaN. This saves a kernel.
+        return is_nan(_layer(x, "AVERAGE", slides))
+    return _layer(is_nan(x).to(x.dtype), "MAX", slides) > 0
+
+
+def _is_rectified(x: Tensor) -> bool:
+    """Whether the node's input comes from a ReLU in the same engine."""
+    source = x.network.node.all_input_nodes[0]
+    return source.target == aten.relu.default and not x.trt.is_network_input
+
+
+def _layer(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     net, images = x.network, Images(x, len(slides))
+    kernel, stride, before, after, _ = zip(*slides)
     pooled = net.add(
         "pooling_nd",
         images.batch,
