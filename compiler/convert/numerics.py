@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import fx
 
 from compiler.convert.network import Network
 from compiler.convert.tensor import Operand, Tensor
+from compiler.program.ops import may_alias, op_name
 
 HALVES = (torch.float16, torch.bfloat16)
 NARROW = (torch.bool, torch.int8, torch.uint8)
+PRODUCTS = ("matmul", "mm", "bmm", "baddbmm", "einsum")
 SERIES_LIMIT = 0.125
 """Nearer to zero than this, ``log(1 + x)`` and ``exp(x) - 1`` lose digits, so a series is used."""
 
@@ -41,7 +44,23 @@ def scaled_operands(net: Network, *given: Operand) -> list[Tensor]:
     """As ``operands``, but in fp32 if a scalar may not fit in half precision, as torch has it."""
     if net.dtype in HALVES and not all(_fits(x, net.dtype) for x in given):
         return floats(net, *given)
+    if net.dtype == torch.float16 and any(map(_is_scalar, given)) and _feeds_a_product(net.node):
+        # TensorRT moves a factor in fp16 to after the product, which can then overflow.
+        return floats(net, *given)
     return operands(net, *given)
+
+
+def _is_scalar(x: Operand) -> bool:
+    return not isinstance(x, Tensor) or all(length == 1 for length in x.shape)
+
+
+def _feeds_a_product(node: fx.Node) -> bool:
+    """Whether a matrix product reads the node's result, or a view of it."""
+    for user in (user for user in node.users if user.op == "call_function"):
+        name = op_name(user.target).split(".")[1]
+        if name in PRODUCTS or (may_alias(user.target) and _feeds_a_product(user)):
+            return True
+    return False
 
 
 def _fits(x: Operand, dtype: torch.dtype) -> bool:

@@ -1,9 +1,13 @@
+import re
+
 import pytest
 import torch
 from torch import nn, randn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
+from compiler.engine.builder import build_engine
 from tests.convert.layer_cases import ANY, check, reason_for
+from tests.support import sole_source
 
 
 def variants(query, key, value, mask):
@@ -50,6 +54,25 @@ def test_any_rank_and_broadcasting():
 def test_scores_that_fit_fp16_only_once_scaled():
     x = (randn(1, 2, 4, 64) * 40).half()
     check(lambda x: attend(x, x, x), x)
+
+
+UNFUSED = {
+    "no batch": lambda x: attend(x[0, 0], x[0, 0], x[0, 0]),
+    "narrower values": lambda x: attend(x, x, x[..., :32]),
+    "shared keys": lambda x: attend(x, x[:1, :1], x[:1, :1]),
+    "written out": lambda x: ((x * 0.125) @ x.mT).softmax(-1) @ x[..., :32],
+    "divided keys": lambda x: torch.einsum("bhid,bhjd->bhij", x, x / 8).softmax(-1),
+    "viewed": lambda x: torch.bmm((x * 0.125).flatten(0, 1), x.flatten(0, 1).mT).softmax(-1),
+}
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+def test_unfused_attention_scales_before_the_product(name):
+    x = (randn(16, 64) * 40).half().repeat(2, 2, 1, 1)
+    check(UNFUSED[name], x)
+    # The plan lists each product's factor as the bits of an fp32. These are those of 1.
+    plan = bytes(build_engine(sole_source(UNFUSED[name], x)).plan)
+    assert set(re.findall(rb" alpha=(\w+)", plan)) <= {b"3F800000"}
 
 
 def test_the_fused_form_of_a_decomposed_export():

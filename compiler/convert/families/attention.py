@@ -110,7 +110,11 @@ def _scaled(query: Tensor, scale: Operand | None) -> Tensor:
     net, width = query.network, size(query, -1)
     if scale is None:
         scale = max(width, 1) ** -0.5 if isinstance(width, int) else width.to(torch.float32) ** -0.5
-    return query if scale == 1 else query * net.tensor(scale, query.dtype)
+    if scale == 1:
+        return query
+    # TensorRT moves a factor in fp16 to after the product, but not one between two casts.
+    dtype = torch.float32 if query.dtype == torch.float16 else query.dtype
+    return (query.to(dtype) * net.tensor(scale, dtype)).to(query.dtype)
 
 
 def _repeat_heads(x: Tensor, query: Tensor) -> Tensor:
