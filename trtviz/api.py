@@ -101,7 +101,7 @@ def view(model: Model | Session, settings: Settings | None = None) -> Settings:
     with _opened(model, settings) as session:
         session.settings = settings or session.settings
         run_tui(session)
-        return session.settings
+        return session.lasting()
 
 
 @contextmanager

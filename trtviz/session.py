@@ -16,6 +16,7 @@ from compiler.graph.exported import Exported, read_exported
 from compiler.graph.ranges import Ranges, Symbol, resolve_ranges
 from compiler.graph.snapshot import Snapshot
 from compiler.partition.result import Block, Partition
+from compiler.partition.selectors import names_nodes, with_names, with_selectors
 from compiler.partition.split import partition
 from compiler.partition.views import block_graph, partitioned_graph, split_graph
 from compiler.progress import Progress, Step, silent
@@ -89,6 +90,18 @@ class Session:
 
     def ranges(self, settings: Settings | None = None) -> Ranges:
         return resolve_ranges(self.symbols, (settings or self.settings).shape_ranges)
+
+    def lasting(self, settings: Settings | None = None) -> Settings:
+        """The settings for saving: their nodes are followed into a new export, or refused there."""
+        settings = settings or self.settings
+        if not names_nodes(settings):
+            return settings
+        return with_selectors(settings, self._exported_graph())
+
+    def by_name(self, settings: Settings | None = None) -> Settings:
+        """The inverse of ``lasting``: the settings with each node by its name in this export."""
+        settings = settings or self.settings
+        return with_names(settings, self._exported_graph()) if names_nodes(settings) else settings
 
     def run(
         self,
@@ -214,6 +227,11 @@ class Session:
         self.partition(settings, progress).check()
         job = "compiler.runtime.package:save_package"
         self.run(job, progress, settings, folder=Path(folder), force=force)
+
+    def _exported_graph(self) -> Snapshot:
+        """With an analysis at hand, the file is not read."""
+        known = next(iter(self._analyses.values()), None)
+        return known.stages[0].snapshot if known else self.exported.snapshot
 
     def _partition(self, settings: Settings, progress: Progress) -> Partition:
         analysis = self.analysis(settings, progress)

@@ -22,7 +22,7 @@ def torch_tensorrt_call(
 
     Exclusions need Torch-TensorRT installed: ops are spelled as its lowering leaves them.
     """
-    settings = settings or session.settings
+    settings = session.by_name(settings)
     analysis = _its_analysis(session, settings, progress)
     settings = _by_exported_names(session, settings, progress)
     arguments = options.partition_options(settings, options.nearest_ops(analysis, settings))

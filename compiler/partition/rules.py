@@ -6,6 +6,7 @@ from compiler.errors import nearest
 from compiler.graph.analysis import Analysis, Reason
 from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
 from compiler.partition.matching import ModuleMatcher, OpMatcher, module_names, op_key
+from compiler.partition.selectors import node_names
 from compiler.settings import OPTIONS, Settings
 
 Findings = Iterator[tuple[Node, Reason]]
@@ -35,7 +36,7 @@ def unmatched_warnings(analysis: Analysis, settings: Settings) -> Iterator[str]:
         for typed in _unmatched(OpMatcher(getattr(settings, name)), getattr(settings, name), nodes):
             yield _unmatched_op(analysis, name, typed)
     for name in ("exclude_nodes", "unbuildable_nodes"):
-        if wanted := getattr(settings, name):
+        if wanted := node_names(settings, name, analysis.stages[0].snapshot):
             known = {alias for node in nodes for alias in (node.name, *node.origin.nodes)}
             yield from (_warning(name, typed, known) for typed in wanted if typed not in known)
     globs = settings.exclude_modules
@@ -72,7 +73,7 @@ def _unconvertible(analysis: Analysis, settings: Settings) -> Findings:
 
 
 def _unbuildable(analysis: Analysis, settings: Settings) -> Findings:
-    for node, _ in _named(analysis.lowered, settings.unbuildable_nodes):
+    for node, _ in _named(analysis, settings, "unbuildable_nodes"):
         message = f"Bisecting found that the builder cannot take {node.name} ({node.op})."
         remedy = "Rewrite this layer, or drop it from --unbuildable-node to try it again."
         yield node, Reason("build_failed", message, remedy)
@@ -80,7 +81,7 @@ def _unbuildable(analysis: Analysis, settings: Settings) -> Findings:
 
 def _excluded(analysis: Analysis, settings: Settings) -> Findings:
     snapshot = analysis.lowered
-    for node, typed in _named(snapshot, settings.exclude_nodes):
+    for node, typed in _named(analysis, settings, "exclude_nodes"):
         yield node, _exclusion("node", typed)
     for kind, entries, matcher in (
         ("op", settings.exclude_ops, OpMatcher(settings.exclude_ops)),
@@ -97,9 +98,10 @@ def _exclusion(kind: str, typed: str) -> Reason:
     return Reason("excluded", f"The {kind} {typed} is excluded.", remedy)
 
 
-def _named(snapshot: Snapshot, names: Iterable[str]) -> Iterator[tuple[Node, str]]:
+def _named(analysis: Analysis, settings: Settings, setting: str) -> Iterator[tuple[Node, str]]:
     """The nodes so named, and those that lowering made from exported nodes so named."""
-    wanted = set(names)
+    snapshot = analysis.lowered
+    wanted = set(node_names(settings, setting, analysis.stages[0].snapshot))
     for node in snapshot.ops if wanted else ():
         if node.name in wanted:
             yield node, node.name

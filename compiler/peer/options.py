@@ -10,6 +10,7 @@ from compiler.graph.analysis import Analysis
 from compiler.graph.snapshot import GETITEM, Node, Snapshot
 from compiler.partition.matching import OpMatcher, op_key, op_spellings
 from compiler.partition.rules import blocked_nodes
+from compiler.partition.selectors import node_names
 from compiler.settings import OPTIONS, Settings
 from compiler.text import listed, plural
 
@@ -100,9 +101,8 @@ def nearest_ops(analysis: Analysis, settings: Settings) -> list[str]:
 
 
 def _fp32_nodes(exported: Snapshot, settings: Settings) -> list[Node]:
-    return [
-        n for n in exported.ops if any(fnmatchcase(n.name, glob) for glob in settings.fp32_nodes)
-    ]
+    globs = node_names(settings, "fp32_nodes", exported)
+    return [node for node in exported.ops if any(fnmatchcase(node.name, glob) for glob in globs)]
 
 
 def _ops_of(nodes: Iterable[Node]) -> list[str]:

@@ -9,6 +9,7 @@ from torch import fx
 from compiler.errors import InputError, first_line
 from compiler.graph.exported import MALFORMED, Exported, Stored, collector_paused
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
+from compiler.partition.selectors import node_names
 from compiler.program.fakes import Fakes
 from compiler.program.ops import Op, may_alias, op_name, resolve, written_by
 from compiler.program.pickles import pickled_weight
@@ -39,7 +40,9 @@ def load_exported(exported: Exported, store: WeightStore, settings: Settings) ->
         program = load_snapshot(exported.snapshot, weight, Fakes(exported.symbols, exported.bounds))
     except (*MALFORMED, RuntimeError, AssertionError) as error:
         raise store.archive.damaged(f"torch refuses its graph ({first_line(error)})") from error
-    program.settings, program.exported_ops = settings, exported.snapshot.ops
+    fp32_nodes = node_names(settings, "fp32_nodes", exported.snapshot)
+    program.settings = settings.replace(fp32_nodes=fp32_nodes)
+    program.exported_ops = exported.snapshot.ops
     program.warnings += dict.fromkeys(warnings)
     return program
 

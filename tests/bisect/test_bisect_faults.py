@@ -32,6 +32,10 @@ def names(result):
     return [culprit.name for culprit in result.culprits]
 
 
+def fix_by_name(result):
+    return {key: [entry.partition("@")[0] for entry in value] for key, value in result.fix.items()}
+
+
 def said(result):
     return " ".join((*result.fault_sentences(), *result.cure_sentences()))
 
@@ -58,7 +62,8 @@ def assert_cured(session, result):
 def test_each_kind_of_fault_is_named_and_cured(session, planting, effect, fault, setting):
     planting.plant(effect, *TANH)
     result = bisect(session, repeats=1)
-    assert (result.fault, names(result), result.fix) == (fault, ["tanh"], {setting: ["tanh"]})
+    assert (result.fault, names(result)) == (fault, ["tanh"])
+    assert fix_by_name(result) == {setting: ["tanh"]}
     assert "conftest.py" in result.culprits[0].source
     assert "magnifying" not in said(result) and "names no culprit" not in said(result)
     assert_cured(session, result)
@@ -223,7 +228,7 @@ def test_a_small_error_that_later_nodes_magnify_is_called_so(planting, monkeypat
     result = bisect(
         session_of(lambda x: (x.tanh() * 3e3).sin(), torch.randn(4, 8), min_block_size=1), repeats=1
     )
-    assert (names(result), result.fix) == (["tanh"], {"exclude_nodes": ["tanh"]})
+    assert (names(result), fix_by_name(result)) == (["tanh"], {"exclude_nodes": ["tanh"]})
     assert "magnifying a small error" in said(result)
 
 
@@ -235,7 +240,7 @@ def test_a_fix_that_names_no_culprit_says_why(planting, monkeypatch):
         lambda x: x.tanh() + x.sin() + x.cos(), torch.randn(4, 8), atol=1, rtol=0, min_block_size=1
     )
     result = bisect(session, strategy="sequential", repeats=1)
-    assert (names(result), result.fix) == (["tanh"], {"exclude_nodes": ["cos"]})
+    assert (names(result), fix_by_name(result)) == (["tanh"], {"exclude_nodes": ["cos"]})
     assert "names no culprit" in said(result)
     assert_cured(session, result)
 

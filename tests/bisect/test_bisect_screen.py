@@ -39,10 +39,11 @@ async def test_from_a_wrong_result_to_an_applied_fix_on_a_small_terminal(session
         assert user.app.screen.graph.node.name == "mul"
 
         await user.press("S", "enter", "r", "enter")
-        assert read_settings(next(tmp_path.glob("*.toml"))).exclude_nodes == ("tanh",)
+        [selector] = read_settings(next(tmp_path.glob("*.toml"))).exclude_nodes
+        assert selector.startswith("tanh@")
         assert json.loads(next(tmp_path.glob("*/report.json")).read_text())["reproduces"]
         await user.press("a")
-        assert user.settings.exclude_nodes == ("tanh",)
+        assert user.settings.exclude_nodes == (selector,)
         await user.press("B")
         assert "No fault" in user.text
         await user.press("a")
@@ -85,7 +86,8 @@ async def test_the_screen_carries_on_when_the_builder_is_lost(branches, tmp_path
             await user.tap("escape")
             await user.rest()
             assert "Culprit  tanh" in user.text and said in user.text
-            assert screen.driver.result.fix == {"unbuildable_nodes": ["tanh"]}
+            [(setting, [selector])] = screen.driver.result.fix.items()
+            assert setting == "unbuildable_nodes" and selector.startswith("tanh@")
 
 
 @in_loop

@@ -41,7 +41,8 @@ class Bisector:
     @property
     def result(self) -> Bisection:
         """What is known so far. ``prepare`` gives the culprits their ops and source lines."""
-        return summarise(self._search.known, self.trials, self.settings, self._graphs)
+        known = self._search.known
+        return summarise(known, self.trials, self.settings, self._graphs, self.session.lasting)
 
     def prepare(self, progress: Progress = silent) -> None:
         """Lower the model. If that fails, the first trial says why."""

@@ -1,7 +1,7 @@
 """What a search found, as data and in sentences."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class Bisection:
     """The settings that the cure changes, each with its whole new value."""
     fix_verified: bool
     settings: Settings
-    """The settings that were searched, with the fix applied."""
+    """The settings that were searched, with the fix applied and selectors for their nodes."""
     cure_trials: int
     engines_before: int
     engines_after: int | None
@@ -145,11 +145,18 @@ class Bisection:
 
 
 def summarise(
-    known: Conclusion, trials: Sequence[Trial], settings: Settings, graphs: Sequence[Snapshot]
+    known: Conclusion,
+    trials: Sequence[Trial],
+    settings: Settings,
+    graphs: Sequence[Snapshot],
+    lasting: Callable[[Settings], Settings],
 ) -> Bisection:
-    """``graphs`` are the stages, in which the culprits are looked up."""
-    fixed = cured(settings, known.cure)
-    changes = fixed.differences(settings)
+    """``graphs`` are the stages, in which the culprits are looked up.
+
+    ``lasting`` is the session's: the fix is there to be saved, and used on later exports.
+    """
+    fixed = lasting(cured(settings, known.cure))
+    changes = fixed.differences(lasting(settings))
     curing = [trial.question.purpose in ("cure", "trim") for trial in trials if trial.builds]
     failure = known.first
     if known.blamed:
