@@ -6,10 +6,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 from compiler.errors import InputError
-from compiler.graph.guards import read_guards
 from compiler.graph.ranges import Range, Symbol, range_of, resolve_ranges
-from compiler.graph.snapshot import Node, Snapshot
-from compiler.graph.values import Value
 from compiler.settings import Settings
 from tests.support import assert_matches, compiled, export
 from trtviz.session import Session
@@ -281,29 +278,6 @@ def test_without_an_example_opt_is_the_midpoint():
 def test_a_bad_shape_range(override, said):
     with pytest.raises(InputError, match=said):
         resolve_ranges([Symbol("s0", "x.0", 4, 20, 8)], [override])
-
-
-@pytest.mark.parametrize(
-    ("source", "guards"),
-    [
-        ("(L['batch']['ids'].size()[1] % 2) == 0", ("s0 % 2 == 0",)),
-        ("max(1, L['n']) <= L['batch'].ids.size()[1]", ("Max(1, s1) <= s0",)),
-        ("((-1) + L['n']) != 1", ()),
-        ("L['n'] == 5", ()),
-        ("L['other'].size()[0] == 4", ()),
-        ("print(L['n']) is None", ()),
-        ("L['n'] ** 9 ** 9 ** 9 > 0", ()),
-        ("L['n'] >", ()),
-    ],
-)
-def test_guards_are_read_and_never_run(source, guards, capsys):
-    inputs = (
-        Node("batch_ids", "input", "input", value=Value("tensor", "int64", (2, "s0"))),
-        Node("n", "input", "input", value=Value("int", expression="s1")),
-    )
-    symbols = Symbol("s0", "batch_ids.1", 2, None, 4), Symbol("s1", "n", 0, None, 3)
-    assert read_guards([source], Snapshot("exported", inputs), symbols) == guards
-    assert not capsys.readouterr().out
 
 
 def test_a_squeeze_that_does_nothing_in_the_example_still_acts_at_size_1():

@@ -11,8 +11,10 @@ from compiler.cache import digest
 from compiler.convert.driver import convert_block
 from compiler.convert.network import Network
 from compiler.engine.library import Library
+from compiler.engine.volumes import check_volumes
 from compiler.errors import CheckFailed
-from compiler.graph.ranges import Range, Ranges, range_of
+from compiler.graph.guards import tensor_sizes
+from compiler.graph.ranges import Range, Ranges, axis_range, range_of
 from compiler.graph.snapshot import Argument, Ref, Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
 from compiler.results import Port
@@ -39,6 +41,7 @@ class BlockSource:
 
     def network(self) -> Network:
         inputs, _, outputs = self.boundary
+        check_volumes(self.library, [self.snapshot[n] for n in (*inputs, *self.names)], self.ranges)
         groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
         network = convert_block(self.library, *groups)
         self._name_dimensions(network)
@@ -61,8 +64,14 @@ class BlockSource:
                 f"{name} crosses into or out of {self.name}, but has no dtype or shape. The pass "
                 "that made it must give it meta['val'], as Program.call does."
             )
-        sizes = [value.expression] if value.kind == "int" else value.shape
-        return [range_of(size, self.ranges) for size in sizes]
+        if value.kind != "int":
+            return [axis_range(size, self.ranges) for size in value.shape]
+        is_an_axis = value.expression in self._axes
+        return [(axis_range if is_an_axis else range_of)(value.expression, self.ranges)]
+
+    @cached_property
+    def _axes(self) -> set[str]:
+        return tensor_sizes(self.snapshot)
 
     def port(self, name: str) -> Port:
         spans = self.profile(name)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from compiler.errors import InputError, first_line
 from compiler.graph.archive import Archive
+from compiler.graph.empty_sizes import may_be_empty
 from compiler.graph.guards import read_guards
+from compiler.graph.input_paths import InputPaths
 from compiler.graph.ranges import Symbol
 from compiler.graph.reader import GraphReader, OverLimit, tensor_value
 from compiler.graph.snapshot import Snapshot
@@ -20,6 +22,7 @@ from compiler.graph.stored_sizes import (
     read_symbols,
     replace_code,
 )
+from compiler.graph.tree_specs import leaf_count
 from compiler.graph.values import Value
 
 SCHEMA = (8, 20)
@@ -69,6 +72,8 @@ class Exported:
     schema: tuple[int, int]
     code: tuple[str, ...] = ()
     """Size expressions that are not arithmetic. Unknown sizes stand in for them."""
+    warnings: tuple[str, ...] = ()
+    """What the user must know of the file, such as a guard that cannot be read."""
 
     @property
     def has_weights(self) -> bool:
@@ -112,16 +117,25 @@ def _exported(archive: Archive, document: Any) -> Exported:
         snapshot = GraphReader(module["graph"]).program(module["signature"])
     bounds = read_bounds(document.get("range_constraints", {}))
     symbols = read_symbols(module["graph"], snapshot, bounds)
-    guards = read_guards(document.get("guards_code") or (), snapshot, symbols)
+    signature, tuples = _signature(module, snapshot), module.get("treespec_namedtuple_fields") or {}
+    paths = InputPaths(snapshot, signature.inputs, signature.names, tuples)
+    guards = read_guards(document.get("guards_code") or (), snapshot, symbols, paths)
+    symbols = tuple(
+        symbol.guarded_by(guards.read)._replace(
+            may_be_empty=may_be_empty(symbol, snapshot, symbols)
+        )
+        for symbol in symbols
+    )
     return Exported(
         snapshot=snapshot,
-        signature=_signature(module, snapshot)._replace(guards=guards),
-        symbols=tuple(symbol.guarded_by(guards) for symbol in symbols),
+        signature=signature._replace(guards=guards.read),
+        symbols=symbols,
         bounds=bounds,
         weights={**_stored(archive, "weights"), **_stored(archive, "constants")},
         torch_version=str(document.get("torch_version", "unknown")),
         schema=_schema(document),
         code=tuple(code),
+        warnings=guards.warnings,
     )
 
 
@@ -149,7 +163,7 @@ def _signature(module: Any, snapshot: Snapshot) -> Signature:
         inputs, outputs = (json.loads(stored[key])[1] for key in ("in_spec", "out_spec"))
         _, keywords = inputs["children_spec"]
         is_call = len(json.loads(keywords["context"])) == len(keywords["children_spec"])
-        if is_call and (_leaf_count(inputs), _leaf_count(outputs)) == counts:
+        if is_call and (leaf_count(inputs), leaf_count(outputs)) == counts:
             given = tuple(map(str, stored.get("forward_arg_names") or ()))
             return Signature(json.dumps(inputs), json.dumps(outputs), given)
     arguments, results = (_spec("tuple", None, [LEAF] * count) for count in counts)
@@ -159,12 +173,6 @@ def _signature(module: Any, snapshot: Snapshot) -> Signature:
 
 def _spec(kind: str, context: Any, children: list[Any]) -> dict[str, Any]:
     return {"type": f"builtins.{kind}", "context": json.dumps(context), "children_spec": children}
-
-
-def _leaf_count(spec: Any) -> int:
-    if spec.keys() != LEAF.keys() or not isinstance(spec["type"], str | None):
-        raise ValueError("not a tree spec")
-    return 1 if spec["type"] is None else sum(map(_leaf_count, spec["children_spec"]))
 
 
 def _stored(archive: Archive, folder: str) -> dict[str, Stored]:

@@ -12,6 +12,7 @@ MAX_LENGTH = 20_000
 MAX_POWER_BITS = 512
 SYMBOL = re.compile(r"\b[a-z]+\d+\b")
 TO_INTEGER = re.compile(r"ToInt|floor|ceiling")
+OPAQUE = "sqrt log2 log exp sin cos tan sinh cosh tanh asin acos atan"
 Functions = Mapping[str, Callable[..., Any]]
 
 
@@ -41,8 +42,11 @@ FUNCTIONS: Functions = {
     "CeilDiv": lambda a, b: -(-a // b),
     "ModularIndexing": lambda a, b, c: a // b % c,
     "Identity": lambda x: x,
-    "OpaqueUnaryFn_sqrt": math.sqrt,
-    "OpaqueUnaryFn_log2": math.log2,
+    **{f"OpaqueUnaryFn_{name}": getattr(math, name) for name in OPAQUE.split()},
+    "BitwiseFn_bitwise_and": operator.and_,
+    "BitwiseFn_bitwise_or": operator.or_,
+    "BitwiseFn_bitwise_xor": operator.xor,
+    "Not": operator.not_,
     "GreaterThan": operator.ge,
     "LessThan": operator.le,
     "StrictGreaterThan": operator.gt,
@@ -60,6 +64,7 @@ OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.Pow: _power,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
     ast.USub: operator.neg,
     ast.Not: operator.not_,
     ast.Eq: operator.eq,
@@ -96,6 +101,18 @@ def holds(condition: str, symbols: Mapping[str, int]) -> bool:
         return bool(evaluate(condition, symbols))
     except (KeyError, ArithmeticError, TypeError, ValueError, RecursionError):
         return False
+
+
+def agree(first: str, second: str, examples: Mapping[str, int]) -> bool:
+    """Whether two ways to write a size give the same, at the examples and at scattered points."""
+    names = sorted(set(symbols_in(first)))
+    if set(names) != set(symbols_in(second)) or not examples.keys() >= set(names):
+        return False
+    points = (
+        {name: examples[name] + step ** (index + 2) % 1009 for index, name in enumerate(names)}
+        for step in range(32)
+    )
+    return all(holds(f"({first}) == ({second})", point) for point in points)
 
 
 def symbols_in(expression: str) -> list[str]:
@@ -161,6 +178,8 @@ def _evaluated(tree: ast.expr, symbols: Mapping[str, Any], functions: Functions)
             return OPERATORS[type(relation)](value(left), value(right))
         case ast.BoolOp(joint, terms):
             return (all if isinstance(joint, ast.And) else any)(map(value, terms))
+        case ast.IfExp(condition, first, second):
+            return value(first if value(condition) else second)
         case ast.UnaryOp(prefix, operand):
             return OPERATORS[type(prefix)](value(operand))
         case ast.Call(ast.Name(name), terms):

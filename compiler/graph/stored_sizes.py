@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from compiler.graph.expressions import evaluate, readable, symbols_in
+from compiler.graph.expressions import evaluate, holds, readable, symbols_in
 from compiler.graph.ranges import Symbol, range_of, resolve_ranges
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.values import Value
@@ -62,9 +62,9 @@ def read_symbols(graph: Any, snapshot: Snapshot, bounds: Bounds) -> tuple[Symbol
                 if labels.get(name, name) == name:
                     labels[name] = label if size == name else name
     symbols = tuple(
-        Symbol(name, label, max(low or 0, 0), high, _example(name, hints))
+        Symbol(name, label, _minimum(name, bounds), high, _example(name, hints))
         for name, label in labels.items()
-        for low, high in [bounds.get(name, (None, None))]
+        for _, high in [bounds.get(name, (None, None))]
     )
     _check_computable(snapshot, symbols)
     return symbols
@@ -95,6 +95,17 @@ def _expressions(part: Any) -> Iterator[Any]:
 
 def _bound(limit: Any) -> int | None:
     return None if limit is None or abs(limit) >= MAX_SIZE // 2 else int(limit)
+
+
+def _minimum(name: str, bounds: Bounds) -> int:
+    """For ``32 * Dim(min=1)``, export stores 2 for the symbol, and the truth for the multiple."""
+    stored = max(bounds.get(name, (None, None))[0] or 0, 0)
+    derived = {size: low for size, (low, _) in bounds.items() if symbols_in(size) == [name]}
+    if stored != 2 or len(derived) == 1:
+        return stored
+    floors = [f"({size}) >= {low or 0}" for size, low in derived.items() if size != name]
+    allowed = (size for size in (0, 1) if all(holds(floor, {name: size}) for floor in floors))
+    return next(allowed, stored)
 
 
 def _hints(graph: Any, snapshot: Snapshot) -> dict[str, int]:

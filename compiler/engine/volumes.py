@@ -1,0 +1,37 @@
+"""The limit that classic TensorRT before 10.10 puts on the number of elements in a tensor."""
+
+import math
+from collections.abc import Iterable
+
+from compiler.engine.library import Library
+from compiler.errors import InputError
+from compiler.graph.expressions import symbols_in
+from compiler.graph.ranges import Ranges, axis_range
+from compiler.graph.snapshot import Node
+from compiler.graph.values import Value
+
+MAX_VOLUME = 2**31 - 1
+LIFTED_IN = 10, 10
+
+
+def check_volumes(library: Library, nodes: Iterable[Node], ranges: Ranges) -> None:
+    """Refuse a tensor that is too large at the top of its range, naming the sizes to lower."""
+    release = tuple(map(int, library.trt.__version__.split(".")[:2]))
+    if library.is_rtx or release >= LIFTED_IN:
+        return
+    for node in nodes:
+        for part in node.value.parts():
+            volume = math.prod(axis_range(size, ranges).max for size in part.shape)
+            if volume > MAX_VOLUME:
+                raise InputError(
+                    f"{node.name} ({part}) can have {volume:,} elements, and {library.title} takes "
+                    f"fewer than 2^31. {_remedy(node, part, ranges)}, or upgrade TensorRT."
+                )
+
+
+def _remedy(node: Node, tensor: Value, ranges: Ranges) -> str:
+    names = sorted({name for size in tensor.expressions() for name in symbols_in(size)})
+    if not names:
+        return f"Keep the nodes that give or read {node.name} in PyTorch with --exclude-node"
+    now = ", ".join(f"{name}={ranges[name]}" for name in names)
+    return f"Lower a maximum with --shape-range (now {now})"
