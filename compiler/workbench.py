@@ -1,6 +1,7 @@
 """One model, open in a process that has torch. Jobs work on this, and it keeps what they share."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,7 @@ from compiler.partition.split import partition
 from compiler.plugins import import_plugins
 from compiler.program.inputs import Inputs, example_inputs
 from compiler.program.load import load_exported
+from compiler.program.modes import compiling_modes, default_dtype_of
 from compiler.program.program import Program
 from compiler.program.weights import WeightStore
 from compiler.progress import Progress, Step, silent
@@ -54,6 +56,7 @@ class Workbench:
 
             load_peer()
         import_plugins(self._imports)
+        self._default_dtype = default_dtype_of(self.exported.snapshot)
         self.fatal: Mapping[str, Fatality] = {}
         self._store = WeightStore(self.archive)
         self._lowered: dict[Hashable, Lowered] = {}
@@ -61,6 +64,10 @@ class Workbench:
     @property
     def plugin_stamps(self) -> dict[str, str]:
         return import_plugins(self._imports)
+
+    def own_modes(self) -> AbstractContextManager[None]:
+        """To work within, since this process may be the caller's, under autocast or the like."""
+        return compiling_modes(self._default_dtype)
 
     def exported_program(self, settings: Settings) -> Program:
         """A fresh program, as exported. Running it is what eager PyTorch computes."""

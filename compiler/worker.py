@@ -63,9 +63,10 @@ class JobRunner:
         bench, start = self._workbench(request), time.time()
         bench.fatal = request.fatal
         try:
-            return job(bench, progress, request.settings, **request.arguments)
+            with bench.own_modes():
+                return job(bench, progress, request.settings, **request.arguments)
         finally:
-            if not bench.archive.is_intact():  # weights are mapped, so some may be the new file's
+            if not bench.archive.is_intact():  # some weights may be the new file's
                 cache.forget_since("engines", start)
                 raise changed(request.path)
 

@@ -66,9 +66,11 @@ def compile(
 
 def load(folder: PathLike) -> CompiledModule:
     """The module that ``trtviz build -o folder`` wrote. It needs no ``.pt2``."""
+    from compiler.program.modes import compiling_modes
     from compiler.runtime.package import load_package
 
-    return load_package(Path(folder))
+    with compiling_modes():
+        return load_package(Path(folder))
 
 
 def verify(model: Model | Session, settings: Settings | None = None) -> Verification:
@@ -125,12 +127,16 @@ def _using(session: Session, settings: Settings | None) -> Iterator[None]:
 def _saved(program: ExportedProgram, folder: Path) -> Path:
     import torch
 
+    from compiler.program.modes import compiling_modes
+    from compiler.program.shared_weights import addresses_of
+
     if not isinstance(program, torch.export.ExportedProgram):
         raise InputError(
             f"Expected a .pt2 path or an ExportedProgram, not a {type(program).__name__}. "
             "Pass torch.export.export(model, example_inputs)."
         )
-    torch.export.save(program, folder / "model.pt2")
+    with compiling_modes():
+        torch.export.save(program, folder / "model.pt2", extra_files=addresses_of(program))
     return folder / "model.pt2"
 
 

@@ -31,6 +31,7 @@ ZIP_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, struct.error),
     *(EOFError, OSError, RuntimeError, ValueError, OverflowError),
 )
+CHUNK_BYTES = 1 << 20
 NODE_KEY = b'"target"'
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 
@@ -43,6 +44,7 @@ class Archive:
         self._zip = _open_zip(path)
         self.members = {m.filename.replace("\\", "/"): m for m in self._zip.infolist()}
         self._status = _status(os.fstat(self.fileno()))
+        self._checked: set[str] = set()
         try:
             self.root, self.program = self._choose(program)
             self._check_packing()
@@ -87,6 +89,23 @@ class Archive:
             raise self.changed()
         return data
 
+    def read_into(self, name: str, start: int, buffer: memoryview) -> None:
+        """Fill ``buffer`` from ``start`` in a member. Its first read checks the whole member."""
+        extent = self.extent(name)
+        if extent is None:
+            buffer[:] = memoryview(self.read(name))[start : start + len(buffer)]
+            return
+        offset, size = extent
+        self._fill(name, buffer, offset + start)
+        # torch can leave checksums out
+        if name not in self._checked and (wanted := self._required(name).CRC):
+            found = zlib.crc32(buffer) if len(buffer) == size else self._checksum(name, *extent)
+            if found != wanted:
+                raise self.damaged(f"{name} fails its checksum")
+            self._checked.add(name)
+        if not self.is_intact():
+            raise self.changed()
+
     def read_bounded(self, name: str, limit: int) -> bytes:
         """Read a member that is wanted whole, unless it is over ``limit`` or packed like a bomb."""
         member = self._required(name)
@@ -108,7 +127,7 @@ class Archive:
             raise self.damaged(f"{name} is not JSON ({error})") from error
 
     def extent(self, name: str) -> tuple[int, int] | None:
-        """The offset and size of a member that is stored as it is, and so can be mapped."""
+        """The offset and size of a member that is stored as it is, and can be read in part."""
         member = self._required(name)
         return None if member.compress_type else (self._data_offset(member), member.file_size)
 
@@ -152,6 +171,25 @@ class Archive:
                 return os.pread(self.fileno(), member.file_size, offset)
         with self._zip.open(member) as stream:
             return stream.read(member.file_size)
+
+    def _fill(self, name: str, buffer: memoryview, offset: int) -> None:
+        """One read gives 2 GB at most."""
+        while buffer:
+            try:
+                count = os.preadv(self.fileno(), [buffer], offset)
+            except OSError as error:
+                raise self.damaged(f"{name} cannot be read ({error.strerror})") from error
+            if not count:
+                raise self.damaged(f"{name} is cut short")
+            buffer, offset = buffer[count:], offset + count
+
+    def _checksum(self, name: str, offset: int, size: int) -> int:
+        checksum, room = 0, memoryview(bytearray(min(size, CHUNK_BYTES)))
+        for done in range(0, size, CHUNK_BYTES):
+            chunk = room[: size - done]
+            self._fill(name, chunk, offset + done)
+            checksum = zlib.crc32(chunk, checksum)
+        return checksum
 
     def _required(self, name: str) -> zipfile.ZipInfo:
         if member := self.member(name):

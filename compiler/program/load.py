@@ -1,6 +1,7 @@
 """The one loader: from a snapshot to a program. It runs nothing from the file."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from compiler.program.fakes import Fakes
 from compiler.program.ops import Op, may_alias, op_name, resolve, written_by
 from compiler.program.pickles import pickled_weight
 from compiler.program.program import Body, Program
+from compiler.program.shared_weights import refuse_shared_writes
 from compiler.program.trust import refuse_code
 from compiler.program.weights import Weight, WeightStore
 from compiler.settings import Settings
@@ -43,6 +45,7 @@ def load_exported(exported: Exported, store: WeightStore, settings: Settings) ->
     fp32_nodes = node_names(settings, "fp32_nodes", exported.snapshot)
     program.settings = settings.replace(fp32_nodes=fp32_nodes)
     program.exported_ops = exported.snapshot.ops
+    program.check_writes = partial(refuse_shared_writes, store.archive, exported)
     program.warnings += dict.fromkeys(warnings)
     return program
 

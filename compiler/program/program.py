@@ -45,6 +45,8 @@ class Program:
         self.fakes = fakes
         self.settings = settings or Settings()
         self.example_inputs: Callable[[], list[Any]] = list
+        self.check_writes: Callable[[list[str]], None] = lambda names: None
+        """Raises if writing to these placeholders would also change another tensor."""
         self.exported_ops: tuple[Node, ...] = ()
         self.warnings: list[str] = []
         self.current_pass = ""

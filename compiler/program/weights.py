@@ -1,10 +1,9 @@
-"""Weights that are mapped from the archive, and read or computed only when needed."""
+"""Weights that are read from the archive, or computed, only when needed."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-import mmap
 from collections.abc import Callable
 from functools import cached_property
 
@@ -13,6 +12,7 @@ import torch
 from compiler.errors import InputError
 from compiler.graph.archive import Archive
 from compiler.graph.exported import Stored
+from compiler.program.overlap import Region
 
 SMALL = 4096
 """Elements up to which a weight is kept in memory once it has been read."""
@@ -66,53 +66,47 @@ class WeightStore:
 
     def weight(self, stored: Stored) -> Weight:
         """The weight as raw bytes. For one that is ``stored.pickled``, see ``pickles.py``."""
-        dtype, shape = getattr(torch, stored.value.dtype), tuple(map(int, stored.value.shape))
-        if stored.device != "meta" and _bytes_spanned(stored, dtype, shape) > self._size(stored):
-            raise self.archive.damaged(f"{stored.member} does not hold a {stored.value}")
-        return Weight(dtype, shape, lambda: self._read(stored, dtype, shape))
+        dtype, region = getattr(torch, stored.value.dtype), stored_region(stored)
+        is_held = stored.device != "meta" and 0 not in region.shape
+        if is_held and region.end > self._size(stored):
+            raise self._misshapen(stored)
+        return Weight(dtype, region.shape, lambda: self._read(stored, dtype, region))
 
     def _size(self, stored: Stored) -> int:
         member = self.archive.member(stored.member)
         return member.file_size if member else 0
 
-    def _read(self, stored: Stored, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-        if 0 in shape:
-            return torch.empty(shape, dtype=dtype)
+    def _read(self, stored: Stored, dtype: torch.dtype, region: Region) -> torch.Tensor:
+        """Into memory of its own. A mapping would follow the file as it is written or cut short."""
+        if 0 in region.shape:
+            return torch.empty(region.shape, dtype=dtype)
         if stored.device == "meta":
             raise WeightsMissing(
                 "The model was exported on the meta device, so it has no weights. It can be "
                 "analysed, but building and running need an export with real weights."
             )
-        if not self.archive.is_intact():
-            raise self.archive.changed()
-        count = _bytes_spanned(stored, dtype, shape) // dtype.itemsize
+        if min(region.start, *region.shape, *region.strides, 0) < 0:
+            raise self._misshapen(stored)
+        content = torch.empty(region.end - region.start, dtype=torch.uint8, device="cpu")
+        self.archive.read_into(stored.member, region.start, content.numpy().data)
         try:
-            flat = torch.frombuffer(self._bytes(stored.member), dtype=dtype, count=count)
-            return flat.as_strided(shape, _strides(stored, shape), stored.offset)
+            return content.view(dtype).as_strided(region.shape, region.strides)
         except (RuntimeError, ValueError, TypeError) as error:
-            raise self.archive.damaged(f"{stored.member} does not hold a {stored.value}") from error
+            raise self._misshapen(stored) from error
 
-    def _bytes(self, member: str) -> memoryview:
-        """Each weight has its own mapping, so that its pages leave with the tensor."""
-        extent = self.archive.extent(member)
-        if extent is None or extent[0] % 16 or extent[1] <= mmap.PAGESIZE * 16:
-            return memoryview(bytearray(self.archive.read(member)))
-        offset, size = extent
-        slack = offset % mmap.ALLOCATIONGRANULARITY
-        fileno = self.archive.fileno()
-        pages = mmap.mmap(fileno, size + slack, access=mmap.ACCESS_COPY, offset=offset - slack)
-        return memoryview(pages)[slack:]
+    def _misshapen(self, stored: Stored) -> InputError:
+        return self.archive.damaged(f"{stored.member} does not hold a {stored.value}")
 
 
-def _strides(stored: Stored, shape: tuple[int, ...]) -> tuple[int, ...]:
+def stored_region(stored: Stored) -> Region:
+    """Where a weight lies in its member. Tied weights and slices share one."""
+    itemsize, shape = (
+        getattr(torch, stored.value.dtype).itemsize,
+        tuple(map(int, stored.value.shape)),
+    )
     contiguous = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return tuple(map(int, stored.value.strides or contiguous))
-
-
-def _bytes_spanned(stored: Stored, dtype: torch.dtype, shape: tuple[int, ...]) -> int:
-    """How far into its member a weight reaches. Tied weights and slices share one."""
-    steps = ((size - 1) * stride for size, stride in zip(shape, _strides(stored, shape)))
-    return 0 if 0 in shape else (stored.offset + sum(steps) + 1) * dtype.itemsize
+    strides = tuple(map(int, stored.value.strides or contiguous))
+    return Region(stored.member, stored.offset * itemsize, shape, strides, itemsize)
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from compiler.engine.builder import build_engine
@@ -11,7 +12,7 @@ from compiler.partition.result import Partition
 from compiler.partition.views import executable_graph
 from compiler.program.ops import Engine
 from compiler.progress import Progress, Step, silent
-from compiler.runtime.devices import device_of, pick_runner
+from compiler.runtime.devices import device_of, gpu_problem, pick_runner
 from compiler.runtime.engines import EmulatedEngine
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.module import CompiledModule
@@ -21,11 +22,26 @@ from compiler.workbench import Workbench
 
 def compile_file(path: Path, settings: Settings, observers: Iterable[Observer]) -> CompiledModule:
     bench = Workbench(path, settings)
-    bench.lowered(settings, observers=observers)
-    partition = bench.partition(settings)
-    for warning in partition.warnings:
-        warnings.warn(warning, stacklevel=3)
-    return assemble(bench, partition, pick_runner(settings))
+    with bench.own_modes():
+        bench.lowered(settings, observers=observers)
+        partition = bench.partition(settings)
+        for warning in partition.warnings:
+            warnings.warn(warning, stacklevel=3)
+        runner = pick_runner(settings)
+        module = assemble(bench, partition, runner)
+    if runner == "emulator" and settings.runner != "emulator":
+        warn_once_of_emulating()
+    return module
+
+
+@cache
+def warn_once_of_emulating() -> None:
+    """The filters of ``warnings`` forget what they have shown whenever one of them changes."""
+    warnings.warn(
+        "There is no GPU, so this module emulates its engines on the CPU. That is slow, and shows "
+        f'no fault of TensorRT itself. Set runner="emulator" to ask for it. {gpu_problem()}',
+        stacklevel=4,
+    )
 
 
 def assemble(
@@ -52,6 +68,7 @@ def assemble(
         bench.exported.signature,
         bench.ranges(settings),
         device_of(runner),
+        bench.exported.snapshot,
     )
 
 

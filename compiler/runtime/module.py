@@ -1,22 +1,28 @@
 """The compiled model, as an ``nn.Module`` with the original signature."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
 
+from compiler.errors import InputError
 from compiler.graph.exported import Signature
 from compiler.graph.ranges import Ranges
-from compiler.graph.snapshot import Snapshot
+from compiler.graph.snapshot import Node, Snapshot
 from compiler.program.contract import InputContract
 from compiler.program.interpret import Interpreter
 from compiler.program.load import WeightSource, load_snapshot
+from compiler.program.modes import compiling_modes, default_dtype_of, is_plain, plain_modes
 from compiler.program.ops import Op
+from compiler.program.overlap import Region, first_overlap
 from compiler.program.trees import flat_arity, flatten_call, nest_results
+from compiler.program.weights import Weight
+from compiler.runtime.frozen import FrozenModule, is_in_training
 from compiler.runtime.shortcut import shortcut_for
 
 
-class CompiledModule(torch.nn.Module):
+class CompiledModule(FrozenModule):
     """Runs a graph in which each engine is one node, among the nodes that stay in PyTorch."""
 
     def __init__(
@@ -27,21 +33,28 @@ class CompiledModule(torch.nn.Module):
         signature: Signature,
         ranges: Ranges,
         device: torch.device,
+        exported: Snapshot | None = None,
     ) -> None:
-        super().__init__()
-        self.engines, self.signature, self.device = engines, signature, device
-        self.program = load_snapshot(
-            graph, weights, None, {f"engine.{n}": e for n, e in engines.items()}
-        )
+        """Every weight is read here, so that the module needs no file afterwards."""
+
+        def own_weight(node: Node) -> Weight:
+            content = weights(node).tensor()
+            return Weight.of(content if node.kind == "state" else content.to(device))
+
+        own_ops = {f"engine.{name}": engine for name, engine in engines.items()}
+        program = load_snapshot(graph, own_weight, None, own_ops)
+        super().__init__(device, _float_dtypes(graph, exported), is_in_training(program))
+        self.engines, self.signature, self.program = engines, signature, program
         self._contract = InputContract(graph, ranges, signature.guards)
         self._takes_flat = flat_arity(signature)
+        self._default_dtype = default_dtype_of(graph)
         self._shortcut = shortcut_for(graph, engines, device)
         self._interpreter = Interpreter(device, keep_weights=True)
-        placeholders = self.program.placeholders
-        self._inputs = [node for node in placeholders if "weight" not in node.meta]
+        self._inputs = [node for node in program.placeholders if "weight" not in node.meta]
+        self._written = [node.name for node in self._inputs if node.name in program.output.kwargs]
         self._state = {
             node: self._interpreter.copy(node.meta["weight"].tensor())
-            for node in placeholders
+            for node in program.placeholders
             if "weight" in node.meta
         }
 
@@ -60,19 +73,66 @@ class CompiledModule(torch.nn.Module):
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         """From flat inputs to flat results."""
-        if self._shortcut and (results := self._shortcut(inputs)) is not None:
-            return results
-        moved = [
-            x.to(self.device) if isinstance(x, torch.Tensor) else x for x in self.checked(inputs)
-        ]
-        with torch.no_grad():
-            values = {**self._state, **dict(zip(self._inputs, moved))}
-            results = self._interpreter.run_from(self.program, values)
-            for node, original, copy in zip(self._inputs, inputs, moved):
-                if copy is not original and node.name in self.program.output.kwargs:
-                    original.copy_(copy)
-        return results
+        if is_plain(self._default_dtype):
+            return self._run(inputs)
+        with plain_modes(self._default_dtype):
+            return self._run(inputs)
 
     def checked(self, inputs: Sequence[Any]) -> Sequence[Any]:
         self._contract.check(inputs)
+        if self._written:
+            self._refuse_shared_writes(inputs)
         return inputs
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy has its own state. Engines and weights never change, so both use the same."""
+        shared = (self.engines, self.program, self._interpreter, *self.program.placeholders)
+        memo.update({id(part): part for part in shared})
+        twin = memo[id(self)] = object.__new__(type(self))
+        with compiling_modes():
+            vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def _run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        if self._shortcut and (results := self._shortcut(inputs)) is not None:
+            return results
+        moved = [self._moved(value) for value in self.checked(inputs)]
+        with torch.no_grad():
+            values = {**self._state, **dict(zip(self._inputs, moved))}
+            results = self._interpreter.run_from(self.program, values)
+            for node, original, used in zip(self._inputs, inputs, moved):
+                if used is not original and node.name in self._written:
+                    original.copy_(used)
+        return results
+
+    def _moved(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        return (value.detach() if value.requires_grad else value).to(self.device)
+
+    def _refuse_shared_writes(self, inputs: Sequence[Any]) -> None:
+        regions = {
+            node.name: Region.of(value)
+            for node, value in zip(self._inputs, inputs)
+            if isinstance(value, torch.Tensor)
+            and value.layout == torch.strided
+            and (node.users or node.name in self._written)
+        }
+        if overlap := first_overlap(regions, self._written):
+            raise InputError(
+                f"The model writes to the input {overlap}. Compiled, it writes only as it ends, "
+                "so its reads would miss the write. Pass a clone(), or export a model that takes "
+                "the tensor once."
+            )
+
+
+def _float_dtypes(graph: Snapshot, exported: Snapshot | None) -> Iterable[torch.dtype]:
+    """Those of the exported weights. Where there are none, those that go in and come out."""
+    weights = [n for n in exported.nodes if n.op in ("parameter", "buffer")] if exported else []
+    ends = [n for n in graph.nodes if n.kind in ("input", "state") or n.name in graph.output.inputs]
+    for nodes in (weights, ends):
+        tensors = (node.value for node in nodes if node.value.kind == "tensor")
+        dtypes = {getattr(torch, value.dtype) for value in tensors}
+        if floats := [dtype for dtype in dtypes if dtype.is_floating_point]:
+            return floats
+    return []

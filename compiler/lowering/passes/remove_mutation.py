@@ -25,6 +25,7 @@ METADATA_WRITES = [f"aten.{name}" for name in (*_METADATA.split(), "resize_as_")
 def remove_mutation(program: Program) -> None:
     hoist_writes(program, remove_mutation)
     make_pure(program)
+    program.check_writes(list(program.output.kwargs))
     compute_sizes(program)
 
 
