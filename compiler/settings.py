@@ -150,6 +150,8 @@ class Settings:
         names = [option.name for option in OPTIONS.values() if option.phase in phases]
         if self.validate_passes and "lower" in phases:  # the passes are judged by the tolerances
             names += ["atol", "rtol"]
+        if self.precision != "fp32" and "lower" in phases:  # autocast looks at the largest sizes
+            names.append("shape_ranges")
         return tuple((name, getattr(self, name)) for name in names)
 
     def flags(self) -> list[str]:

@@ -72,6 +72,7 @@ class Workbench:
     def exported_program(self, settings: Settings) -> Program:
         """A fresh program, as exported. Running it is what eager PyTorch computes."""
         program = load_exported(self.exported, self._store, settings)
+        program.warnings += self.exported.warnings
 
         def inputs() -> list[object]:
             values, warning = self.example_inputs(settings)

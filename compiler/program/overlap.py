@@ -27,7 +27,7 @@ class Region(NamedTuple):
     @staticmethod
     def of(tensor: torch.Tensor) -> Region:
         layout = tensor.shape, tensor.stride(), tensor.element_size()
-        return Region(str(tensor.device), tensor.data_ptr(), *layout)
+        return Region(tensor.device, tensor.data_ptr(), *layout)
 
     @property
     def end(self) -> int:

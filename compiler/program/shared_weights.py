@@ -1,8 +1,9 @@
 """Where each weight lay in the model's memory, to tell whether a write to one shows in another."""
 
 import json
+import math
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 
@@ -19,7 +20,7 @@ ADDRESSES = "trtviz_addresses.json"
 def addresses_of(program: torch.export.ExportedProgram) -> dict[str, str]:
     """The extra files to save ``program`` with."""
     addresses = {
-        path: Region.of(tensor)[:2]
+        path: (str(tensor.device), tensor.data_ptr())
         for path, tensor in {**program.state_dict, **program.constants}.items()
         if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     }
@@ -50,8 +51,8 @@ def _regions(archive: Archive, weights: Mapping[str, Stored]) -> dict[str, Regio
     held = {path: s for path, s in weights.items() if s.device != "meta" and not s.pickled}
     regions = {path: stored_region(stored) for path, stored in held.items()}
     if not archive.member(f"extra/{ADDRESSES}"):
-        storages = _storages(archive, list(regions.values()))
-        return {path: r._replace(memory=storages[r.memory]) for path, r in regions.items()}
+        storages = _storages(archive, held.values())
+        return {path: r._replace(memory=storages[held[path].member]) for path, r in regions.items()}
     try:
         return {
             path: regions[path]._replace(memory=str(device), start=int(start))
@@ -62,18 +63,18 @@ def _regions(archive: Archive, weights: Mapping[str, Stored]) -> dict[str, Regio
         raise archive.damaged(f"{ADDRESSES} is malformed") from error
 
 
-def _storages(archive: Archive, regions: list[Region]) -> dict[Hashable, Hashable]:
+def _storages(archive: Archive, weights: Iterable[Stored]) -> dict[str, str]:
     """The storage that each member is a copy of.
 
     torch saves a storage anew for its constants, and for each dtype that it is viewed in. A member
     that is larger than its weights is taken for such a copy, if another one has the same bytes.
     """
-    taken: Counter[Hashable] = Counter()
-    kinds: dict[Hashable, Hashable] = {}
-    for region in regions:
-        taken[region.memory] += torch.Size(region.shape).numel() * region.itemsize
-        kinds[region.memory] = str(region.memory).rpartition("/")[0], region.itemsize
-    members = {name: member for name in taken if (member := archive.member(str(name)))}
+    taken, kinds = Counter[str](), {}
+    for stored in weights:
+        region = stored_region(stored)
+        taken[stored.member] += math.prod(region.shape) * region.itemsize
+        kinds[stored.member] = stored.member.rpartition("/")[0], stored.value.dtype
+    members = {name: member for name in taken if (member := archive.member(name))}
     contents = {name: (member.file_size, member.CRC) for name, member in members.items()}
     storages = {name: name for name in taken}
     for name in (name for name, member in members.items() if taken[name] < member.file_size):

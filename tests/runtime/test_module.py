@@ -132,6 +132,7 @@ SHARED = {
     "tied": lambda whole: (whole, whole),
     "a part": lambda whole: (whole[:8], whole),
     "the whole": lambda whole: (whole, whole[3:5]),
+    "another dtype": lambda whole: (whole[:8], whole.view(torch.int32)),
     "one element": lambda whole: (whole[:8], whole[7:]),
 }
 APART = {
@@ -208,9 +209,8 @@ def test_a_written_input_must_not_share_memory(loaded, tmp_path):
 def test_verify_does_not_pass_example_inputs_that_a_call_would_refuse():
     whole = torch.rand(9)
     path = export(scaling(), whole[:8], whole[1:], torch.rand(8))
-    with trtviz.open(path, ALL, in_process=True) as session:
-        with pytest.raises(InputError, match="shares memory"):
-            session.verify()
+    with pytest.raises(InputError, match="shares memory"):
+        trtviz.verify(trtviz.open(path, ALL, in_process=True))
 
 
 @contextmanager

@@ -51,7 +51,7 @@ class Rules:
         promotes = is_pointwise(node.target)
         inputs = [source for source in node.all_input_nodes if promotes or _is_float(source)]
         for tensor in (*results, *inputs):
-            if (peak := self._peak(tensor)) > limit:
+            if (peak := self.peak(tensor)) > limit:
                 what = "output" if tensor in results else f"input {tensor.name}"
                 figure = _figure(peak, limit)
                 return f"{what} reaches {figure}, over max_output_threshold {limit:g}"
@@ -63,7 +63,8 @@ class Rules:
             return ""
         return f"reduces over {depth} elements, over max_depth_of_reduction {limit:g}"
 
-    def _peak(self, node: fx.Node) -> float:
+    def peak(self, node: fx.Node) -> float:
+        """The largest magnitude on the example inputs; 0 if it was not measured."""
         if node not in self._peaks and (weight := weight_of(node)):
             self._peaks[node] = peak_of(weight.tensor())
         return self._peaks.get(node, 0.0)
