@@ -28,7 +28,6 @@ TRT_DTYPES = {
 }
 TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
 BYTES = (torch.int8, torch.uint8)
-LOG_NOISE = re.compile(r"^.*?Error Code \d+: |\s*\(?In \w+ at \S+:\d+\)?")
 
 
 class Requirement(NamedTuple):
@@ -209,8 +208,7 @@ class Network:
             raise self.refusal() from error
 
     def refusal(self) -> Decline:
-        said = next(iter(self.library.take_messages()), "it gave no cause")
-        return Decline(f"TensorRT refused the layers: {LOG_NOISE.sub('', said)}")
+        return Decline(f"TensorRT refused the layers: {self.library.take_cause()}")
 
     def _with_rank(self, x: Tensor, rank: int) -> Tensor:
         if x.rank >= rank:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from compiler import cache
 from compiler.convert.network import Network
 from compiler.engine.library import Library, cause_in
+from compiler.engine.mending import Mender, Unmendable
 from compiler.engine.source import BlockSource
 from compiler.errors import CheckFailed
 from compiler.runtime.devices import ANY_GPU, target_gpu
@@ -42,9 +43,29 @@ def build_engine(source: BlockSource, keep: bool = True) -> Built:
 
 
 def _build(source: BlockSource) -> tuple[memoryview, tuple[str, ...]]:
-    library, network = source.library, source.network()
+    """Builds again for as long as the engine has a kernel that TensorRT is known to get wrong."""
+    network, notes = source.network(), list[str]()
+    config, mender = _configuration(source, network), Mender(network)
+    while True:
+        plan, log = _build_once(source, network, config)
+        try:
+            faults = mender.mend(plan)
+        except Unmendable as fault:
+            raise BuildFailed(
+                f"TensorRT built {source.name} with a wrong kernel: {fault}. Keep one of those "
+                "nodes in PyTorch with --exclude-node.",
+                log,
+            ) from None
+        if not faults:
+            return plan, (*notes, *log)
+        notes += (f"Built again, to avoid {fault}." for fault in faults)
+
+
+def _build_once(
+    source: BlockSource, network: Network, config: Any
+) -> tuple[memoryview, tuple[str, ...]]:
+    library = source.library
     library.take_messages()
-    config = _configuration(source, network)
     plan = library.builder.build_serialized_network(network.definition, config)
     log = tuple(library.take_messages())
     if plan is None:

@@ -11,8 +11,9 @@ from torch import nn, randn
 from torch.nn import functional
 
 from compiler.convert import network, registry
-from tests.convert.compositions import Chain, chain_for, fault_of
 from tests.support import check_converts, layer_kinds
+from tools.chains.generator import Chain, chain_for
+from tools.chains.judge import fault_of
 
 CONFUSED_VIEWS = {
     "first row": (lambda x: (x - x[:, :1]).sum(2), (20, 30, 40)),

@@ -1,0 +1,43 @@
+"""Reads the kernels that TensorRT chose out of a built engine. This needs no GPU.
+
+A TensorRT-RTX engine holds its program as text, with a line for each kernel, and a further program
+for each kernel that is compiled on the GPU. The format is not documented, so a test pins it. An
+engine of another library has no such text, and gives no kernels.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+PROGRAM = re.compile(rb"\nmain \{\n label [^\0]*")
+KERNEL = re.compile(r"^ +(\w+)=\{ (.*) \}$", re.MULTILINE)
+FIELD = re.compile(r'(\w+) ?= ?("[^"]*"|\{[^}]*\}|\S+)')
+REDUCING = "2"
+
+
+class Kernel(NamedTuple):
+    kind: str
+    """``fully_connected``, ``corrltn`` for a convolution, or ``function`` for generated code."""
+    fields: dict[str, str]
+
+    @property
+    def nodes(self) -> frozenset[str]:
+        """The nodes whose layers it computes."""
+        return frozenset(self.fields.get("layers", "").strip('"').split("\x1f"))
+
+    @property
+    def reduces(self) -> bool:
+        return self.fields.get("kernel_kind") == REDUCING
+
+    def has(self, flag: str) -> bool:
+        return self.fields.get(flag) == "true"
+
+    def fuses(self, step: str) -> bool:
+        """Generated code is named after its steps, four letters each: ``__myl_SlicConcMean``."""
+        return step in self.fields.get("name", "")
+
+
+def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
+    for program in PROGRAM.finditer(plan):
+        for kind, text in KERNEL.findall(program[0].decode(errors="replace")):
+            yield Kernel(kind, dict(FIELD.findall(text)))

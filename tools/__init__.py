@@ -1,0 +1,1 @@
+"""Programs that check trtviz at a scale that the test suite cannot."""

@@ -1,0 +1,1 @@
+"""Seeded random chains of ops, for finding faults in fused kernels."""

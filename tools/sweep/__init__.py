@@ -1,0 +1,1 @@
+"""One small model of each family in timm, torchvision and transformers, run through trtviz."""

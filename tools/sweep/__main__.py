@@ -1,0 +1,116 @@
+"""Partitions and verifies each model, on the GPU if there is one, and adds a line to OUT for it.
+
+Models that OUT has already are skipped, so a sweep can be resumed. Set NVIDIA_TF32_OVERRIDE=0, so
+that an fp32 failure is a fault and not rounding.
+"""
+
+import argparse
+import importlib
+import json
+import math
+import multiprocessing
+import os
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check breaks CUDA in forked children
+
+import torch
+
+from tools.sweep import families, summary
+from tools.sweep.examine import Task, work
+
+SLOW_IMPORTS = {"transformers": "transformers.modeling_utils"}
+
+
+class Job:
+    def __init__(self, task, target):
+        self.task, self.start = task, time.monotonic()
+        self.folder = tempfile.TemporaryDirectory()
+        arguments = task, Path(self.folder.name), target
+        self.process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+        self.process.start()
+
+    @property
+    def seconds(self):
+        return time.monotonic() - self.start
+
+    def end(self):
+        """Stop the process if it still runs, and give its row."""
+        is_late = self.process.is_alive()
+        self.process.kill()
+        self.process.join()
+        with self.folder:
+            row = json.loads(Path(self.folder.name, "row").read_text())
+        if self.process.exitcode:
+            row["error"] = "too slow" if is_late else f"died with {self.process.exitcode}"
+        return row | {"precisions": self.task.precisions, "seconds": round(self.seconds, 1)}
+
+
+def _options():
+    parser = argparse.ArgumentParser("python -m tools.sweep", description=__doc__)
+    add = parser.add_argument
+    add("out", type=Path, metavar="OUT.jsonl")
+    add("models", nargs="*", help="libraries, or names such as timm.rexnet_100; none only sums up")
+    add("--jobs", type=int, default=os.cpu_count())
+    add("--seconds", type=float, default=math.inf, help="after which no model is started")
+    add("--limit", type=float, default=150, help="seconds for one model")
+    add("--every", type=int, default=1, metavar="N", help="take every Nth model")
+    add("--fp16-every", type=int, default=3, metavar="N", help="of those, also run these in fp16")
+    add("--dynamic", action="store_true", help="export with dynamic sizes, and verify at others")
+    add("--no-verify", action="store_true", help="only partition")
+    add("--target", default="trtviz")
+    return parser.parse_args()
+
+
+def _tasks(options):
+    groups = (families.names(m) if m in families.LIBRARIES else [m] for m in options.models)
+    names = [name for group in groups for name in group][:: options.every]
+    for index, name in enumerate(names):
+        in_fp16 = options.fp16_every and index % options.fp16_every == 0
+        precisions = ("fp32", "fp16") if in_fp16 else ("fp32",)
+        yield Task(name, options.dynamic, () if options.no_verify else precisions)
+
+
+def _warm_up(tasks):
+    """What the parent has imported, no child needs to."""
+    for library in {task.name.partition(".")[0] for task in tasks}:
+        importlib.import_module(SLOW_IMPORTS.get(library, library))
+    importlib.import_module("compiler.debug.verify")
+    torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),))
+
+
+def _run(waiting, options):
+    end, running = time.monotonic() + options.seconds, []
+    while running or (waiting and time.monotonic() < end):
+        while waiting and len(running) < options.jobs and time.monotonic() < end:
+            running.append(Job(waiting.pop(0), options.target))
+        time.sleep(0.05)
+        for job in [j for j in running if not j.process.is_alive() or j.seconds > options.limit]:
+            running.remove(job)
+            yield job.end()
+
+
+def _rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def main():
+    warnings.simplefilter("ignore")
+    options = _options()
+    done = {(row["name"], row["dynamic"]) for row in _rows(options.out)}
+    waiting = [task for task in _tasks(options) if (task.name, task.dynamic) not in done]
+    _warm_up(waiting)
+    with options.out.open("a") as out:
+        for row in _run(waiting, options):
+            print(json.dumps(row), file=out, flush=True)
+    print(*summary.lines(_rows(options.out)), sep="\n")
+    if waiting:
+        print(f"{len(waiting)} models were not started. Run the same command to go on.")
+
+
+main()

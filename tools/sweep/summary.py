@@ -1,0 +1,38 @@
+"""The counts of a sweep, and each model that is not right."""
+
+from collections import Counter
+
+OUTCOMES = ("passes", "differs", "error", "no result")
+
+
+def lines(rows):
+    exported = [row for row in rows if row["step"] != "export"]
+    yield "| Sizes | Precision | Models | One engine | Pass | Differ | Error | No result |"
+    yield "| --- " * 8 + "|"
+    others = []
+    for dynamic, precision in sorted({(r["dynamic"], p) for r in rows for p in r["precisions"]}):
+        run = [r for r in exported if r["dynamic"] == dynamic and precision in r["precisions"]]
+        outcomes = [(row["name"], *_outcome(row, precision)) for row in run]
+        counts = Counter(outcome for _, outcome, _ in outcomes)
+        whole = sum((row.get("engines"), row.get("in_torch")) == (1, 0) for row in run)
+        sizes = "dynamic" if dynamic else "fixed"
+        cells = sizes, precision, len(run), whole, *(counts[outcome] for outcome in OUTCOMES)
+        yield f"| {' | '.join(map(str, cells))} |"
+        others += [
+            f"{name}, {sizes}, {precision}: {outcome}: {detail}"
+            for name, outcome, detail in outcomes
+            if outcome != "passes"
+        ]
+    yield f"\nOf {len(rows)} tries, {len(rows) - len(exported)} gave no export.\n"
+    yield from sorted(others)
+
+
+def _outcome(row, precision):
+    result = row.get(precision)
+    if result is None:
+        return "no result", f"{row['error']} during {row['step']}"
+    if "error" in result:
+        return "error", result["error"]
+    has_peer = precision == "fp16" and "autocast_error" in row
+    peer = f"; torch.autocast is off by {row['autocast_error']:.3g}" if has_peer else ""
+    return "passes" if result["passed"] else "differs", result["worst"] + peer
