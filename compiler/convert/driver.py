@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,9 @@ import torch
 from torch import fx
 
 from compiler.convert import families  # noqa: F401  (registers the converters)
+from compiler.convert.bounds import Prover
+from compiler.convert.check_outputs import check_outputs
+from compiler.convert.checks import Read, add_checks
 from compiler.convert.network import Network, dtype_of
 from compiler.convert.registry import Converter, Decline, converter_for
 from compiler.convert.tensor import DYNAMIC, Tensor
@@ -46,8 +49,11 @@ def convert_block(
     inputs: Sequence[fx.Node],
     outputs: Sequence[fx.Node],
 ) -> Network:
-    """Inputs and outputs are named by position, so that equal blocks give equal engines."""
-    network = Network(library)
+    """Inputs and outputs are named by position, so that equal blocks give equal engines.
+
+    After the block's own outputs come those that say whether its requirements were met.
+    """
+    network, prover = Network(library), Prover(set(nodes))
     values: dict[fx.Node, Any] = {
         node: network_input(network, f"input{index}", fake_of(node))
         for index, node in enumerate(inputs)
@@ -60,7 +66,7 @@ def convert_block(
 
     for node in nodes:
         try:
-            values[node] = convert_node(network, node, read)
+            values[node] = convert_node(network, node, read, prover)
         except Exception as error:
             if getattr(error, "exit_status", None) == 2:
                 raise
@@ -68,12 +74,18 @@ def convert_block(
             message = f"Converting {node.name} ({op_name(node.target)}) failed: {cause}"
             raise ConversionFailed(message, node.name) from error
     for index, node in enumerate(outputs):
-        _mark_output(network, f"output{index}", node, values[node])
+        network.node_name = node.name
+        _mark_output(network, f"output{index}", values[node])
+    for name, holds in check_outputs(network).items():
+        _mark_output(network, name, holds)
     return network
 
 
-def convert_node(network: Network, node: fx.Node, read: Callable[[fx.Node], Any]) -> Any:
-    """Add one node's layers, and check that they give the dtype and shape that PyTorch gives."""
+def convert_node(network: Network, node: fx.Node, read: Read, prover: Prover | None = None) -> Any:
+    """Add one node's layers, and check that they give the dtype and shape that PyTorch gives.
+
+    With a ``prover``, the engine also checks the indices and divisors that it cannot vouch for.
+    """
     network.node, network.node_name, network.result = node, node.name, fake_of(node)
     if node.target is operator.getitem:
         return read(node.all_input_nodes[0])[node.args[1]]
@@ -82,8 +94,12 @@ def convert_node(network: Network, node: fx.Node, read: Callable[[fx.Node], Any]
     function = converter_for(op_name(node.target))
     if function is None:
         raise Decline("it has no converter")
+    if prover:
+        read = add_checks(network, node, read, prover)
     args, kwargs = fx.map_arg(_call_of(node, function), read)
     result = function(network, *args, **kwargs)
+    if network.result is None:  # an assert
+        return None
     if not isinstance(network.result, tuple | list):
         return _conformed(network, result, network.result)
     used = {user.args[1] for user in node.users}
@@ -151,8 +167,7 @@ def _conformed(network: Network, result: Any, fake: Any) -> Tensor:
     return tensor
 
 
-def _mark_output(network: Network, name: str, node: fx.Node, tensor: Tensor) -> None:
-    network.node_name = node.name
+def _mark_output(network: Network, name: str, tensor: Tensor) -> None:
     if tensor.dtype == torch.uint8:  # which is held as int32 up to here
         tensor = network.add("cast", tensor, network.trt_dtype(torch.uint8))
     # An output can be neither an input, another output, nor a bare constant.

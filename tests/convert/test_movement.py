@@ -208,13 +208,20 @@ def test_slice_bounds_inside_the_range_are_clamped():
         (lambda x, index: x.permute(1, 0), ["shuffle"]),
         (lambda x, index: x[1:, :], ["slice"]),
         (lambda x, index: x.repeat(2, 2), ["slice"]),
-        (lambda x, index: F.embedding(index, x), ["gather"]),
     ],
 )
 def test_hot_patterns_are_one_layer(function, layers):
     with session_of(function, data(3, 4), ids(0, 2), require_full_compilation=True) as session:
         network = session.network(session.partition().engines[0])
     assert [node.op for node in network.ops] == [f"trt.{kind}" for kind in layers]
+
+
+def test_an_embedding_is_one_layer_beside_its_check():
+    with session_of(F.embedding, ids(0, 2), data(3, 4), require_full_compilation=True) as session:
+        network = session.network(session.partition().engines[0])
+    result, _ = (network[name] for name in network.output.inputs)
+    assert result.op == "trt.gather"
+    assert [network[name].kind for name in result.inputs] == ["input", "input"]
 
 
 @pytest.mark.parametrize(

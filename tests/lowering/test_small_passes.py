@@ -179,13 +179,13 @@ def test_only_casts_that_change_nothing_go():
 
 
 def test_clean_up_drops_what_does_nothing():
-    def model(x, count):
-        torch._check(count.item() > 0)
+    def model(x):
+        torch._assert_async(torch.ones(()))
         x.exp()
         y = functional.dropout(x.detach().clone(), 0.5, training=False)
         return y.view(3, 4).expand(3, -1)[:, 0:].permute(0, 1).t().contiguous().sin()
 
-    assert lowered(model, torch.randn(3, 4), torch.tensor(2)).ops == ["t", "sin"]
+    assert lowered(model, torch.randn(3, 4)).ops == ["t", "sin"]
 
 
 def test_training_dropout_stays():

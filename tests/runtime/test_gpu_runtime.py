@@ -1,5 +1,6 @@
 """Real engines: streams, CUDA graphs, shipping and profiling."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from torch import nn
 
 import trtviz
 from compiler import cache
+from compiler.runtime.kernels import Kernels
 from tests.support import export
 
 pytestmark = pytest.mark.gpu
@@ -97,6 +99,83 @@ def test_kernels_are_kept_between_runs(path, tmp_path, monkeypatch):
     [second] = cache.entries("kernels")
     assert second.size == first.size > 100
     assert second.used > first.used
+
+
+def test_kernels_are_saved_after_inference(net, monkeypatch):
+    dynamic = [{0: torch.export.Dim("batch", max=8)}]
+    module = trtviz.compile(export(net, torch.randn(2, 3, 16, 16), dynamic=dynamic))
+    saves, save = [], Kernels.save
+    monkeypatch.setattr(Kernels, "save", lambda kernels: saves.append(save(kernels)))
+    for batch in (3, 5):
+        module(torch.randn(batch, 3, 16, 16))
+    assert len(saves) == 1
+    del module
+    gc.collect()
+    assert len(saves) == 2
+
+
+class Spy:
+    """An execution context that notes the stream and the device of each run."""
+
+    def __init__(self, context):
+        self.context, self.runs = context, []
+
+    def __getattr__(self, name):
+        return getattr(self.context, name)
+
+    def execute_async_v3(self, stream):
+        self.runs.append((stream, torch.cuda.current_device()))
+        return self.context.execute_async_v3(stream)
+
+
+def test_it_follows_the_default_stream_without_running_on_it(net, path):
+    module = trtviz.compile(path, trtviz.Settings(cuda_graphs=False))
+    [engine] = module.engines.values()
+    engine.context = Spy(engine.context)
+    busy = torch.randn(4096, 4096, device="cuda")
+    with torch.cuda.device(torch.cuda.device_count() - 1):
+        for _ in range(3):
+            x = torch.randn(2, 3, 16, 16, device="cuda:0") + (busy @ busy @ busy).mean() * 0
+            assert_right(module(x), net, x)
+    assert [(bool(stream), device) for stream, device in engine.context.runs] == [(True, 0)] * 3
+
+
+def test_an_engine_that_cannot_be_captured_is_enqueued(net, path):
+    module, x = trtviz.compile(path), torch.randn(2, 3, 16, 16, device="cuda")
+    [engine] = module.engines.values()
+    engine.context = Spy(engine.context)
+    engine.context.is_stream_capturable = lambda stream: False
+    for _ in range(3):
+        assert_right(module(x), net, x)
+    assert not engine.replays
+
+
+FAILING_RUN = """
+import sys, torch, trtviz
+module = trtviz.load(sys.argv[1])
+table, good, bad = torch.ones(4, 8).cuda(), torch.tensor([3]).cuda(), torch.tensor([4]).cuda()
+for _ in range(2):
+    module(table, good)
+torch.cuda.set_sync_debug_mode("error")
+result = module(table, good)
+torch.cuda.set_sync_debug_mode("default")
+print("sum", result.sum().item(), flush=True)
+module(table, bad)
+torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.parametrize("graphs", [True, False])
+def test_an_index_out_of_range_is_a_device_side_assert(tmp_path, graphs):
+    """In a process of its own, which can use the GPU no more."""
+    path = export(lambda x, i: nn.functional.embedding(i, x), torch.ones(4, 8), torch.tensor([1]))
+    settings = trtviz.Settings(require_full_compilation=True, cuda_graphs=graphs)
+    with trtviz.open(path, settings, in_process=True) as session:
+        session.save(tmp_path / "built")
+    command = [sys.executable, "-c", FAILING_RUN, tmp_path / "built"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "sum 8.0" in run.stdout, run.stderr
+    assert "device-side assert" in run.stderr
 
 
 def test_a_built_folder_runs_in_a_new_process(net, path, tmp_path):

@@ -8,7 +8,7 @@ from compiler.convert.families.scatter import accumulated, pooled
 from compiler.convert.network import Network
 from compiler.convert.registry import converter
 from compiler.convert.shaping import size
-from compiler.convert.tensor import Tensor
+from compiler.convert.tensor import Size, Tensor
 
 aten = ops.aten
 MODES = ("sum", "mean", "amax")
@@ -39,6 +39,7 @@ def embedding_bag(
     if width:
         bags = shaping.reshape(rows, [-1, width, size(rows, 1)]).to(torch.float32)
         return [pooled(bags, ("SUM", "AVG", "MAX")[mode], 1), None, None, None]
+    _require_offsets(offsets, size(ids, 0))
     bag = _bag_of_each(ids, offsets)
     if padding_idx is not None:
         bag = net.where(ids.equals(shaping.from_front(padding_idx, size(table, 0))), -1, bag)
@@ -54,7 +55,20 @@ def _width(offsets: Tensor, ids: Tensor, include_last_offset: bool) -> int | Non
         return None
     ends = offsets.constant.tolist() + ([] if include_last_offset else [ids.shape[0]])
     widths = set(torch.tensor(ends).diff().tolist())
-    return widths.pop() if len(widths) == 1 and ends[-1] == ids.shape[0] else None
+    return widths.pop() if len(widths) == 1 and (ends[0], ends[-1]) == (0, ids.shape[0]) else None
+
+
+def _require_offsets(offsets: Tensor, count: Size) -> None:
+    known = offsets.constant
+    if known is not None and isinstance(count, int) and _are_offsets(known, count):
+        return
+    is_later = shaping.arange(offsets.network, size(offsets, 0)) > 0
+    holds = (offsets >= 0) & (offsets <= count) & (is_later | offsets.equals(0))
+    offsets.network.require(holds, "the offsets of embedding_bag must start at 0, within its ids")
+
+
+def _are_offsets(known: torch.Tensor, count: int) -> bool:
+    return bool(((known >= 0) & (known <= count)).all()) and not known[:1].any()
 
 
 def _bag_of_each(ids: Tensor, offsets: Tensor) -> Tensor:

@@ -99,12 +99,12 @@ def take(net: Network, x: Tensor, positions: Tensor) -> Tensor:
 @converter(aten.take_along_dim.default)
 def take_along_dim(net: Network, x: Tensor, positions: Tensor, dim: int | None) -> Tensor:
     if dim is None:
-        return take(net, x, shaping.flatten(positions))
+        return shaping.gather(shaping.flatten(x), 0, shaping.flatten(positions))
     if not x.rank:
         return x
     axis, length = axis_of(dim, x.rank), size(x, dim)
     common = shaping.common_shape(x, positions)
-    wrapped = net.tensor(from_front(positions, length), torch.int64)
+    wrapped = positions % length  # as in eager, where no index is out of range
     data = shaping.expand(x, shaping.replaced(common, axis, length))
     shape = shaping.replaced(common, axis, size(positions, axis))
     return gather(net, data, axis, shaping.expand(wrapped, shape))

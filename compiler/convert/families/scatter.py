@@ -76,7 +76,13 @@ def index_put(
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     updates = net.tensor(values, x.dtype)
     if len(given) == 1 and given[0][1].dtype in MASKS:
-        return _put_masked(x, *given[0], updates, accumulate)
+        axis, mask = given[0]
+        updates = _with_rank(updates, x.rank - mask.rank + 1)
+        if updates.shape[axis] != 1:
+            count = net.tensor(size(updates, axis), torch.int64)
+            holds = count.equals(_count_chosen(mask)) | count.equals(1)
+            net.require(holds, "the mask of index_put does not select one place for each value")
+        return _put_masked(x, axis, mask, updates, accumulate)
     return put_at(x, selection(net, x, indices), updates, "sum" if accumulate else "")
 
 
@@ -121,7 +127,11 @@ def put(net: Network, x: Tensor, index: Tensor, source: Tensor, accumulate: bool
 def masked_scatter(net: Network, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = shaping.common_shape(x, mask)
     data, chosen = (shaping.flatten(shaping.expand(part, shape)) for part in (x, mask))
-    return shaping.reshape(_put_masked(data, 0, chosen, shaping.flatten(source)), shape)
+    values = shaping.flatten(source)
+    if values.is_dynamic or chosen.is_dynamic or values.shape < chosen.shape:
+        holds = _count_chosen(chosen) <= size(values, 0)
+        net.require(holds, "the mask of masked_scatter selects more places than there are values")
+    return shaping.reshape(_put_masked(data, 0, chosen, values), shape)
 
 
 def put_at(
@@ -167,6 +177,10 @@ def _put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, add: bool = 
         spread = shaping.gather(values, axis, turns)
     new = _combined(x, spread, "SUM") if add else spread
     return net.where(shaping.along(mask, axis, x.rank), new, x)
+
+
+def _count_chosen(mask: Tensor) -> Tensor:
+    return reduction.reduce(mask.to(torch.bool).to(torch.int32), "SUM", None).to(torch.int64)
 
 
 def _count_before(mask: Tensor) -> Tensor:

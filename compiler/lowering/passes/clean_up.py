@@ -1,8 +1,9 @@
-"""Drop what does nothing: asserts, eval-mode dropout, aliases, copies and dead nodes."""
+"""Drop what does nothing: idle asserts, eval-mode dropout, aliases, copies and dead nodes."""
 
 from torch import fx
 
-from compiler.lowering.noops import CANDIDATES, COPIES, is_assert, is_identity
+from compiler.lowering.asserts import settle_asserts
+from compiler.lowering.noops import CANDIDATES, COPIES, is_identity
 from compiler.lowering.strides import reinterprets
 from compiler.program.ops import (
     arguments,
@@ -17,9 +18,7 @@ from compiler.program.program import Program
 
 
 def clean_up(program: Program) -> None:
-    for node in filter(is_assert, program.ops):
-        program.graph.erase_node(node)
-    program.sweep()
+    settle_asserts(program)
     _drop_last_draws(program)
     program.rewrite(_unless_copy, *(f"aten.{name}" for name in CANDIDATES - COPIES))
     needed = _fresh_results(program)
