@@ -51,10 +51,10 @@ def wait_for(condition):
 )
 def test_a_layout_that_hangs_or_fails_keeps_the_old_file(tmp_path, install_dot, script, message):
     install_dot(script)
-    (tmp_path / "m.svg").write_text("old")
+    (tmp_path / "m.svg").write_text("<svg>old</svg>")
     with pytest.raises(InputError, match=message):
         export_map(Written(chain("sin")), tmp_path / "m.svg", time_limit=0.5)
-    assert (tmp_path / "m.svg").read_text() == "old"
+    assert (tmp_path / "m.svg").read_text() == "<svg>old</svg>"
 
 
 def test_cancelling_ends_the_layout(tmp_path, install_dot):

@@ -57,3 +57,16 @@ async def test_no_key_writes_over_the_model(session):
             await user.press("enter")
             assert "an input of this run" in user.text
     assert session.path.read_bytes() == before
+
+
+@in_loop
+async def test_an_excluded_node_is_saved_by_its_selector_and_can_be_included_again(session):
+    async with opened(session) as user:
+        await user.select("relu")
+        await user.press("X", "S", "enter")
+    session.settings = read_settings(Path(f"{session.path.stem}.toml"))
+    assert session.settings.exclude_nodes[0].startswith("relu@")
+    async with opened(session) as user:
+        await user.select("relu")
+        await user.press("X")
+        assert user.settings.exclude_nodes == ()

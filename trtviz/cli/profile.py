@@ -39,7 +39,7 @@ def run(call: Call) -> int:
     if arguments.output:
         profiling.write_profile(measured, arguments.output, force=arguments.force)
     if arguments.save_settings:
-        write_settings(session.settings, arguments.save_settings, force=arguments.force)
+        write_settings(session.lasting(), arguments.save_settings, force=arguments.force)
     call.answer(encode_profile(measured), _lines(measured))
     return 0
 

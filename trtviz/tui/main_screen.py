@@ -179,7 +179,8 @@ class MainScreen(Screen[None]):
 
     def action_exclude(self, kind: str) -> None:
         try:
-            self.steering.change(toggled(self.session.settings, self.browser, kind))
+            settings = self.session.by_name() if kind == "node" else self.session.settings
+            self.steering.change(toggled(settings, self.browser, kind))
         except InputError as error:
             self.bar.say(str(error), "warn")
 
@@ -254,7 +255,11 @@ class MainScreen(Screen[None]):
             self._copy(f"{printable(node_line(node))}\n{self.browser.inspector.text}", node.name)
 
     def action_copy_command(self) -> None:
-        words = ["trtviz", str(self.session.path), *self.session.settings.flags()]
+        try:
+            words = ["trtviz", str(self.session.path), *self.session.lasting().flags()]
+        except InputError as error:
+            self.bar.say(str(error), "bad")
+            return
         self._copy(command := printable(shlex.join(words)), command)
 
     def action_copy_call(self) -> None:

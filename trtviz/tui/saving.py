@@ -82,7 +82,7 @@ class SettingsSaver:
 
     def _write(self, path: Path) -> None:
         try:
-            write_settings(self.settings, path)
+            write_settings(self.session.lasting(self.settings), path)
         except InputError as error:
             self._failed(error)
             return

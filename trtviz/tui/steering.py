@@ -2,11 +2,12 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from textual.timer import Timer
 
-from compiler.errors import TrtvizError
+from compiler.errors import InputError, TrtvizError
 from compiler.graph.analysis import Analysis
 from compiler.partition.advice import Blocker, rank_blockers
 from compiler.partition.changes import changes_between
@@ -127,7 +128,8 @@ class Steering:
     def _go_to(self, settings: Settings, cause: str) -> None:
         self._cause = cause
         self.session.settings, self.workspace.resumable = settings, None
-        keep_settings(self.session.path, settings)
+        with suppress(InputError):  # a stale selector, which settling reports
+            keep_settings(self.session.path, self.session.lasting(settings))
         self.settle()
 
     def _lowered(self, settings: Settings, meter: Meter) -> None:

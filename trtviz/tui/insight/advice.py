@@ -65,7 +65,8 @@ class AdviceScreen(Study):
             is_current = self._size_rows(0)[self.sizes.cursor].is_current
             self.dismiss(None if is_current else settings.replace(min_block_size=size))
         elif self.blockers.has_focus and self.partition and (blocker := self._blocker):
-            if (lifted := _without_exclusion(self.partition, blocker)) != settings:
+            named = self.session.by_name(self.partition.settings)
+            if (lifted := _without_exclusion(named, self.partition, blocker)) != named:
                 self.dismiss(lifted)
             else:
                 self.bar.say("This one takes more than a setting to mend: see Try.", "warn")
@@ -153,8 +154,8 @@ class _Pane(Table):
         return [mark if self.has_focus else mark._replace(role="faint"), *rest]
 
 
-def _without_exclusion(partition: Partition, blocker: Blocker) -> Settings:
-    settings, matcher = partition.settings, OpMatcher(partition.settings.exclude_ops)
+def _without_exclusion(settings: Settings, partition: Partition, blocker: Blocker) -> Settings:
+    matcher = OpMatcher(settings.exclude_ops)
     nodes = [partition.snapshot[name] for name in blocker.nodes]
     ops = {typed for node in nodes for typed in matcher.matches(node)}
     names = {name for node in nodes for name in (node.name, *node.origin.nodes)}
