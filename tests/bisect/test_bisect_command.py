@@ -38,7 +38,8 @@ def test_a_refused_deconvolution_and_its_anonymous_reproducer(bisect, tmp_path):
     model = save(export_case("dilated_deconv"))
     status, answer = bisect(model, "--reproducer", folder, "--anonymous")
     assert (status, answer["fault"], names(answer)) == (1, "build", ["conv_transpose2d"])
-    assert answer["fix"] == {"unbuildable_nodes": ["conv_transpose2d"]}
+    [(setting, [selector])] = answer["fix"].items()
+    assert (setting, selector.partition("@")[0]) == ("unbuildable_nodes", "conv_transpose2d")
     assert (answer["fix_verified"], answer["engines_after"]) == (True, 2)
     assert answer["trials"] <= 13  # for its 15 nodes
 
