@@ -20,6 +20,7 @@ from compiler.runtime.kernels import Kernels
 from compiler.runtime.refusals import diagnosis
 from compiler.runtime.replay import Replay
 from compiler.runtime.streams import Streams
+from compiler.text import scaled
 
 ALIGNMENT = 256
 """TensorRT asks this of every address, which a view into another tensor need not meet."""
@@ -47,7 +48,7 @@ class GpuEngine(Engine):
         self._spare = torch.empty(ALIGNMENT, dtype=torch.uint8, device=self.device)
         self._load(plan, key)
         self._read_tensors()
-        self._streams = Streams(self.device)
+        self._streams = Streams(self._new_scratch())
         self._turn = threading.Lock()
         self._has_run = False
         self._replay: Replay | None = None
@@ -98,6 +99,20 @@ class GpuEngine(Engine):
             raise self._failure("was built, but no execution context could be made for it")
         if self._kernels:
             self._kernels.save()  # the engine may never run in this process
+
+    def _new_scratch(self) -> torch.Tensor:
+        """The memory that the kernels work in. Classic TensorRT allocates its own."""
+        size = self.engine.device_memory_size_v2 if self.library.is_rtx else 0
+        try:
+            scratch = torch.empty(size, dtype=torch.uint8, device=self.device)
+        except torch.OutOfMemoryError as error:
+            raise RunFailed(
+                f"{self.__name__} needs {scaled(size, 'B')} of GPU memory to work in, which is not "
+                "free. If it has dynamic sizes, narrow them with --shape-range."
+            ) from error
+        if size:
+            self.context.set_device_memory(scratch.data_ptr(), size)
+        return scratch
 
     def _read_tensors(self) -> None:
         engine = self.engine

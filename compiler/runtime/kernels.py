@@ -18,6 +18,9 @@ class Kernels:
         self._device = device
         self._entry = key and cache.digest(key, library.title, target_gpu(), allows_tf32())
         self.config = engine.create_runtime_config()
+        # An engine that can be captured into a CUDA graph allocates nothing itself.
+        strategy = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self.config.set_execution_context_allocation_strategy(strategy)
         self._cache = self.config.create_runtime_cache()
         self._checksum: int | None = None
         kept = cache.fetch("kernels", self._entry) if self._entry else None
