@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ from compiler.extensions import unstamped_converters
 from compiler.fingerprint import code_digest, inputs_stamp
 from compiler.graph.analysis import Analysis, Fatality
 from compiler.graph.archive import Archive
-from compiler.graph.exported import read_exported
+from compiler.graph.exported import Signature, read_exported
 from compiler.graph.ranges import Ranges, resolve_ranges
 from compiler.lowering.driver import Observer, lower
 from compiler.partition.result import Partition
@@ -24,6 +25,7 @@ from compiler.partition.split import partition
 from compiler.plugins import import_plugins
 from compiler.program.inputs import Inputs, example_inputs
 from compiler.program.load import load_exported
+from compiler.program.merged_inputs import merged_inputs
 from compiler.program.modes import compiling_modes, default_dtype_of
 from compiler.program.program import Program
 from compiler.program.weights import WeightStore
@@ -50,7 +52,7 @@ class Workbench:
         """Of ``settings``, only those of the load phase are kept."""
         self.archive = Archive(path, settings.program)
         self.exported = read_exported(self.archive)
-        self._imports = settings.imports
+        self._imports, self._trust = settings.imports, settings.trust
         if settings.target != "trtviz":  # the user's modules may import it, which needs our patches
             from compiler.peer.package import load_peer
 
@@ -64,6 +66,15 @@ class Workbench:
     @property
     def plugin_stamps(self) -> dict[str, str]:
         return import_plugins(self._imports)
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The exported signature, with what the file's own example inputs add to it."""
+        merged = merged_inputs(
+            self.exported.snapshot,
+            lambda: example_inputs(self.archive, self.exported, trust=self._trust).values,
+        )
+        return self.exported.signature._replace(merged=merged)
 
     def own_modes(self) -> AbstractContextManager[None]:
         """To work within, since this process may be the caller's, under autocast or the like."""

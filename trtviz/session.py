@@ -230,8 +230,8 @@ class Session:
 
     def _exported_graph(self) -> Snapshot:
         """With an analysis at hand, the file is not read."""
-        known = next(iter(self._analyses.values()), None)
-        return known.stages[0].snapshot if known else self.exported.snapshot
+        known = list(self._analyses.values())
+        return known[0].stages[0].snapshot if known else self.exported.snapshot
 
     def _partition(self, settings: Settings, progress: Progress) -> Partition:
         analysis = self.analysis(settings, progress)

@@ -57,6 +57,8 @@ class Signature(NamedTuple):
     names: tuple[str, ...]
     guards: tuple[str, ...] = ()
     """What export assumed about the dynamic sizes, beyond their ranges."""
+    merged: tuple[tuple[int, int], ...] = ()
+    """Pairs of flat inputs that export took for one. Only the example inputs tell."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,12 +30,12 @@ DIGEST_LENGTH = 8
 def with_selectors(settings: Settings, exported: Snapshot) -> Settings:
     """The settings as they are saved: a selector for each node's name. Patterns stay."""
     settings = with_names(settings, exported)
-    changes = {}
+    changes, addresses = {}, _addresses(exported)
     for setting in NODE_SETTINGS:
         # Torch-TensorRT numbers the nodes anew as it lowers them, which is after it casts.
         is_renumbered = settings.target != "trtviz" and setting != "fp32_nodes"
         changes[setting] = [
-            _addresses(exported).selector(name, is_renumbered) if name.isidentifier() else name
+            addresses.selector(name, is_renumbered) if name.isidentifier() else name
             for name in getattr(settings, setting)
         ]
     return settings.replace(**changes)
@@ -48,18 +48,21 @@ def with_names(settings: Settings, exported: Snapshot) -> Settings:
 
 def node_names(settings: Settings, setting: str, exported: Snapshot) -> list[str]:
     """The entries of one of ``NODE_SETTINGS``, with names in the place of selectors."""
-    return [_name(entry, setting, exported) for entry in getattr(settings, setting)]
+    entries = getattr(settings, setting)
+    if not any(map(SELECTOR.fullmatch, entries)):
+        return list(entries)
+    addresses = _addresses(exported)
+    return [_name(entry, setting, addresses) for entry in entries]
 
 
 def names_nodes(settings: Settings) -> bool:
     return any(getattr(settings, setting) for setting in NODE_SETTINGS)
 
 
-def _name(entry: str, setting: str, exported: Snapshot) -> str:
+def _name(entry: str, setting: str, addresses: "_Addresses") -> str:
     selector = SELECTOR.fullmatch(entry)
     if selector is None:
         return entry
-    addresses = _addresses(exported)
     if selector["address"] == addresses.whole_graph:
         return selector["name"]
     if name := addresses.names.get(selector["address"]):

@@ -57,7 +57,7 @@ class Weight:
 
 
 class WeightsMissing(InputError):
-    """The model was exported on the meta device."""
+    """A weight cannot be had: it is on the meta device, or damaged. Analysis goes on without."""
 
 
 class WeightStore:
@@ -88,9 +88,11 @@ class WeightStore:
         if min(region.start, *region.shape, *region.strides, 0) < 0:
             raise self._misshapen(stored)
         content = torch.empty(region.end - region.start, dtype=torch.uint8, device="cpu")
-        self.archive.read_into(stored.member, region.start, content.numpy().data)
         try:
+            self.archive.read_into(stored.member, region.start, content.numpy().data)
             return content.view(dtype).as_strided(region.shape, region.strides)
+        except InputError as error:
+            raise WeightsMissing(str(error)) from error
         except (RuntimeError, ValueError, TypeError) as error:
             raise self._misshapen(stored) from error
 

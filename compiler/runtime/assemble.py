@@ -65,7 +65,7 @@ def assemble(
         executable_graph(partition),
         lambda node: nodes[node.name].meta["weight"],
         engines,
-        bench.exported.signature,
+        bench.signature,
         bench.ranges(settings),
         device_of(runner),
         bench.exported.snapshot,

@@ -84,7 +84,8 @@ def is_in_training(program: Program) -> bool:
 
 
 def _drops_out(node: fx.Node) -> bool:
-    bodies = (argument.program for argument in node.args if isinstance(argument, Body))  # type: ignore[unreachable]
+    args: Any = node.args
+    bodies = (argument.program for argument in args if isinstance(argument, Body))
     if any(map(is_in_training, bodies)):
         return True
     return draws_numbers(node) and any(name in arguments(node) for name in TRAINING_ARGUMENTS)

@@ -13,6 +13,7 @@ from compiler.graph.snapshot import Node, Snapshot
 from compiler.program.contract import InputContract
 from compiler.program.interpret import Interpreter
 from compiler.program.load import WeightSource, load_snapshot
+from compiler.program.merged_inputs import check_merged
 from compiler.program.modes import compiling_modes, default_dtype_of, is_plain, plain_modes
 from compiler.program.ops import Op
 from compiler.program.overlap import Region, first_overlap
@@ -48,7 +49,7 @@ class CompiledModule(FrozenModule):
         self._contract = InputContract(graph, ranges, signature.guards)
         self._takes_flat = flat_arity(signature)
         self._default_dtype = default_dtype_of(graph)
-        self._shortcut = shortcut_for(graph, engines, device)
+        self._shortcut = None if signature.merged else shortcut_for(graph, engines, device)
         self._interpreter = Interpreter(device, keep_weights=True)
         self._inputs = [node for node in program.placeholders if "weight" not in node.meta]
         self._written = [node.name for node in self._inputs if node.name in program.output.kwargs]
@@ -80,6 +81,9 @@ class CompiledModule(FrozenModule):
 
     def checked(self, inputs: Sequence[Any]) -> Sequence[Any]:
         self._contract.check(inputs)
+        for unread, read in self.signature.merged:
+            names = self._inputs[unread].name, self._inputs[read].name
+            check_merged(names, inputs[unread], inputs[read], names[1] in self._written)
         if self._written:
             self._refuse_shared_writes(inputs)
         return inputs

@@ -98,7 +98,7 @@ def _manifest(
         "flags": shipped_flags(settings),
         "cuda_graphs": settings.cuda_graphs,
         "files": checksums,
-        "signature": bench.exported.signature._asdict(),
+        "signature": bench.signature._asdict(),
         "ranges": bench.ranges(settings),
         "graph": encode_snapshot(shipped_graph(graph)),
     }

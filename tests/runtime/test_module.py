@@ -87,7 +87,7 @@ def test_damaged_weights_are_neither_built_nor_run(settings, width, tmp_path):
         session.build()  # the cache now holds the engine of the sound file
     damage(path, model.layer.weight)
     with trtviz.open(path, settings, in_process=True) as session:
-        session.partition()
+        assert not any(verdict.reason for verdict in session.analysis().verdicts.values())
         for work in (session.verify, lambda: session.save(tmp_path / "built")):
             with pytest.raises(InputError, match="fails its checksum"):
                 work()
@@ -206,6 +206,28 @@ def test_a_written_input_must_not_share_memory(loaded, tmp_path):
         assert_near(whole, untouched)
 
 
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize("writes", [False, True])
+def test_inputs_that_export_took_for_one_must_be_one(writes, loaded, tmp_path):
+    model = Holding(lambda m, a, b: (a.mul_(2) if writes else a * 2) - b.sin())
+    example = torch.ones(8)
+    path = export(model, example, example)
+    with trtviz.open(path, IN_PYTORCH, in_process=True) as session:
+        session.save(tmp_path)
+    module = trtviz.load(tmp_path) if loaded else trtviz.compile(path, ALL)
+    x = torch.rand(8)
+    y = x.clone()
+    assert_near(module(x, x if writes else y), model(y, y))
+    with pytest.raises(InputError, match="one tensor for both"):
+        module(x, x.clone() if writes else x + 1)
+
+
+def test_an_input_that_the_model_ignores_may_be_any():
+    module = trtviz.compile(export(lambda a, b: a.sin(), torch.ones(8), torch.ones(8)), ALL)
+    x = torch.rand(8)
+    assert_near(module(x, x + 1), x.sin())
+
+
 def test_verify_does_not_pass_example_inputs_that_a_call_would_refuse():
     whole = torch.rand(9)
     path = export(scaling(), whole[:8], whole[1:], torch.rand(8))
@@ -317,12 +339,15 @@ def test_casts_go_by_the_exported_weights():
 
 
 @pytest.mark.parametrize("kind", [nn.Dropout, lambda: nn.BatchNorm1d(8)])
-def test_a_model_exported_in_training_mode_cannot_leave_it(kind):
-    x = torch.randn(4, 8)
-    module = trtviz.compile(export(kind().train(), x), ALL).train()
-    with pytest.raises(InputError, match="training mode built in"):
-        module.eval()
-    trtviz.compile(export(kind().eval(), x), ALL).eval()
+def test_a_model_exported_in_training_mode_cannot_leave_it(kind, tmp_path):
+    model, x = nn.Sequential(kind(), nn.Tanh()), torch.randn(4, 8)
+    path = export(model.train(), x)
+    trtviz.open(path, IN_PYTORCH, in_process=True).save(tmp_path)
+    for module in (trtviz.compile(path, ALL), trtviz.load(tmp_path)):
+        assert module.train() is module
+        with pytest.raises(InputError, match="training mode built in"):
+            module.eval()
+    trtviz.compile(export(model.eval(), x), ALL).eval()
 
 
 def test_a_deep_copy_has_its_own_state():
