@@ -27,7 +27,8 @@ class Fakes:
 
     def __init__(self, symbols: Iterable[Symbol] = (), bounds: Bounds | None = None) -> None:
         self.mode = private.new_fake_mode()
-        self._examples = {symbol.name: symbol.example for symbol in symbols}
+        self.symbols = tuple(symbols)
+        self._examples = {symbol.name: symbol.example for symbol in self.symbols}
         self._bounds = bounds or {}
         self._symbols: dict[str, Any] = {}
         self._made: dict[Value, Any] = {}
@@ -35,9 +36,7 @@ class Fakes:
 
     def fresh(self) -> "Fakes":
         """The same symbols in another mode, so that what is assumed of them there stays there."""
-        other = Fakes((), self._bounds)
-        other._examples = self._examples
-        return other
+        return Fakes(self.symbols, self._bounds)
 
     def fake(self, value: Value) -> Any:
         if value not in self._made:

@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from compiler.lowering.passes.autocast_limits import Limits, takes_any_precision
+from compiler.lowering.passes.autocast_range import RangeRules
 from compiler.lowering.passes.autocast_rules import Rules
 from compiler.lowering.passes.autocast_types import PRECISIONS, float_dtypes, short_name
 from compiler.program.ops import arguments, set_argument
@@ -19,8 +20,9 @@ def autocast(program: Program) -> None:
     if low == torch.float32:
         return
     ops, limits, rules = program.ops, Limits(program, low), Rules(program)
+    over_range = RangeRules(program, rules.peak)
     # Every choice is made first, while each node still has the dtypes that the model gave it.
-    choices = {node: _choose(node, limits, rules) for node in ops}
+    choices = {node: _choose(node, limits, rules, over_range) for node in ops}
     caster = _Caster(program)
     for node in ops:
         dtype, note = choices[_producer(node)]
@@ -31,14 +33,20 @@ def autocast(program: Program) -> None:
     caster.drop_unread_weights()
 
 
-def _choose(node: fx.Node, limits: Limits, rules: Rules) -> tuple[torch.dtype | None, str]:
+def _choose(
+    node: fx.Node, limits: Limits, rules: Rules, over_range: RangeRules
+) -> tuple[torch.dtype | None, str]:
     """The node's precision, or None to leave it as it is; and the note that says why."""
     dtypes = float_dtypes(node)
     if not dtypes or node.target is operator.getitem:
         return None, ""
     if cause := limits.why_untouched(node, dtypes):
         return None, f"{short_name(dtypes[0])}: {cause}"
-    if cause := rules.why_fp32(node) or limits.why_not_low(node, dtypes[0]):
+    if (
+        cause := rules.why_fp32(node)
+        or over_range.why_fp32(node)
+        or limits.why_not_low(node, dtypes[0])
+    ):
         return torch.float32, f"fp32: {cause}"
     return limits.low, short_name(limits.low)
 

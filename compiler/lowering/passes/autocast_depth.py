@@ -1,4 +1,4 @@
-"""How many elements go into one element of a node's result, at the example's sizes."""
+"""How many elements go into one element of a node's result."""
 
 import math
 from collections.abc import Callable
@@ -18,19 +18,24 @@ Depth = Callable[[dict[str, Any], Shape, Shape], int]
 
 
 def depth_of_reduction(node: fx.Node, fakes: Fakes) -> int:
-    """0 for a node that reduces nothing."""
+    """At the example's sizes."""
+    return depth_at(node, fakes.example)
+
+
+def depth_at(node: fx.Node, value: Callable[[Any], Any]) -> int:
+    """At the sizes that ``value`` gives for symbolic ones. 0 for a node that reduces nothing."""
     depth = DEPTHS.get(short_op(op_name(node.target)).lstrip("_").removeprefix("native_"))
     inputs = list(tensors_in([fake_of(source) for source in node.all_input_nodes]))
     if depth is None or not inputs:
         return 0
 
-    def example(source: fx.Node) -> Any:
+    def shape_of(source: fx.Node) -> Any:
         shape = getattr(fake_of(source), "shape", None)
-        return fakes.example(fake_of(source)) if shape is None else tuple(map(fakes.example, shape))
+        return value(fake_of(source)) if shape is None else tuple(map(value, shape))
 
-    named = {name: fx.map_arg(value, example) for name, value in arguments(node).items()}
+    named = {name: fx.map_arg(given, shape_of) for name, given in arguments(node).items()}
     first, result = inputs[0].shape, next(tensors_in(fake_of(node))).shape
-    return depth(named, tuple(map(fakes.example, first)), tuple(map(fakes.example, result)))
+    return depth(named, tuple(map(value, first)), tuple(map(value, result)))
 
 
 def _shrinkage(_: dict[str, Any], first: Shape, result: Shape) -> int:
