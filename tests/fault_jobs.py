@@ -27,9 +27,9 @@ def namespaces(bench, progress, settings):
 
 
 def read_after_truncation(bench, progress, settings):
-    mapped = bench.exported_program(settings).by_name()["p_weight"].meta["weight"].tensor()
+    weight = bench.exported_program(settings).by_name()["p_weight"].meta["weight"].tensor()
     os.truncate(bench.archive.path, 0)
-    return float(mapped.sum())
+    return float(weight.sum())
 
 
 def overwrite(bench, progress, settings, content):

@@ -161,7 +161,7 @@ def test_an_engine_built_while_the_model_was_overwritten_is_not_kept(path, other
     assert cache.fetch("engines", "mixed") is None
 
 
-def test_a_mapped_file_cut_short_is_not_called_a_crash(path):
+def test_a_file_cut_short_during_a_job_is_called_changed(path):
     with Session(path) as session, pytest.raises(InputError, match="has changed"):
         session.run(JOBS + "read_after_truncation")
 

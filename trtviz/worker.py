@@ -96,7 +96,7 @@ class Worker:
             if isinstance(error, WorkerLost):
                 if self._cancellations != cancellations:
                     raise Cancelled("Cancelled.") from None
-                check_unchanged(request)  # a mapped file that is cut short kills its reader
+                check_unchanged(request)  # a changed model is the first thing to put right
             raise
         if reply.retire:
             self.close()
