@@ -171,6 +171,12 @@ def test_a_guard_is_read_or_reported_and_never_run(unguarded, tmp_path, capsys, 
     assert not capsys.readouterr().out
 
 
+def test_a_guard_that_cannot_be_read_is_a_warning_of_the_analysis(unguarded, tmp_path):
+    path = with_guards(unguarded, tmp_path, ["is_prime(L['args'][1])"])
+    with pytest.warns(UserWarning, match="Cannot read the export's guard .*is_prime"):
+        trtviz.compile(path, SMALL_BLOCKS)
+
+
 def test_the_last_of_many_guards_is_read(unguarded, tmp_path):
     sources = [f"L['args'][1] != {count}" for count in range(4, 1000)]
     exported = read_exported(Archive(with_guards(unguarded, tmp_path, sources)))

@@ -33,7 +33,16 @@ def assert_right(path, function, *inputs, precision, **settings):
     torch.testing.assert_close(actual, function(*inputs), atol=tolerance, rtol=tolerance)
 
 
+def sampled(x):
+    rows = (steps(x) + 0.25) / x.shape[0] * 2 - 1
+    grid = torch.stack([torch.zeros_like(rows), rows], -1)
+    stripes = x * (steps(x) % 2)[:, None]
+    return F.grid_sample(stripes[None, None], grid[None, None], align_corners=False)
+
+
 GROWING = {
+    "sampling grid": sampled,
+    "fused product": lambda x: x.addcmul(steps(x).float()[:, None], (x * FREQUENCIES).sqrt()).sin(),
     "float positions": lambda x: (steps(x).float()[:, None] * FREQUENCIES).sin() * x,
     "outer product": lambda x: torch.outer(steps(x).float(), FREQUENCIES).cos() * x,
     "matrix product": lambda x: (steps(x).float()[:, None] @ FREQUENCIES[None]).sin() * x,

@@ -37,7 +37,8 @@ MATRIX_PRODUCTS = _names("linear matmul mm bmm mv dot inner addmm baddbmm addmv 
 CONVOLUTIONS = _names(
     "convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
 )
-MAGNIFYING = MULTIPLICATIONS | DIVISIONS | MATRIX_PRODUCTS | _names("cumsum cumprod prod pow")
+_OTHER_PRODUCTS = _names("cumsum cumprod prod pow addcmul addcdiv addr lerp")
+MAGNIFYING = MULTIPLICATIONS | DIVISIONS | MATRIX_PRODUCTS | _OTHER_PRODUCTS
 """Ops in which an operand's rounding error grows with the result."""
 ATTENTION = "scaled_dot_product_attention"
 NOT_VALUES = _names("index indices target offsets repeats")

@@ -14,7 +14,7 @@ from compiler.lowering.passes.autocast_limits import SIZES
 from compiler.lowering.passes.autocast_sizes import Sizes
 from compiler.lowering.passes.autocast_types import PRECISIONS
 from compiler.program.ops import op_name
-from compiler.program.program import Program
+from compiler.program.program import Program, fake_of
 
 FINE_STEP = 1 / 16
 """A large product may read positions in low precision while it holds them to within this."""
@@ -58,7 +58,7 @@ class RangeRules:
 
     def _by_use(self, node: fx.Node) -> str:
         user = self._magnified.get(node)
-        return f"{user.name} would magnify its rounding at larger sizes" if user else ""
+        return f"{user.name} magnifies rounding errors at larger sizes" if user else ""
 
     def _by_depth(self, node: fx.Node) -> str:
         limit, largest = self._settings.max_depth_of_reduction, self._sizes.largest
@@ -72,13 +72,7 @@ def _magnified(program: Program, growths: Growths) -> dict[fx.Node, fx.Node]:
 
     What comes from a large product is left out: it has been rounded already.
     """
-    found = {
-        node: node
-        for node in program.ops
-        if name_of(node) in MAGNIFYING
-        and growths.of(node).is_exact
-        and max(growths.of(node).degrees.values()) > 0
-    }
+    found = {node: node for node in program.ops if _magnifies(node, growths)}
     rounded = _after_costly(program, growths) if found else set()
     pending = list(found)
     for user in pending:
@@ -87,6 +81,13 @@ def _magnified(program: Program, growths: Growths) -> dict[fx.Node, fx.Node]:
                 found[source] = found[user]
                 pending.append(source)
     return found
+
+
+def _magnifies(node: fx.Node, growths: Growths) -> bool:
+    if name_of(node).startswith("grid_sampler"):  # it multiplies the grid by the image's size
+        return any(isinstance(size, torch.SymInt) for size in fake_of(node.args[0]).shape[2:])
+    degrees, is_exact = growths.of(node)
+    return name_of(node) in MAGNIFYING and is_exact and max(degrees.values()) > 0
 
 
 def _after_costly(program: Program, growths: Growths) -> set[fx.Node]:
