@@ -51,6 +51,8 @@ def lookups_of(node: fx.Node) -> list[Lookup]:
         return [Lookup(given["index"], given["self"])]
     if name == "take_along_dim" and given["dim"] is None:  # along an axis, any index wraps
         return [Lookup(given["indices"], given["self"])]
+    if name == "searchsorted" and given["sorter"] is not None:
+        return [Lookup(given["sorter"], given["sorted_sequence"], -1)]
     if name == "one_hot":
         return [Lookup(given["self"], given["num_classes"])]
     return []

@@ -60,6 +60,15 @@ def settle_asserts(program: Program) -> None:
     program.rewrite(on_tensors, aten._assert_scalar)
 
 
+def read_only_by_asserts(program: Program) -> set[fx.Node]:
+    """The asserts, and the nodes that no result depends on but an assert does."""
+    found: set[fx.Node] = set()
+    for node in reversed(program.ops):
+        if is_assert(node) or (node.users and found.issuperset(node.users)):
+            found.add(node)
+    return found
+
+
 def _can_fail(node: fx.Node) -> bool:
     name, condition = base_name(node.target), next(iter(arguments(node).values()))
     if name == "_assert_async":

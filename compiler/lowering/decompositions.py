@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, ops
 
+from compiler.lowering.preconditions import with_preconditions
 from compiler.program.ops import base_name, is_pointwise, op_name
 from compiler.program.private_lowering import torch_decompositions
 
@@ -26,7 +27,8 @@ def decompositions_for(op: Any) -> list[Decomposition]:
     """In the order in which to try them."""
     name = op_name(op)
     own = _OWN.get(name) or _OWN.get(name.rpartition(".")[0])
-    return [*([own] if own else []), *([] if _is_primitive(op) else torch_decompositions(op))]
+    ways = [*([own] if own else []), *([] if _is_primitive(op) else torch_decompositions(op))]
+    return [with_preconditions(op, way) for way in ways]
 
 
 def _is_primitive(op: Any) -> bool:
@@ -97,3 +99,19 @@ def _fill(target: Tensor, value: Any) -> Tensor:
 def _rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, *_: Any) -> Tensor:
     """In eval mode, since a random node is never decomposed."""
     return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
+
+
+@_for("aten.multilabel_margin_loss_forward.default")
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """torch's own decomposition also counts the labels after the -1 that ends a row."""
+    scores, labels = torch.atleast_2d(x), torch.atleast_2d(target)
+    classes = scores.shape[1]
+    is_label = (labels < 0).cumsum(1) == 0
+    is_named = (labels[:, :, None] == torch.arange(classes)) & is_label[:, :, None]
+    is_target = is_named.any(1)
+    chosen = scores.gather(1, labels.clamp(0, classes - 1))
+    margins = (1 - chosen[:, :, None] + scores[:, None, :]).clamp(min=0)
+    counts = is_label[:, :, None] & ~is_target[:, None, :]
+    losses = (torch.where(counts, margins, 0).sum((1, 2)) / classes).reshape(x.shape[:-1])
+    reduced = (torch.clone, torch.mean, torch.sum)[reduction](losses)
+    return reduced, is_target.to(x.dtype).reshape(target.shape)

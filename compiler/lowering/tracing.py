@@ -9,7 +9,7 @@ from torch import fx
 from compiler.graph.expressions import is_data_dependent
 from compiler.graph.values import Value
 from compiler.program.fakes import Fakes, size_of, value_of
-from compiler.program.ops import as_list
+from compiler.program.ops import as_list, base_name
 from compiler.program.private_lowering import intercepting
 from compiler.program.program import Program, fake_of
 
@@ -65,6 +65,8 @@ class _Recorder:
         if any(isinstance(item, torch.Tensor) for item in as_list(result)):
             node = self.program.add(op, node_args, dict(node_kwargs), self._frozen(result))
             self._bind(node, result)
+        elif base_name(op) == "_assert_async":
+            self.program.add(op, node_args, dict(node_kwargs), None)
         return result
 
     def nodes(self, arguments: Any) -> Any:

@@ -81,7 +81,9 @@ class EmulatedEngine(Engine):
         ]
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        tensors = [port.accept(value) for port, value in zip(self._ports, inputs, strict=True)]
+        if len(inputs) != len(self._ports):
+            raise RunFailed(f"{self.__name__} takes {len(self._ports)} inputs, not {len(inputs)}.")
+        tensors = [port.accept(value) for port, value in zip(self._ports, inputs)]
         try:
             results = self._emulate(tensors)
         except RunFailed:

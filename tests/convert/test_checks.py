@@ -66,6 +66,14 @@ LOOKUPS = {
     "one_hot": lambda x, i: functional.one_hot(i, x.shape[0]),
     "nll_loss": lambda x, i: functional.nll_loss(x[:2], i, ignore_index=-4),
     "cross_entropy": lambda x, i: functional.cross_entropy(x[:2], i),
+    "multi_margin_loss": lambda x, i: functional.multi_margin_loss(x[:2], i),
+    "multilabel_margin_loss": lambda x, i: functional.multilabel_margin_loss(
+        x[:, :2], i.repeat(4, 1)
+    ),
+    "max_unpool": lambda x, i: functional.max_unpool1d(x[:, :2], i.repeat(4, 1), 2),
+    "searchsorted": lambda x, i: torch.searchsorted(x[0, :2], x[1], sorter=i),
+    "quantile": lambda x, i: x.quantile(i / 3.5),
+    "binary_cross_entropy": lambda x, i: functional.binary_cross_entropy(i / 3.5, x[0, :2]),
     "clamped on one side": lambda x, i: x[i.clamp(min=0)],
     "clamped too widely": lambda x, i: x[i.clamp(0, 4)],
     "a remainder that is too large": lambda x, i: x[i % 5],
@@ -159,6 +167,16 @@ def test_the_models_own_assert_fires_within_one_engine(name):
 @pytest.mark.parametrize("settings", [{"precision": "fp16"}, {"skip_passes": "clean_up"}])
 def test_an_assert_fires_under_other_settings(settings):
     assert_fails_as_eager(asserting(ASSERTS["with a message"]), VALUES, **settings)
+
+
+def test_an_assert_sees_the_value_before_a_later_write():
+    def model(x):
+        y = x * 2
+        with torch.no_grad():
+            ASSERTS["with a message"](y)
+        return y.abs_().add_(1)
+
+    assert_fails_as_eager(model, VALUES, validate_passes=True)
 
 
 def test_an_engine_may_hold_nothing_but_an_assert():
