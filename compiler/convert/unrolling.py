@@ -47,7 +47,12 @@ def growth(kind: str, length: int) -> int:
 
 def bounded(x: Tensor, factor: int) -> Tensor:
     """``x``, computed by a kernel of its own if ``factor`` times its copies would be too many."""
-    if x.copies * factor <= MOST_COPIES or x.rank == MAX_RANK or 0 in x.shape:
+    return x if x.copies * factor <= MOST_COPIES else cut(x)
+
+
+def cut(x: Tensor) -> Tensor:
+    """``x``, with nothing that reads it fused into the kernel that computes it."""
+    if x.rank == MAX_RANK or 0 in x.shape:
         return x
     # A running sum of one term changes nothing, and TensorRT fuses nothing through it.
     net, terms = x.network, unsqueeze(x if x.dtype in SUMMABLE else x.to(torch.float32), -1)

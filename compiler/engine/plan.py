@@ -12,6 +12,7 @@ from typing import NamedTuple
 PROGRAM = re.compile(rb"\nmain \{\n label [^\0]*")
 KERNEL = re.compile(r"^ +(\w+)=\{ (.*) \}$", re.MULTILINE)
 FIELD = re.compile(r'(\w+) ?= ?("[^"]*"|\{[^}]*\}|\S+)')
+SOURCE = re.compile(rb'extern "C" __global__ void (\w+)\(([^\0]*)')
 REDUCING = "2"
 
 
@@ -19,6 +20,8 @@ class Kernel(NamedTuple):
     kind: str
     """``fully_connected``, ``corrltn`` for a convolution, or ``function`` for generated code."""
     fields: dict[str, str]
+    source: str = ""
+    """The CUDA code of a generated kernel."""
 
     @property
     def nodes(self) -> frozenset[str]:
@@ -29,15 +32,18 @@ class Kernel(NamedTuple):
     def reduces(self) -> bool:
         return self.fields.get("kernel_kind") == REDUCING
 
+    @property
+    def name(self) -> str:
+        """A fused kernel is named after its steps, four letters each: ``__myl_SlicConcMean``."""
+        return self.fields.get("name", "")
+
     def has(self, flag: str) -> bool:
         return self.fields.get(flag) == "true"
 
-    def fuses(self, step: str) -> bool:
-        """Generated code is named after its steps, four letters each: ``__myl_SlicConcMean``."""
-        return step in self.fields.get("name", "")
-
 
 def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
+    sources = {name.decode(): code for name, code in SOURCE.findall(plan)}
     for program in PROGRAM.finditer(plan):
         for kind, text in KERNEL.findall(program[0].decode(errors="replace")):
-            yield Kernel(kind, dict(FIELD.findall(text)))
+            fields = dict(FIELD.findall(text))
+            yield Kernel(kind, fields, sources.get(fields.get("fqn"), b"").decode(errors="replace"))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from compiler.convert.layers import layer_kind
+from compiler.convert.layers import layer_kind, read_setting, typed_layers
 from compiler.convert.network import TORCH_DTYPES, Network
 from compiler.convert.tensor import Tensor
 
@@ -20,8 +20,8 @@ class Wiring:
     """The network as it was when this was made. Layers and tensors go by their names."""
 
     def __init__(self, network: Network) -> None:
-        self.network, definition = network, network.definition
-        layers = map(definition.get_layer, range(definition.num_layers))
+        self.network = network
+        layers = typed_layers(network.trt, network.definition)
         self._layers = {layer.name: layer for layer in layers}
         self.producers: dict[str, str] = {}
         self.readers: dict[str, list[Edge]] = defaultdict(list)
@@ -37,6 +37,9 @@ class Wiring:
 
     def kind(self, layer: str) -> str:
         return layer_kind(self._layers[layer])
+
+    def setting(self, layer: str, name: str) -> Any:
+        return read_setting(self._layers[layer], name)
 
     def inputs(self, layer: str) -> list[Edge]:
         edges = (Edge(layer, slot) for slot in range(self._layers[layer].num_inputs))

@@ -111,6 +111,12 @@ def test_random_chains(first):
     assert not {str(chain): fault for chain in chains if (fault := fault_of(chain))}
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_random_chains_like_models():
+    chains = (chain_for(seed, "model") for seed in range(12))
+    assert not {str(chain): fault for chain in chains if (fault := fault_of(chain))}
+
+
 def test_a_chain_shows_a_faulty_converter(monkeypatch, tmp_path):
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(registry, "_CONVERTERS", dict(registry._CONVERTERS))

@@ -36,7 +36,7 @@ class Chain(NamedTuple):
         return values
 
     def __call__(self, x, y):
-        return [*self.values(x, y).values()][-1]
+        return self.values(x, y)[self.lines[-1].partition(" = ")[0]]
 
     def error(self, result):
         exact = self(*(x.double() for x in self.inputs()))

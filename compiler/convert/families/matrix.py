@@ -23,6 +23,8 @@ def multiply(first: Tensor, second: Tensor, transposed: bool = False) -> Tensor:
         return _zeros(first, second, transposed)
     if not first.dtype.is_floating_point:
         return _multiply_integers(first, second, transposed)
+    if first.shape[-1] == 1:  # TensorRT's own rewrite of this can fail to build
+        return first * (_transposed(second) if transposed else second)
     plain = net.trt.MatrixOperation.NONE
     operation = net.trt.MatrixOperation.TRANSPOSE if transposed else plain
     return net.add("matrix_multiply", first, plain, second, operation)
@@ -33,9 +35,13 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product + bias.to(x.dtype)
 
 
+def _transposed(x: Tensor) -> Tensor:
+    return permute(x, [*range(x.rank - 2), -1, -2])
+
+
 def _multiply_integers(first: Tensor, second: Tensor, transposed: bool) -> Tensor:
     """TensorRT multiplies only floating-point matrices, and those are not exact."""
-    rows = second if transposed else permute(second, [*range(second.rank - 2), -1, -2])
+    rows = second if transposed else _transposed(second)
     terms = unsqueeze(first.to(torch.int64), -2) * unsqueeze(rows.to(torch.int64), -3)
     return reduce(terms, "SUM", [-1]).to(first.dtype)
 

@@ -1,0 +1,151 @@
+"""The kernels that TensorRT-RTX 1.6 gets wrong: how each is recognised, and what breaks it up."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+
+from compiler.convert.tensor import Tensor
+from compiler.convert.unrolling import cut
+from compiler.convert.view_guard import isolated
+from compiler.engine.plan import Kernel
+from compiler.engine.wiring import Edge, Wiring
+
+PRODUCTS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION")
+UNFUSED = (*PRODUCTS, "POOLING", "CUMULATIVE", "SHAPE", "CONSTANT")
+"""A generated kernel reads nothing through these layers."""
+MULTIPLYING = ("SCALE", "NORMALIZATION", "PARAMETRIC_RELU", "DEQUANTIZE", "MATRIX_MULTIPLY")
+BLIND_TO_SIGNS = ("", "cast", "add", "sub", "mul", "div", "select")
+"""Steps of a generated kernel that no compiler simplifies for an operand that is not negative."""
+ASSIGNMENT = re.compile(r"^\s*(?:\w+ )?(__v\d+) =\s+(.*);$", re.MULTILINE)
+STEP = re.compile(r"__myln_([a-z0-9]+)\w*(?:<.*>)?\(")
+VARIABLE = re.compile(r"__v\d+")
+
+
+class KernelFault(NamedTuple):
+    problem: str
+    is_suspect: Callable[[Kernel], bool]
+    edges: Callable[[Wiring, Kernel], Iterator[Edge]]
+    """Where the barriers go."""
+    barriers: tuple[Callable[[Tensor], Tensor], ...]
+    """The cheapest first. The next is added if the kernel is still there."""
+    must_go: bool
+    """Whether the kernel is wrong as long as it is suspect, or right once it has its barriers."""
+
+
+def _times_ones(x: Tensor) -> Tensor:
+    """It fuses with its neighbours. A single 1 would be simplified away, so this is a vector."""
+    axis = max((axis for axis, length in enumerate(x.shape) if length > 1), default=None)
+    if axis is None:
+        return isolated(x)
+    ones = torch.ones(x.shape[axis], *[1] * (x.rank - axis - 1), dtype=x.dtype)
+    return x * x.network.constant(ones)
+
+
+# A dropped bias: linear, relu, square
+
+
+def _has_own_bias(kernel: Kernel) -> bool:
+    """A bias that is folded into the product itself is never added.
+
+    With dynamic sizes, such a product can also be left with no code, under a name with no steps.
+    """
+    return kernel.name == "__myl_Fc" or (kernel.kind == "fully_connected" and kernel.has("bias"))
+
+
+def _after_products(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    for layer in wiring.layers_of(kernel.nodes, *PRODUCTS):
+        yield from wiring.readers[wiring.outputs(layer)[0]]
+
+
+# A misread concatenation: rotary positions or a token shift, then a norm
+
+
+def _reduces_a_join(kernel: Kernel) -> bool:
+    """Such a kernel forgets how far a concatenation shifts a tensor that it also reads directly."""
+    return kernel.reduces and "Conc" in kernel.name
+
+
+def _shifted_operands(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    shifted = []
+    for layer in wiring.layers_of(kernel.nodes, "CONCATENATION"):
+        shifted += wiring.inputs(layer)[1:]
+    for layer in wiring.layers_of(kernel.nodes, "SLICE"):
+        if wiring.setting(layer, "mode") != "STRICT_BOUNDS":  # padding becomes a concatenation
+            shifted.append(Edge(layer, 0))
+    return (edge for edge in shifted if _is_read_twice(wiring, edge))
+
+
+def _is_read_twice(wiring: Wiring, start: Edge) -> bool:
+    """Whether anything that a kernel computes ``start`` from has another reader that can fuse."""
+    edges, pending = {start}, [start]
+    while pending:
+        producer = wiring.producers.get(wiring.sources[pending.pop()])
+        if producer and wiring.kind(producer) not in UNFUSED:
+            pending += (earlier := set(wiring.inputs(producer)) - edges)
+            edges |= earlier
+    others = {reader for edge in edges for reader in wiring.readers[wiring.sources[edge]]} - edges
+    return any(
+        wiring.kind(edge.layer) not in UNFUSED and not _is_constant(wiring, edge) for edge in others
+    )
+
+
+def _is_constant(wiring: Wiring, edge: Edge) -> bool:
+    producer = wiring.producers.get(wiring.sources[edge])
+    return producer is not None and wiring.kind(producer) == "CONSTANT"
+
+
+# A product taken for a square: a squeeze-and-excitation gate, then relu6
+
+
+def _relies_on_a_false_square(kernel: Kernel) -> bool:
+    """Whether a kernel does more than scale and store a product of two values in shared memory.
+
+    A kernel that transposes passes its inputs through one tile of shared memory in turn. Its
+    compiler takes the product of two such reads for a square, and so for never negative.
+    """
+    staged, squares = set[str](), set[str]()
+    for name, expression in ASSIGNMENT.findall(kernel.source) if kernel.has("is_tiled") else ():
+        step = found[1] if (found := STEP.match(expression)) else ""
+        reads = set(VARIABLE.findall(expression))
+        if "__shmem" in expression or (step in ("", "cast") and reads & staged):
+            staged.add(name)
+        elif step == "mul" and len(reads & staged) == 2:
+            squares.add(name)
+        elif reads & squares and step not in BLIND_TO_SIGNS:
+            return True
+        elif reads & squares and not reads & staged:
+            squares.add(name)
+    return False
+
+
+def _after_multiplications(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    for layer in wiring.layers_of(kernel.nodes, "ELEMENTWISE", *MULTIPLYING):
+        if wiring.kind(layer) in MULTIPLYING or wiring.setting(layer, "op") in ("PROD", "POW"):
+            yield from wiring.readers[wiring.outputs(layer)[0]]
+
+
+FAULTS = (
+    KernelFault(
+        "a dropped bias",
+        _has_own_bias,
+        _after_products,
+        barriers=(_times_ones, isolated),
+        must_go=True,
+    ),
+    KernelFault(
+        "a misread concatenation",
+        _reduces_a_join,
+        _shifted_operands,
+        barriers=(isolated,),
+        must_go=False,
+    ),
+    KernelFault(
+        "a product taken for a square",
+        _relies_on_a_false_square,
+        _after_multiplications,
+        barriers=(_times_ones, cut),
+        must_go=True,
+    ),
+)
