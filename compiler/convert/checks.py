@@ -23,18 +23,22 @@ def add_checks(network: Network, node: fx.Node, read: Read, prover: Prover) -> R
     name, safe = base_name(node.target), dict[fx.Node, Tensor]()
     if name in DIVISIONS:
         _check_divisor(network, node, read, prover)
+
+    def read_safely(source: fx.Node) -> Any:
+        return safe[source] if source in safe else read(source)
+
     for lookup in lookups_of(node):
         if _is_proved(lookup, name in COUNT_FROM_END, prover):
             continue
         length = _length(lookup, read)
         lowest = 0 - length if name in COUNT_FROM_END else 0
-        indices = safe.get(lookup.indices, read(lookup.indices))
+        indices = read_safely(lookup.indices)
         wide = indices.to(torch.int64)
         network.require((wide > lowest - 1) & (wide < length), _out_of_range(name))
         if name in WRITES:  # a gather reads zeros out of range, but a scatter would write there
             clamped = shaping.larger(shaping.smaller(wide, length - 1), lowest)
             safe[lookup.indices] = network.tensor(clamped, indices.dtype)
-    return lambda source: safe[source] if source in safe else read(source)
+    return read_safely
 
 
 def _out_of_range(name: str) -> str:
@@ -59,10 +63,12 @@ def _length(lookup: Lookup, read: Read) -> Size:
 
 
 def _check_divisor(network: Network, node: fx.Node, read: Read, prover: Prover) -> None:
-    dtype, divisor = network.dtype, node.args[1]
+    dtype = network.dtype
+    divisor: Any = node.args[1]
     if dtype.is_floating_point or _is_never_zero(divisor, dtype, prover):
         return
-    values = network.tensor(fx.map_arg(divisor, read), dtype).to(torch.int64)
+    operand = read(divisor) if isinstance(divisor, fx.Node) else divisor
+    values = network.tensor(operand, dtype).to(torch.int64)
     network.require(~values.equals(0), "an integer is divided by zero")
 
 

@@ -141,7 +141,7 @@ def test_an_integer_division_by_zero_fails(function, dtype):
 def asserting(check):
     def model(x):
         check(x)
-        return x * 2
+        return x + 2
 
     return model
 
@@ -181,7 +181,7 @@ def test_an_assert_sees_the_value_before_a_later_write():
 
 def test_an_engine_may_hold_nothing_but_an_assert():
     model = asserting(ASSERTS["with a message"])
-    assert_fails_as_eager(model, VALUES, whole=False, exclude_ops="mul", min_block_size=1)
+    assert_fails_as_eager(model, VALUES, whole=False, exclude_ops="add", min_block_size=1)
 
 
 def scaled_by_count(x):
