@@ -19,8 +19,6 @@ from trtviz.cli.main import main
 from trtviz.session import Session
 
 PARTITIONERS = ("adjacency", "global")
-REMEDIES = {"dilated_deconv": {"exclude_ops": "conv_transpose2d"}}
-"""Settings without which a case does not build."""
 
 everywhere = pytest.mark.parametrize(
     "how",
@@ -86,14 +84,14 @@ def test_each_case_has_a_test_of_its_own():
 @everywhere
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, how):
-    partition = split(name, **how, **REMEDIES.get(name, {}))
+    partition = split(name, **how)
     assert all(why.message and why.remedy for why in partition.reasons.values())
     check(name, partition)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_builds(name):
-    assert not [engine.message for engine in build(name, **REMEDIES.get(name, {})) if engine.fault]
+    assert not [engine.message for engine in build(name) if engine.fault]
 
 
 @everywhere
@@ -279,8 +277,7 @@ def test_wrapped_regions(partitioner):
 
 
 def test_dilated_deconv():
-    [engine] = build("dilated_deconv")
-    assert engine.fault == "build" and "could not build _run_on_acc_0" in engine.message
+    assert [engine.message for engine in build("dilated_deconv")] == [""]
     remedy = {"unbuildable_nodes": "conv_transpose2d"}
     assert codes(split("dilated_deconv", **remedy)) == {"conv_transpose2d": "build_failed"}
     assert [engine.message for engine in build("dilated_deconv", **remedy)] == ["", ""]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -128,7 +129,9 @@ def test_only_changed_blocks_are_rebuilt(trtviz, demo, tmp_path):
 
 
 def test_a_failed_build_leaves_the_folder_alone(trtviz, tmp_path):
-    ran = trtviz("build", save(export_case("dilated_deconv")), "-o", tmp_path, "--json")
+    plugin = Path(__file__).parents[2] / "examples" / "naive_deconvolution.py"
+    model = save(export_case("dilated_deconv"))
+    ran = trtviz("build", model, "--import", plugin, "-o", tmp_path, "--json")
     assert ran.status == 1
     assert [failure["block"] for failure in ran.data["failed"]] == ["_run_on_acc_0"]
     assert ran.err == ""

@@ -4,7 +4,6 @@ from torch import nn, randn
 from torch.nn import functional
 
 from tests.convert.layer_cases import ANY, Each, check, check_resizable, reason_for
-from tests.support import session_of
 
 CONVOLUTIONS = [
     {"kernel_size": 3},
@@ -20,6 +19,8 @@ TRANSPOSED = [
     {"kernel_size": 2, "stride": 3, "output_padding": 2},
     {"kernel_size": 3, "dilation": 2, "padding": 1, "bias": False},
     {"kernel_size": 1, "stride": 2},
+    {"kernel_size": 3, "stride": 2, "dilation": 2},
+    {"kernel_size": 2, "stride": 3, "dilation": 2, "padding": 1, "output_padding": 2, "groups": 2},
 ]
 
 
@@ -40,6 +41,10 @@ class TestEverySetting:
     @pytest.mark.parametrize("count", [1, 2])
     def test_unbatched_in_fp16(self, count):
         check(every_convolution(count).half(), randn(4, *(5, 6)[:count]).half())
+
+    @pytest.mark.parametrize("count", [1, 2, 3])
+    def test_bf16(self, count):
+        check(every_convolution(count).bfloat16(), randn(2, 4, *(5, 6, 7)[:count]).bfloat16())
 
     def test_dynamic(self):
         check_resizable(every_convolution(2), (2, 4, 8, 9), [0, 2, 3], (3, 4, 11, 6))
@@ -63,7 +68,7 @@ def test_a_dynamic_kernel_is_declined():
     assert reason.code == "shape"
 
 
-def test_a_strided_and_dilated_deconvolution_is_left_to_the_builder():
-    model = nn.ConvTranspose2d(2, 2, 3, stride=2, dilation=2)
-    with session_of(model, randn(1, 2, 5, 5), min_block_size=1) as session:
-        assert not session.partition().reasons
+def test_an_infinity_reaches_only_its_own_taps_of_a_strided_and_dilated_deconvolution():
+    x = randn(1, 2, 5, 5)
+    x[0, 0, 2, 2] = torch.inf
+    check(nn.ConvTranspose2d(2, 2, 3, stride=(2, 1), dilation=(1, 3)), x)

@@ -518,8 +518,8 @@ def case_dilated_deconv() -> Case:
         (torch.randn(1, 4, 8, 8),),
         {},
         None,
-        "TensorRT-RTX accepts this deconvolution layer and then fails to build it, so the node "
-        "is named, or converted another way.",
+        "TensorRT-RTX accepts this deconvolution layer and then fails to build it, so it is "
+        "converted another way.",
     )
 
 

@@ -5,12 +5,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import ops
 from torch.nn import functional
 
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import reshape, window
+from compiler.convert.shaping import along, arange, gather, reshape, size, window
 from compiler.convert.spatial import Images, per_axis
 from compiler.convert.tensor import DYNAMIC, Tensor
 
@@ -48,8 +49,15 @@ def conv_transpose(
     groups: int,
     dilation: Ints,
 ) -> Tensor:
-    """One that is both strided and dilated is not declined: only some builders refuse it."""
-    images = Images(x.to(net.dtype), weight.rank - 2)
+    # The builder has no deconvolution in bf16, and none that is both strided and dilated.
+    x, count = x.to(net.dtype), weight.rank - 2
+    if x.dtype == torch.bfloat16:
+        x = x.to(torch.float32)
+    if max(per_axis(stride, count)) > 1 and max(per_axis(dilation, count)) > 1:
+        for axis, step in enumerate(per_axis(stride, count), x.rank - count):
+            x = _spread(x, axis, step)
+        stride = [1]
+    images = Images(x, count)
     _require_fixed(images, weight)
     given = (weight.shape[2:], stride, padding, output_padding, dilation)
     extra, after = zip(*map(_lengthened, *(per_axis(values, images.count) for values in given)))
@@ -77,13 +85,23 @@ def convolution(
     return conv_transpose(net, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
-def _lengthened(size: int, stride: int, cut: int, added: int, dilation: int) -> tuple[int, int]:
+def _spread(x: Tensor, axis: int, step: int) -> Tensor:
+    """``x`` with ``step - 1`` zeros between neighbours, which is what a stride stands for."""
+    if step == 1:
+        return x
+    net = x.network
+    places = arange(net, (size(x, axis) - 1) * step + 1)
+    is_element = along((places % step).equals(0), axis, x.rank)
+    return net.where(is_element, gather(x, axis, places // step), 0)
+
+
+def _lengthened(taps: int, stride: int, cut: int, added: int, dilation: int) -> tuple[int, int]:
     """How many zeros to append to a deconvolution's kernel, and what to cut from the end then.
 
     The kernel must reach every output element: TensorRT ignores negative padding, and on the GPU it
     has left garbage in the gaps between the strides of a short kernel.
     """
-    missing = max(added - cut, stride - (dilation * (size - 1) + 1), 0)
+    missing = max(added - cut, stride - (dilation * (taps - 1) + 1), 0)
     extra = math.ceil(missing / dilation)
     return extra, cut - added + extra * dilation
 
@@ -109,7 +127,7 @@ def _padding(padding: Ints | str, kernel: Ints, dilation: Ints) -> tuple[Ints, I
         return padding, padding
     if padding == "valid":
         return [0], [0]
-    totals = [step * (size - 1) for size, step in zip(kernel, per_axis(dilation, len(kernel)))]
+    totals = [step * (taps - 1) for taps, step in zip(kernel, per_axis(dilation, len(kernel)))]
     return [total // 2 for total in totals], [total - total // 2 for total in totals]
 
 
