@@ -47,6 +47,24 @@ def test_resize_to_another_tensors_size():
     check(like, randn(1, 2, 4, 5), randn(8, 7), dynamic=dynamic, also=others)
 
 
+@pytest.mark.parametrize("extra", [lambda n: -n % 4, lambda n: 8 - n % 8, lambda n: n - n // 4 * 4])
+def test_resize_to_a_padded_size(extra):
+    def resized(x):
+        padded = functional.pad(x, (0, extra(x.shape[3])))
+        extents = [{"size": padded.shape[2:]}, {"size": (1, padded.shape[3])}, {"scale_factor": 2}]
+        return resizes(2, extents)(functional.avg_pool2d(padded, 2))
+
+    check(resized, randn(1, 2, 6, 21), dynamic=[{3: ANY}], also=[(randn(1, 2, 6, 35),)])
+
+
+def test_resize_after_a_roll_along_a_dynamic_axis():
+    def resized(x):
+        return [functional.interpolate(x.roll(2, axis), scale_factor=2) for axis in (0, 3)]
+
+    first, second = randn(3, 1, 2, 4, 2).half(), randn(5, 1, 2, 3, 2).half()
+    check(resized, first, dynamic=[{0: ANY, 3: ANY}], also=[(second,)])
+
+
 def test_a_scale_that_torch_applies_in_two_ways_is_declined():
     reason = reason_for(partial(functional.interpolate, scale_factor=1.05), randn(1, 1, 10, 10))
     assert "disagree" in reason.message

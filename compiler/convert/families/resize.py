@@ -1,5 +1,6 @@
 """Nearest, linear and cubic resizing: by TensorRT's layer where it samples as torch does."""
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
@@ -9,15 +10,28 @@ import torch
 
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import along, arange, are_fixed, gather, reduce, size, sizes, vector
+from compiler.convert.shaping import (
+    along,
+    arange,
+    are_fixed,
+    gather,
+    larger,
+    reduce,
+    size,
+    sizes,
+    vector,
+)
 from compiler.convert.spatial import take
 from compiler.convert.tensor import Size, Tensor
+from compiler.program.fakes import size_of
 from compiler.program.ops import Op
 
 CUBIC_COEFFICIENT = -0.75
 LONGEST_CHECKED = 1 << 16
 SAFE_REPEATS = 32
 """Up to here, torch's fp32 arithmetic repeats each element equally often."""
+REMAINDER_OR_DIFFERENCE = re.compile(r"Mod|%|-\s*(\d+\*)?[^\d\s*]")
+"""Matches a size such as ``s0 + Mod(s0, 4)`` or ``2*s0 - 4*(s0//4)``, but not ``s0 - 1``."""
 
 
 class Stretch(NamedTuple):
@@ -56,13 +70,20 @@ class Stretch(NamedTuple):
     def centers(self, net: Network) -> Tensor:
         return (arange(net, self.target).to(torch.float32) + 0.5) * self.ratio(net)
 
+    def sources(self, net: Network, align_corners: bool) -> Tensor:
+        """Where in the input each element is interpolated."""
+        if not align_corners:
+            return self.centers(net) - 0.5
+        gaps = self._replace(length=self.length - 1, target=larger(self.target - 1, 1), scale=None)
+        return arange(net, self.target).to(torch.float32) * gaps.ratio(net)
+
 
 def nearest(
     exact: bool, net: Network, x: Tensor, wanted: Sequence[Size] | None, *scales: Any
 ) -> Tensor:
     stretches = _stretches(x, wanted, scales)
     x = x if x.dtype.is_floating_point else x.to(torch.float32)
-    if all(stretch.repeats for stretch in stretches):
+    if all(stretch.repeats for stretch in stretches) and _suits_the_layer(net):
         # Unlike torch's corners, the centres of the elements are never halfway between two.
         rounding = net.trt.ResizeRoundMode.HALF_UP
         return _layer(x, stretches, "NEAREST", "HALF_PIXEL", nearest_rounding=rounding)
@@ -84,13 +105,13 @@ def interpolate(
 ) -> Tensor:
     _require_floats(x)
     stretches = _stretches(x, wanted, scales)
-    if align_corners:
+    if align_corners and _suits_the_layer(net):
         first = net.trt.ResizeSelector.UPPER
         return _layer(x, stretches, mode, "ALIGN_CORNERS", selector_for_single_pixel=first)
-    if all(stretch.follows_lengths for stretch in stretches):
+    if all(stretch.follows_lengths for stretch in stretches) and _suits_the_layer(net):
         return _layer(x, stretches, mode, "HALF_PIXEL")
     for stretch in stretches:
-        x = _mix(x.to(torch.float32), stretch, mode)
+        x = _mix(x.to(torch.float32), stretch, mode, align_corners)
     return x
 
 
@@ -103,7 +124,7 @@ def antialiased(
         if not stretch.is_fixed:
             raise Decline("antialiasing needs a fixed height and width", shape=True)
         if stretch.target != stretch.length:
-            identity = torch.eye(x.shape[stretch.axis])[None, :, None]
+            identity = torch.eye(x.shape[stretch.axis], dtype=torch.float32)[None, :, None]
             matrix = op(identity, [1, stretch.target], aligned, None, stretch.scale)[0, :, 0].T
             x = _filtered(x.to(torch.float32), stretch.axis, matrix)
     return x
@@ -154,6 +175,11 @@ def _require_one_answer(stretch: Stretch) -> None:
         raise Decline(message, "Give the size instead of the scale.")
 
 
+def _suits_the_layer(net: Network) -> bool:
+    """The builder can take a size for negative if it holds a remainder or subtracts a size."""
+    return not any(REMAINDER_OR_DIFFERENCE.search(str(size_of(n))) for n in net.result.shape)
+
+
 def _layer(
     x: Tensor, stretches: Sequence[Stretch], mode: str, coordinates: str, **attributes: Any
 ) -> Tensor:
@@ -170,9 +196,9 @@ def _layer(
     )
 
 
-def _mix(x: Tensor, stretch: Stretch, mode: str) -> Tensor:
+def _mix(x: Tensor, stretch: Stretch, mode: str, align_corners: bool) -> Tensor:
     net = x.network
-    source = stretch.centers(net) - 0.5
+    source = stretch.sources(net, align_corners)
     if mode == "LINEAR":  # torch copies an axis whose length stays, whatever the scale
         stays = net.tensor(stretch.length, torch.int64).equals(stretch.target)
         source = net.where(stays, arange(net, stretch.target), source)

@@ -128,6 +128,10 @@ def roll(net: Network, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -
 
 def _rolled(x: Tensor, shift: Size, dim: int) -> Tensor:
     length = size(x, dim)
+    if not shaping.are_fixed([length, shift]):
+        # Two joined slices would have a length that the builder cannot simplify, nor resize.
+        places = shaping.arange(x.network, length) - shift
+        return shaping.gather(x, dim, places % larger(length, 1))
     moved = shift - shift // larger(length, 1) * length
     if moved == 0:
         return x
