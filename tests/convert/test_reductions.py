@@ -61,6 +61,18 @@ def test_sorting_puts_nan_last():
     check_table(table, with_special_values(), also=[(at_the_limit,)])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_sorting_tells_apart_the_values_at_both_ends_of_the_range(dtype):
+    top = torch.tensor(torch.finfo(dtype).max, dtype=dtype)
+    second = top.nextafter(-top)
+    row = [top, second, math.nan, math.inf, -second, -top, -math.inf, 0, math.nan, math.inf]
+    x = torch.tensor([row, row[::-1]], dtype=dtype)
+    table = along("sort", 1, stable=True) | along("sort", 1, stable=True, descending=True)
+    table["topk"] = lambda x: [x.topk(k, largest=way)[0] for k in (3, 9) for way in (True, False)]
+    table["places"] = lambda x: (x.topk(6)[1][:, 4:], x.kthvalue(6)[1])
+    check_table(table, x)
+
+
 @pytest.mark.parametrize("length", [40, 700, 3840])
 def test_sorting_is_stable(length):
     table = along("sort", 1, stable=True) | along("sort", 1, stable=True, descending=True)

@@ -7,7 +7,7 @@ from torch import ops
 
 from compiler.convert.families.reduction import reduce
 from compiler.convert.network import Network
-from compiler.convert.numerics import is_nan, maximum, where, widened
+from compiler.convert.numerics import HALVES, is_nan, maximum, where, widened
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import axis_of, narrow, reshape, size, squeeze, unsqueeze
 from compiler.convert.tensor import Size, Tensor
@@ -38,20 +38,27 @@ def topk(net: Network, x: Tensor, k: Size, dim: int, largest: bool, is_sorted: b
 
 
 def _top(x: Tensor, k: Size, axis: int, largest: bool) -> Ranked:
-    net = x.network
+    """torch puts NaN above inf, and the layer loses it. So the layer ranks keys that hold none."""
+    if not x.dtype.is_floating_point:
+        return _layer(x, k, axis, largest)
+    if x.dtype in HALVES:  # fp32 has room above their largest value
+        wide = x.to(torch.float32)
+        keys = where(wide.equals(math.inf), torch.finfo(torch.float32).max, wide)
+        _, indices = _layer(where(is_nan(wide), math.inf, keys), k, axis, largest)
+    else:
+        # NaN ties with inf here, and a second ranking puts just those two in order.
+        keys, indices = _layer(where(is_nan(x), math.inf, x), k, axis, largest)
+        kinds = where(is_nan(x), 2.0, x.equals(math.inf).to(x.dtype))
+        indices = where(keys.equals(math.inf), _layer(kinds, k, axis, largest)[1], indices)
+    return _along(x, axis, indices), indices
+
+
+def _layer(keys: Tensor, k: Size, axis: int, largest: bool) -> Ranked:
+    net = keys.network
     operation = net.trt.TopKOperation.MAX if largest else net.trt.TopKOperation.MIN
     fixed, inputs = (k, {}) if isinstance(k, int) else (1, {1: k.to(torch.int32)})
-    keys = _keys(x) if x.dtype.is_floating_point else x
     layer = net.layer("topk", keys, operation, fixed, 1 << axis, inputs=inputs)
-    indices = net.output(layer, 1)
-    return net.output(layer, 0) if keys is x else _along(x, axis, indices), indices
-
-
-def _keys(x: Tensor) -> Tensor:
-    """torch puts NaN above inf, and the layer loses it. So the largest values step down by one."""
-    x, largest = x.to(torch.float32), torch.finfo(torch.float32).max
-    finite = where(x.equals(largest), largest * (1 - 2**-24), x)
-    return where(is_nan(x), math.inf, where(x.equals(math.inf), largest, finite))
+    return net.output(layer, 0), net.output(layer, 1)
 
 
 @converter(aten.sort.default, aten.sort.stable)
