@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from compiler.convert.network import Network
+from compiler.convert.registry import Decline
 from compiler.convert.tensor import Operand, Tensor
 from compiler.program.ops import may_alias, op_name
 
@@ -151,6 +152,16 @@ def is_finite(x: Tensor) -> Tensor:
 def is_negative(x: Tensor) -> Tensor:
     """The sign bit, which -0.0 has too. No layer can read that of a NaN."""
     return (x < 0) | (1 / x < 0) if x.dtype.is_floating_point else widened(x) < 0
+
+
+def sign_bit(x: Tensor) -> Tensor:
+    """As ``is_negative``, for where the sign of a NaN would show."""
+    if x.weight:
+        return x.map(torch.signbit)
+    if x.dtype.is_floating_point:
+        remedy = "Compare with zero instead, if the signs of NaN and -0.0 do not matter."
+        raise Decline("TensorRT cannot read the sign of a NaN", remedy)
+    return is_negative(x)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

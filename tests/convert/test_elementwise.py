@@ -4,9 +4,12 @@ import math
 
 import pytest
 import torch
+from torch.export import Dim
 from torch.nn import functional
 
+from compiler.settings import Settings
 from tests.convert.elementwise_support import SPECIAL, by_name, check_table, pairs, reasons_for
+from tests.support import compiled, export
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int8, torch.uint8]
@@ -92,8 +95,34 @@ def test_pairs_of_floats(dtype):
     values = [*SPECIAL, 0.25, -0.5, 1, -1, 3, -7.25]
     table = {**ANY_DTYPE, **ANY_NUMBER, **by_name("pow hypot logaddexp logaddexp2 xlogy atan2")}
     table["trunc"] = lambda x, y: torch.div(x, y, rounding_mode="trunc")
-    table["copysign"] = lambda x, y: torch.copysign(x, y.nan_to_num(1))
     check_table(table, *pairs(values, dtype))
+
+
+@pytest.mark.parametrize("function", [torch.signbit, lambda x: torch.copysign(x.isnan() + 2, x)])
+def test_the_sign_of_a_nan_is_read_in_torch(function):
+    x = torch.tensor([*SPECIAL, -math.nan, -3])
+    partition, module = compiled(export(function, x), Settings(min_block_size=1))
+    assert any("sign of a NaN" in reason.message for reason in partition.reasons.values())
+    assert module(x).cpu().equal(function(x))
+
+
+def test_signs_that_hide_no_nan_are_copied_in_the_engine():
+    signs = torch.tensor([0.0, -0.0, math.nan, -math.nan, -2])
+    table = {
+        "constant": lambda x, whole: x.copysign(signs),
+        "number": lambda x, whole: (x.copysign(-0.0), x.copysign(2)),
+        "integers": lambda x, whole: (x.copysign(whole), x.copysign(whole > 0)),
+    }
+    check_table(table, torch.tensor([1, -2, 3, -4, math.inf]), torch.arange(-2, 3))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integer_powers_wrap_for_any_exponent(dtype):
+    largest = torch.iinfo(dtype).max
+    exponents = [0, 1, 63, 64, 127, 128, 200, 1001, largest // 3, largest, -1, -2]
+    known = torch.tensor(exponents).to(dtype)
+    table = {"given": torch.pow, "known": lambda x, y: x**known, "of 3": lambda x, y: 3**y}
+    check_table(table, *pairs([0, 1, -1, 2, 3, -7, 127], dtype, exponents))
 
 
 def test_float_remainders_are_exact():
@@ -134,6 +163,17 @@ def test_choosing_by_a_mask_that_a_constant_decides():
         "always": lambda x: torch.where((x > 0) | torch.ones(3, dtype=torch.bool), x + 5, x),
     }
     check_table(table, torch.randn(3))
+
+
+@pytest.mark.parametrize("dynamic", [None, [{0: Dim.AUTO}] * 2], ids=["fixed", "dynamic"])
+def test_choosing_between_reshapes_of_one_value(dynamic):
+    table = {
+        "added axis": lambda x, y: torch.where(y > 0, x[None], x),
+        "twice computed": lambda x, y: torch.where(y > 1, x.sin(), x.sin()[None]).sum(1),
+        "by two ways": lambda x, y: torch.where((y > 2).view(-1), x.view(-1), x[None].view(-1)),
+        "bools": lambda x, y: torch.where(y > 3, (x > 0)[None], x > 0),
+    }
+    check_table(table, torch.randn(4, 6), torch.randn(4, 6), dynamic=dynamic)
 
 
 def test_promotion():

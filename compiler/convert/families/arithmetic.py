@@ -80,7 +80,9 @@ def lerp(net: Network, start: Tensor, end: Tensor, weight: Operand) -> Tensor:
 def power(net: Network, x: Operand, y: Operand) -> Tensor:
     if not net.dtype.is_floating_point:
         base, exponent = operands(net, x, y)
-        return _repeated_product(base, y) if isinstance(y, int) else _integer_power(base, exponent)
+        if isinstance(y, int):
+            return _repeated_product(base, y)
+        return _integer_power(base, exponent, net.dtype)
     is_rounded = any(isinstance(n, float) and n * 2 % 1 for n in (x, y)) and net.dtype in HALVES
     base, exponent = floats(net, x, y) if is_rounded else scaled_operands(net, x, y)
     if isinstance(y, float) and math.fabs(y) == 0.5:  # unlike a power, the root of -inf is NaN
@@ -96,11 +98,14 @@ def _repeated_product(base: Tensor, exponent: int) -> Tensor:
     return half * half * base if exponent % 2 else half * half
 
 
-def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
-    # From 64 on, any base but -1, 0 and 1 has overflowed, so the higher bits need not be read.
-    bits = where((exponent < 0) | (exponent > 63), exponent % 64 + 64, exponent)
-    result, factor = base.network.tensor(1, base.dtype), base
-    for _ in range(7):
-        result = where((bits % 2).to(torch.bool), result * factor, result)
-        bits, factor = bits // 2, factor * factor
+def _integer_power(base: Tensor, exponent: Tensor, dtype: torch.dtype) -> Tensor:
+    """By squaring, with a round for each bit that an exponent of ``dtype`` can have."""
+    largest = torch.iinfo(dtype).max
+    if (known := exponent.constant) is not None and known.numel():
+        largest = int(known.max())
+    result, factor, bits = base.network.tensor(1, base.dtype), base, exponent
+    for _ in range(max(largest, 1).bit_length()):
+        higher = bits // 2
+        result = where(bits.equals(higher * 2), result, result * factor)
+        bits, factor = higher, factor * factor
     return where((exponent < 0) & ~abs(base).equals(1), 0, result)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import torch
+
 from compiler.convert.network import Network
 from compiler.convert.numerics import (
     floats,
@@ -15,6 +17,7 @@ from compiler.convert.numerics import (
     log_add_exp,
     maximum,
     minimum,
+    sign_bit,
     sqrt,
     where,
 )
@@ -25,7 +28,15 @@ Formula = Callable[[Tensor, Tensor], Tensor]
 LOG_2 = math.log(2)
 
 
+@converter("aten.copysign")
+def exact_copysign(net: Network, x: Operand, y: Operand) -> Tensor:
+    magnitude = abs(net.tensor(x, torch.float32))
+    signs = y if isinstance(y, Tensor) else net.tensor(y, torch.float32)
+    return where(sign_bit(signs), -magnitude, magnitude)
+
+
 def copysign(x: Tensor, y: Tensor) -> Tensor:
+    """It takes a NaN in ``y`` as positive."""
     return where(is_negative(y), -abs(x), abs(x))
 
 
@@ -48,7 +59,6 @@ def _times(logarithm: Callable[[Tensor], Tensor], x: Tensor, y: Tensor) -> Tenso
 
 
 FORMULAS: dict[str, Formula] = {
-    "copysign": copysign,
     "atan2 arctan2": atan2,
     "hypot": hypot,
     "logaddexp": log_add_exp,

@@ -12,6 +12,8 @@ from compiler.convert.network import Network, promoted
 from compiler.convert.numerics import is_finite, is_nan, operands, precise, where, widened
 from compiler.convert.registry import converter
 from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.view_guard import isolated
+from compiler.program.ops import may_alias
 
 aten = ops.aten
 
@@ -37,7 +39,7 @@ TESTS: dict[str, Callable[[Tensor], Tensor]] = {
     "isposinf": lambda x: x.to(torch.float32).equals(math.inf),
     "isneginf": lambda x: x.to(torch.float32).equals(-math.inf),
     "isreal": lambda x: ~numerics.never(x),
-    "signbit": numerics.is_negative,
+    "signbit": numerics.sign_bit,
 }
 
 
@@ -71,8 +73,24 @@ def isclose(
 @converter(aten.where.self, aten.where.ScalarSelf, aten.where.ScalarOther, aten.where.Scalar)
 def where_(net: Network, condition: Tensor, x: Operand, y: Operand) -> Tensor:
     if net.dtype == torch.bool:
-        return where(condition, net.tensor(x, torch.bool), net.tensor(y, torch.bool))
-    return where(condition, *operands(net, x, y))
+        chosen, otherwise = net.tensor(x, torch.bool), net.tensor(y, torch.bool)
+    else:
+        chosen, otherwise = operands(net, x, y)
+    if _may_be_one_value(chosen, otherwise):
+        # The builder moves reshapes past a select, and crashes if its branches are then the same.
+        condition = isolated(net.tensor(condition, torch.bool, net.result.dim()))
+    return where(condition, chosen, otherwise)
+
+
+def _may_be_one_value(x: Tensor, y: Tensor) -> bool:
+    """Whether the node's two branches could be one tensor, reshaped in different ways."""
+    if x.weight or y.weight or not (x.rank or y.rank):
+        return False
+    if not (x.is_dynamic and y.is_dynamic) and math.prod(x.shape) != math.prod(y.shape):
+        return False
+    sources = x.network.node.all_input_nodes
+    has_view = any(node.op == "call_function" and may_alias(node.target) for node in sources)
+    return has_view or x.rank != y.rank
 
 
 @converter(aten.masked_fill)
