@@ -26,7 +26,7 @@ class Gap(NamedTuple):
     """Picks what can be compared from the results."""
     only_if_random: bool = False
     """Whether it holds only for samples that really draw random numbers."""
-    dtypes: str = "fp32 int64 bool fp16"
+    dtypes: str = "fp32 int64 bool fp16 bf16"
     in_fp32: bool = False
     """Whether the reference is eager's fp32 result, rounded."""
 
@@ -55,14 +55,14 @@ GAPS = (
         "torch does not say which of equal values it gives the index of.",
         "topk kthvalue median nanmedian mode",
         _first_result,
-        dtypes="int64 bool fp16",
+        dtypes="int64 bool fp16 bf16",
     ),
     Gap(
-        "On the CPU, eager overflows or loses digits in an fp16 value inside the op.",
+        "On the CPU, eager overflows or loses digits in a 16-bit value inside the op.",
         "nn.functional.soft_margin_loss grid_sampler_2d grid_sampler_3d nn.functional.grid_sample "
         "native_layer_norm",
         list,
-        dtypes="fp16",
+        dtypes="fp16 bf16",
         in_fp32=True,
     ),
     Gap(

@@ -15,16 +15,21 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from compiler.debug.compare import compare, tolerance_for
 from compiler.debug.verify import exact_eager
-from compiler.engine.builder import BuildFailed, build_engine
+from compiler.engine.builder import build_engine
 from compiler.errors import first_line
 from compiler.program.fakes import value_of
-from compiler.program.ops import arguments
 from compiler.runtime.assemble import assemble
 from compiler.settings import Settings
 from compiler.workbench import Workbench
 from tests.convert.opinfo_gaps import gap_for
 
-DTYPES = {"fp32": torch.float32, "int64": torch.int64, "bool": torch.bool, "fp16": torch.float16}
+DTYPES = {
+    "fp32": torch.float32,
+    "int64": torch.int64,
+    "bool": torch.bool,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
 SETTINGS = Settings()
 ANY_BLOCK_SIZE = Settings(require_full_compilation=True)
 
@@ -96,36 +101,25 @@ def judge(name, dtype, index, runner, build=True):
         path = Path(folder) / "sample.pt2"
         try:
             expected = _run(call, call)
-            program = torch.export.export(call, call.inputs())
-            torch.export.save(program, path)
+            torch.export.save(torch.export.export(call, call.inputs()), path)
         except Exception as error:
             return Outcome("unexportable", first_line(error)[:200])
         try:
             outcome = _compiled_outcome(path, call, expected, gap_for(name, dtype), runner, build)
         except Exception as error:
-            outcome = Outcome(_kind_of_failure(error, program), first_line(error))
+            outcome = Outcome(_kind_of_failure(error), first_line(error))
         if outcome.kind == "wrong" and (fault := _export_fault(path, call, expected)):
             return Outcome("unexportable", fault)
         return outcome
 
 
-def _kind_of_failure(error, program):
-    if isinstance(error, BuildFailed) and any(map(_is_strided_and_dilated, program.graph.nodes)):
-        return "refused"
+def _kind_of_failure(error):
     # A node that fell back can lack a CUDA kernel, in which case eager cannot run it there either.
     return (
         "declined"
         if isinstance(error.__cause__, NotImplementedError) and "cuda" in str(error)
         else "wrong"
     )
-
-
-def _is_strided_and_dilated(node):
-    """The one deconvolution that we emit although TensorRT-RTX's builder refuses it."""
-    if not str(node.target).startswith("aten.conv_transpose"):
-        return False
-    named = arguments(node)
-    return max(named["stride"]) > 1 and max(named["dilation"]) > 1
 
 
 def _run(module, call):

@@ -13,14 +13,13 @@ from tests.convert.opinfo_pool import Pool, Record
 
 DOCS = Path(__file__).parents[2] / "docs" / "ops.md"
 MARKER = "<!-- What follows is written by tests.convert.opinfo_table. -->"
-DTYPES = ("fp32", "int64", "bool", "fp16")
+DTYPES = ("fp32", "int64", "bool", "fp16", "bf16")
 STATUSES = {
     "whole": "Wholly in TensorRT",
     "part": "Some samples",
     "torch": "In PyTorch",
     "trivial": "Nothing to run",
     "unexportable": "Not exportable",
-    "refused": "A build refused",
     "wrong": "Wrong",
 }
 
@@ -29,8 +28,6 @@ def status_of(kinds):
     """An entry is whole if no exportable sample falls back, and at least one has an engine."""
     if "wrong" in kinds:
         return "wrong"
-    if "refused" in kinds:
-        return "refused"
     if "tensorrt" in kinds:
         return "part" if "declined" in kinds else "whole"
     if "declined" in kinds:
@@ -74,15 +71,14 @@ def entry_table(runs):
     for name in sorted({name for entries in found.values() for name in entries}):
         key = tuple(
             ", ".join(dtype for dtype in found if found[dtype].get(name) == status)
-            for status in ("whole", "part", "refused", "wrong")
+            for status in ("whole", "part", "wrong")
         )
         if any(key) or any(entries.get(name) == "torch" for entries in found.values()):
             groups[key].append(f"`{name.replace('nn.functional.', 'F.')}`")
     rows = []
     for key, names in sorted(groups.items(), key=lambda g: -len(g[0][0])):
-        whole, part, refused, wrong = key
+        whole, part, wrong = key
         notes = [whole, part and f"some samples in {part}", wrong and f"**wrong in {wrong}**"]
-        notes.append(refused and f"{refused}, unless both strided and dilated")
         rows.append(["; ".join(filter(None, notes)) or "none: runs in PyTorch", " ".join(names)])
     return _table(["In TensorRT", "OpInfo entries"], rows)
 

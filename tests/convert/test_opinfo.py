@@ -13,7 +13,7 @@ from tests.convert import opinfo_pool, opinfo_table
 from tests.convert.opinfo_gaps import GAPS
 
 SHARDS = 4
-ENTRIES_PER_SHARD = {"fp32": 50, "int64": 12, "bool": 8, "fp16": 12}
+ENTRIES_PER_SHARD = {"fp32": 50, "int64": 12, "bool": 8, "fp16": 12, "bf16": 8}
 
 
 @pytest.fixture(scope="module")
