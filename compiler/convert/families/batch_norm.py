@@ -124,7 +124,7 @@ def instance_norm(
         return batch_norm(net, x, weight, bias, mean, variance, False, momentum, eps)
     _require_no_update(mean, variance)
     if weight is None and x.shape[1] != DYNAMIC:
-        weight = net.constant(torch.ones(x.shape[1]))
+        weight = net.constant(torch.ones(x.shape[1], dtype=torch.float32))
     weight, bias = per_channel(weight, x.rank), per_channel(bias, x.rank)
     return normalize(x.to(net.dtype), range(2, x.rank), weight, bias, eps)
 
@@ -180,7 +180,7 @@ def folded_statistics(
 ) -> tuple[torch.Tensor, torch.Tensor] | None:
     """A scale and a shift in float64, from the weight, the bias, the mean and the variance."""
     gain, bias, mean, variance = (
-        (torch.tensor(default) if weight is None else weight.tensor()).double()
+        (torch.tensor(default, dtype=torch.float64) if weight is None else weight.tensor()).double()
         for weight, default in zip(weights, (1, 0, 0, 1))
     )
     factor = (variance + eps).rsqrt()

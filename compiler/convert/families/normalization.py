@@ -64,8 +64,8 @@ def normalize(
     if DYNAMIC in shape:
         mean, variance = moments(x, axes)
         return scale_and_shift((x - mean) * inverse_deviation(variance, eps), weight, bias)
-    weight = net.constant(torch.ones(shape)) if weight is None else weight
-    bias = net.constant(torch.zeros(shape)) if bias is None else bias
+    weight = net.constant(torch.ones(shape, dtype=x.dtype)) if weight is None else weight
+    bias = net.constant(torch.zeros(shape, dtype=x.dtype)) if bias is None else bias
     operands = (net.tensor(operand, x.dtype, x.rank) for operand in (x, weight, bias))
     kind = "normalization_v2" if _has_version_2(net) else "normalization"
     return net.add(kind, *operands, axis_mask(axes), epsilon=eps, num_groups=groups)
