@@ -169,6 +169,11 @@ def test_an_assert_fires_under_other_settings(settings):
     assert_fails_as_eager(asserting(ASSERTS["with a message"]), VALUES, **settings)
 
 
+def test_low_precision_does_not_make_an_assert_fail():
+    calls = [*VALUES, (torch.full((3,), 1e-9),)]
+    assert_fails_as_eager(asserting(ASSERTS["with a message"]), calls, precision="fp16")
+
+
 def test_an_assert_sees_the_value_before_a_later_write():
     def model(x):
         y = x * 2

@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from compiler.graph.snapshot import Node, short_op
+from compiler.lowering.asserts import read_only_by_asserts
 from compiler.lowering.passes.autocast_floors import floored_nodes
 from compiler.lowering.passes.autocast_types import float_dtypes, short_name, tensors_in
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
@@ -33,6 +34,7 @@ class Limits:
         self.program, self.low = program, low
         self._in_region = set(_autocast_regions(program.exported_ops))
         self._shared_memory = _shared_memory(program)
+        self._only_asserted = read_only_by_asserts(program)
         self._smallest = torch.finfo(low).smallest_normal * torch.finfo(low).eps
         self._floored = floored_nodes(program, self._smallest)
         self._tried: dict[tuple[Any, ...], str] = {}
@@ -42,6 +44,8 @@ class Limits:
         op = op_name(node.target)
         if not self._in_region.isdisjoint(origin_of(node).nodes[:1]):  # the rest are its wrapper's
             return "as the model's torch.autocast region has it"
+        if node in self._only_asserted:
+            return "only an assert reads it, which rounding could make fail"
         if op.startswith("higher_order."):
             return "the graphs that it holds stay as written"
         if "quantize" in op or any("dequantize" in op_name(n.target) for n in _sources(node)):
