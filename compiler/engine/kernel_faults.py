@@ -16,7 +16,8 @@ PRODUCTS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION")
 UNFUSED = (*PRODUCTS, "POOLING", "CUMULATIVE", "SHAPE", "CONSTANT")
 """A generated kernel reads nothing through these layers."""
 MULTIPLYING = ("SCALE", "NORMALIZATION", "PARAMETRIC_RELU", "DEQUANTIZE", "MATRIX_MULTIPLY")
-BLIND_TO_SIGNS = ("", "cast", "add", "sub", "mul", "div", "select")
+COPYING = ("", "move", "cast")
+BLIND_TO_SIGNS = (*COPYING, "add", "sub", "mul", "div", "select")
 """Steps of a generated kernel that no compiler simplifies for an operand that is not negative."""
 ASSIGNMENT = re.compile(r"^\s*(?:\w+ )?(__v\d+) =\s+(.*);$", re.MULTILINE)
 STEP = re.compile(r"__myln_([a-z0-9]+)\w*(?:<.*>)?\(")
@@ -109,7 +110,7 @@ def _relies_on_a_false_square(kernel: Kernel) -> bool:
     for name, expression in ASSIGNMENT.findall(kernel.source) if kernel.has("is_tiled") else ():
         step = found[1] if (found := STEP.match(expression)) else ""
         reads = set(VARIABLE.findall(expression))
-        if "__shmem" in expression or (step in ("", "cast") and reads & staged):
+        if "__shmem" in expression or (step in COPYING and reads & staged):
             staged.add(name)
         elif step == "mul" and len(reads & staged) == 2:
             squares.add(name)

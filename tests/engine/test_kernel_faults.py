@@ -34,6 +34,7 @@ RIGHT = {
     "feed-forward": (TOKENS, "linear(F.gelu(linear(x, 256, 0)), 128, 1) + x"),
     "class token": (TOKENS, "F.layer_norm(torch.cat([y[:, :1], linear(x, 128, 0)], 1), [128])"),
     "rotary": (TOKENS, "rotated(heads(x, 4))"),
+    "stored square": ((1, 96, 28, 28), "(v := conv(x, 96, 1, 0)) * v"),
     "gate and residual": (IMAGES, "x * squeezed(x, 15) + y"),
 }
 
