@@ -26,7 +26,7 @@ def test_the_cause_is_the_first_error_and_not_a_warning_before_it(library):
 
 def test_the_cause_holds_no_place_in_tensorrts_source():
     message = (
-        "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ([myelin_graph.h:1259: attach] "
+        "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ([myelin_graph.h:1259: ~attach] "
         "MyelinCheckException: impl.cpp:294: CHECK(false) failed. Not supported "
         "In compileGraph at /_src/codeGenerator.cpp:1962)"
     )

@@ -29,7 +29,7 @@ NOISE = re.compile(
     r"""
     ^.*?Error\ Code\ \d+:\s*                        # the call that failed
     | \s*In\ \w+\ at\ \S+:\d+                       # places in TensorRT's own source
-    | \[\S+:\d+:\ \w+\]\s*
+    | \[\S+:\d+:\ ~?\w+\]\s*
     | MyelinCheckException:\ \S+:\d+:\s*
     | CHECK\(false\)\ failed\.\s*
     """,
