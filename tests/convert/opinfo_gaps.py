@@ -69,7 +69,7 @@ GAPS = (
         "Eager adds 1 to erf, so it gives 0 in the far tail, where we give the true value.",
         "special.ndtr",
         lambda results: [x + 1e-3 for x in results],
-        dtypes="fp32 int64 bool",
+        dtypes="fp32 int64 bool bf16",
     ),
 )
 

@@ -204,5 +204,15 @@ def test_casts(dtype):
     check_table(table, torch.tensor([0, 0.5, 1.9, -1.9, 127, 200, -200, 300]).to(dtype))
 
 
+def test_a_cast_to_fp8_and_back_stays_in_torch():
+    reasons = reasons_for(lambda x: x.to(torch.float8_e4m3fn).float().sin(), torch.randn(4))
+    assert len(reasons) == 2 and all("fp8" in reason for reason in reasons)
+
+
+def test_a_weight_in_fp8_is_widened_when_the_engine_is_built():
+    weight = torch.randn(4).to(torch.float8_e4m3fn)
+    check_table({"scaled": lambda x: x * weight.float()}, torch.randn(4))
+
+
 def test_lgamma_stays_in_torch():
     assert reasons_for(torch.lgamma, torch.rand(3)) == ["Nothing converts aten.lgamma.default."]
