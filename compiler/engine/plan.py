@@ -12,7 +12,7 @@ from typing import NamedTuple
 PROGRAM = re.compile(rb"\nmain \{\n label [^\0]*")
 KERNEL = re.compile(r"^ +(\w+)=\{ (.*) \}$", re.MULTILINE)
 FIELD = re.compile(r'(\w+) ?= ?("[^"]*"|\{[^}]*\}|\S+)')
-SOURCE = re.compile(rb'extern "C" __global__ void (\w+)\(([^\0]*)')
+SOURCE = re.compile(rb'extern "C" __global__ void [^\0]*?(__myl_\w+)\(([^\0]*)')
 REDUCING = "2"
 
 

@@ -8,12 +8,22 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.convert.registry import converter_for
 from compiler.graph.snapshot import Node, short_op
 from compiler.lowering.asserts import read_only_by_asserts
 from compiler.lowering.passes.autocast_floors import floored_nodes
 from compiler.lowering.passes.autocast_types import float_dtypes, short_name, tensors_in
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
-from compiler.program.ops import OnCopies, arguments, draws_numbers, may_alias, op_name, written_by
+from compiler.program.ops import (
+    OnCopies,
+    arguments,
+    base_name,
+    draws_numbers,
+    is_pointwise,
+    may_alias,
+    op_name,
+    written_by,
+)
 from compiler.program.private import Parameter, parameters
 from compiler.program.program import Program, fake_of, is_op, origin_of
 
@@ -68,6 +78,8 @@ class Limits:
             return f"it relies on an epsilon of {number:.3g}, which is 0 in {short_name(self.low)}"
         if short_op(op_name(node.target)) in KNOWN_IN_LOW_PRECISION or _is_view(node):
             return ""
+        if base_name(node.target) and not (is_pointwise(node.target) or converter_for(node.target)):
+            return f"it runs in PyTorch, whose GPU kernel may not take {short_name(self.low)}"
         key = (node.target, *(getattr(fake_of(n), "dtype", None) for n in node.all_input_nodes))
         if key not in self._tried:
             self._tried[key] = self._try(node)
