@@ -28,6 +28,8 @@ TRT_DTYPES = {
 }
 TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
 BYTES = (torch.int8, torch.uint8)
+FP8_LAYERS = ("dequantize", "concatenation", "shuffle", "identity", "shape")
+"""Any other layer accepts an input in fp8, and then the builder refuses it."""
 
 
 class Requirement(NamedTuple):
@@ -73,6 +75,8 @@ class Network:
         self, kind: str, *args: Any, inputs: Mapping[int, Tensor] | None = None, **attributes: Any
     ) -> Any:
         """Call ``add_<kind>(*args)``, then set further ``inputs`` by index, and ``attributes``."""
+        if kind not in FP8_LAYERS:
+            _refuse_fp8(*(x.dtype for x in args if isinstance(x, Tensor)))
         if kind == "dequantize" and args[0].weight:
             args = (self._bare_constant(args[0].weight), *args[1:])
         layer = getattr(self.definition, f"add_{kind}")(*map(_unwrapped, args))
@@ -140,6 +144,7 @@ class Network:
         return Tensor(self, content.dtype, weight=content).to(dtype or content.dtype)
 
     def constant_layer(self, weight: Weight) -> Any:
+        _refuse_fp8(weight.dtype)  # bare, only a dequantize layer may read it
         if weight.dtype not in BYTES:
             return self._bare_constant(weight)
         wide = self.constant(weight, torch.int32)
@@ -165,6 +170,7 @@ class Network:
             return x
         if x.weight:
             return self.constant(Weight(dtype, x.weight.shape, lambda: x.weight.tensor().to(dtype)))  # type: ignore[union-attr]
+        _refuse_fp8(dtype)
         if x.dtype == torch.uint8:
             return _labelled(x, torch.int32).to(dtype)
         if dtype in BYTES and x.dtype != torch.bool and not x.dtype.is_floating_point:
@@ -255,6 +261,12 @@ def promoted(*operands: Operand) -> torch.dtype:
     for other in others:
         dtype = torch.promote_types(dtype, other)
     return dtype
+
+
+def _refuse_fp8(*dtypes: torch.dtype) -> None:
+    if torch.float8_e4m3fn in dtypes:
+        remedy = "Keep activations in float16 or bfloat16. Weights may be stored in fp8."
+        raise Decline("TensorRT takes fp8 only in its quantization layers", remedy)
 
 
 def _decides(operation: str, x: Tensor) -> bool:

@@ -36,7 +36,8 @@ def names(answer):
 def test_a_refused_deconvolution_and_its_anonymous_reproducer(bisect, tmp_path):
     folder = tmp_path / "bug report"
     model = save(export_case("dilated_deconv"))
-    status, answer = bisect(model, "--reproducer", folder, "--anonymous")
+    plugin = Path(__file__).parents[2] / "examples" / "naive_deconvolution.py"
+    status, answer = bisect(model, "--import", plugin, "--reproducer", folder, "--anonymous")
     assert (status, answer["fault"], names(answer)) == (1, "build", ["conv_transpose2d"])
     [(setting, [selector])] = answer["fix"].items()
     assert (setting, selector.partition("@")[0]) == ("unbuildable_nodes", "conv_transpose2d")

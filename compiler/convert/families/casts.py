@@ -6,7 +6,7 @@ import torch
 from torch import ops
 
 from compiler.convert.network import Network
-from compiler.convert.registry import Decline, converter
+from compiler.convert.registry import converter
 from compiler.convert.tensor import Tensor
 
 aten = ops.aten
@@ -15,10 +15,6 @@ aten = ops.aten
 @converter(aten.to, aten._to_copy, aten.type_as, "prims.convert_element_type")
 def to(net: Network, x: Tensor, *target: Any, **options: Any) -> Tensor:
     """However the overload names the dtype, it is the result's."""
-    if torch.float8_e4m3fn in (x.dtype, net.dtype) and not x.weight:
-        # The cast layer accepts fp8, and the builder then refuses it.
-        remedy = "Keep activations in float16 or bfloat16. Weights may be stored in fp8."
-        raise Decline("TensorRT has no cast to or from fp8", remedy)
     if x.dtype.is_floating_point and net.dtype == torch.int8:
         x = x.to(torch.int32)  # so that it truncates and then wraps, as in torch
     return x.to(net.dtype)
