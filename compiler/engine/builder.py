@@ -85,8 +85,6 @@ def _from_cache(key: str) -> Built | None:
 def new_configuration(library: Library) -> Any:
     trt, config = library.trt, library.builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    if library.is_rtx:
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # stream capture needs it
     if library.is_rtx and target_gpu() != ANY_GPU:
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
@@ -108,4 +106,7 @@ def _configuration(source: BlockSource, network: Network) -> Any:
         needed = True
     if needed:
         config.add_optimization_profile(profile)
+    elif source.library.is_rtx:
+        # NVIDIA asks this for stream capture. With dynamic sizes, 1.6 then crashes as it runs.
+        config.set_flag(source.library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     return config

@@ -127,6 +127,52 @@ def _after_multiplications(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
             yield from wiring.readers[wiring.outputs(layer)[0]]
 
 
+# A result that is never stored: a router's scores, which are also reshaped for topk
+
+
+def _skips_an_output(kernel: Kernel) -> bool:
+    """A kernel with several results can leave out those that it computes before a reshape."""
+    signature, _, body = kernel.source.partition("{")
+    passed = zip(VARIABLE.findall(signature), kernel.tensors("args"))
+    uses = set(VARIABLE.findall(body))
+    is_used: dict[str, bool] = {}
+    for parameter, tensor in passed:  # one that is updated in place is passed twice
+        is_used[tensor] = is_used.get(tensor, False) or parameter in uses
+    return not all(is_used.get(tensor, True) for tensor in kernel.tensors("output_args"))
+
+
+def _around_reshapes(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    for layer in wiring.layers_of(kernel.nodes, "SHUFFLE", "SQUEEZE", "UNSQUEEZE"):
+        yield from wiring.readers[wiring.outputs(layer)[0]]
+
+
+# A transposition out of turn: fused attention, linear layers, then tokens turned into an image
+
+
+def _restores_a_transposed_order(kernel: Kernel) -> bool:
+    """Fused attention puts the tokens outermost, and TensorRT undoes that as late as it can.
+
+    If it has moved a transposition from a product's result to its operand meanwhile, it undoes the
+    order on the wrong axes, in a kernel that belongs to no node.
+    """
+    return kernel.name.startswith("__myl_MoveReshTranResh") and kernel.nodes == {""}
+
+
+def _transposed_products(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    for layer in wiring.layers_of(None, "SHUFFLE"):
+        order = wiring.setting(layer, "first_transpose") or ()
+        if list(order) != sorted(order) and _follows_a_product(wiring, Edge(layer, 0)):
+            yield Edge(layer, 0)
+
+
+def _follows_a_product(wiring: Wiring, edge: Edge) -> bool:
+    while producer := wiring.producers.get(wiring.sources[edge]):
+        if wiring.kind(producer) not in ("ELEMENTWISE", "ACTIVATION", "UNARY", "CAST"):
+            return wiring.kind(producer) == "MATRIX_MULTIPLY"
+        edge = Edge(producer, 0)
+    return False
+
+
 FAULTS = (
     KernelFault(
         "a dropped bias",
@@ -148,5 +194,19 @@ FAULTS = (
         _after_multiplications,
         barriers=(_times_ones, cut),
         must_go=True,
+    ),
+    KernelFault(
+        "a result that is never stored",
+        _skips_an_output,
+        _around_reshapes,
+        barriers=(isolated, cut),
+        must_go=True,
+    ),
+    KernelFault(
+        "a transposition out of turn",
+        _restores_a_transposed_order,
+        _transposed_products,
+        barriers=(isolated, cut),
+        must_go=False,
     ),
 )

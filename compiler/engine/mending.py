@@ -35,7 +35,7 @@ class Mender:
             for fault in (fault for fault in FAULTS if fault.is_suspect(kernel)):
                 places = [(fault.problem, edge) for edge in fault.edges(self.wiring, kernel)]
                 left = [p for p in places if self._tried.get(p, 0) < len(fault.barriers)]
-                note = f"{fault.problem} in {', '.join(sorted(kernel.nodes))}"
+                note = f"{fault.problem} in {', '.join(sorted(kernel.nodes)) or kernel.name}"
                 if left:
                     planned.update(dict.fromkeys(left, fault))
                     notes.append(note)

@@ -13,6 +13,7 @@ PROGRAM = re.compile(rb"\nmain \{\n label [^\0]*")
 KERNEL = re.compile(r"^ +(\w+)=\{ (.*) \}$", re.MULTILINE)
 FIELD = re.compile(r'(\w+) ?= ?("[^"]*"|\{[^}]*\}|\S+)')
 SOURCE = re.compile(rb'extern "C" __global__ void [^\0]*?(__myl_\w+)\(([^\0]*)')
+QUOTED = re.compile(r'"([^"]*)"')
 REDUCING = "2"
 
 
@@ -36,6 +37,9 @@ class Kernel(NamedTuple):
     def name(self) -> str:
         """A fused kernel is named after its steps, four letters each: ``__myl_SlicConcMean``."""
         return self.fields.get("name", "")
+
+    def tensors(self, field: str) -> list[str]:
+        return QUOTED.findall(self.fields.get(field, ""))
 
     def has(self, flag: str) -> bool:
         return self.fields.get(flag) == "true"

@@ -49,8 +49,9 @@ class Wiring:
         found = self._layers[layer]
         return [found.get_output(index).name for index in range(found.num_outputs)]
 
-    def layers_of(self, nodes: frozenset[str], *kinds: str) -> Iterator[str]:
-        for node in sorted(nodes):
+    def layers_of(self, nodes: frozenset[str] | None, *kinds: str) -> Iterator[str]:
+        """The layers of these kinds that some nodes became, or with None, in the whole network."""
+        for node in sorted(self._of_node if nodes is None else nodes):
             yield from (layer for layer in self._of_node[node] if self.kind(layer) in kinds)
 
     def splice(self, edge: Edge, change: Callable[[Tensor], Tensor]) -> None:

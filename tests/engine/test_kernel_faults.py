@@ -5,16 +5,18 @@ Finding them needs no GPU. With one, the numbers are checked too.
 
 import pytest
 import torch
+from torch import nn
 
 from compiler.engine import builder, mending
 from compiler.engine.builder import BuildFailed, build_engine
 from compiler.engine.kernel_faults import FAULTS
 from compiler.engine.plan import kernels_in
-from tests.support import sole_source
+from tests.support import check_converts, sole_source
 from tools.chains.generator import Chain
 from tools.chains.judge import fault_of
 
 BIAS, JOIN, SQUARE = "a dropped bias", "a misread concatenation", "a product taken for a square"
+UNSTORED, OUT_OF_TURN = "a result that is never stored", "a transposition out of turn"
 TOKENS, IMAGES = (2, 24, 128), (2, 228, 28, 28)
 WRONG = {
     "relu squared": (BIAS, TOKENS, "linear(x, 256, 0).relu().square()"),
@@ -64,6 +66,31 @@ def test_a_wrong_kernel_is_built_around(name, dtype):
 def test_the_same_with_dynamic_sizes(name):
     chain = chain_of(*WRONG[name][1:], is_dynamic=True)
     assert any(BIAS in line for line in built(chain).log)
+    assert fault_of(chain) == ""
+
+
+def test_a_routers_scores_are_stored():
+    class Router(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.route, self.shared = (nn.Linear(128, n, bias=False) for n in (4, 256))
+
+        def forward(self, x):
+            scores = self.route(x.view(-1, 128)).sigmoid()
+            return scores, (scores + 1).view(-1, 1, 4).topk(2)[0], self.shared(x)
+
+    model, x = Router(), torch.randn(TOKENS)
+    assert any(UNSTORED in line for line in build_engine(sole_source(model, x)).log)
+    check_converts(model, x)
+
+
+def test_tokens_become_an_image_after_fused_attention():
+    mixed = "merged(F.scaled_dot_product_attention(heads(x, 2), *[heads(y[:, :49], 2)] * 2))"
+    step = f"linear(F.layer_norm(linear({mixed}, 64, 0) + y, [64]), 512, 1).mT"
+    chain = chain_of((2, 784, 64), step, torch.float16)
+    engine = built(chain)
+    assert any(OUT_OF_TURN in line for line in engine.log)
+    assert not [kernel for kernel in kernels_in(engine.plan) if "MoveReshTran" in kernel.name]
     assert fault_of(chain) == ""
 
 
