@@ -21,11 +21,11 @@ from itertools import product
 import torch
 
 import trtviz
-from compiler.convert.network import TORCH_DTYPES
+from compiler.device.dtypes import TORCH_DTYPES
+from compiler.device.library import load_library
 from compiler.engine.builder import new_configuration
-from compiler.engine.library import load_library
 from compiler.runtime.stopwatch import measure
-from tests.models import zoo
+from tools import zoo
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 ROUNDS = 5
@@ -83,9 +83,9 @@ def onnx_parser(model, program, inputs):
 
 
 def torch_tensorrt(model, program, inputs):
-    import torch_tensorrt as peer
+    import torch_tensorrt as torchtrt
 
-    module = peer.dynamo.compile(program, arg_inputs=list(inputs), use_explicit_typing=True)
+    module = torchtrt.dynamo.compile(program, arg_inputs=list(inputs), use_explicit_typing=True)
     return lambda: module(*inputs)
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from textual.pilot import Pilot
 
 from trtviz.cli.main import main as trtviz
-from trtviz.session import Session
+from trtviz.session.session import Session
 from trtviz.tui.app import TrtvizApp
-from trtviz.tui.job_bar import JobBar
+from trtviz.tui.kit.job_bar import JobBar
 
 FOLDER = Path(__file__).resolve().parent
 WIDE, SMALL = (156, 38), (80, 24)

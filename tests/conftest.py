@@ -30,7 +30,7 @@ def _nothing_compiled():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        from compiler.runtime.devices import gpu_problem
+        from compiler.device.gpus import gpu_problem
 
         if problem := gpu_problem():
             pytest.skip(f"needs a GPU: {problem}")

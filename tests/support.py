@@ -8,14 +8,15 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_flatten
 
-from compiler.convert.layers import layer_kind
-from compiler.debug.compare import compare, tolerance_for
-from compiler.debug.verify import exact_eager
-from compiler.runtime.assemble import assemble
-from compiler.runtime.devices import pick_runner
-from compiler.settings import Settings
-from compiler.workbench import Workbench
-from trtviz.session import Session
+from compiler.device.gpus import pick_runner
+from compiler.device.layers import layer_kind
+from compiler.program.compare import compare
+from compiler.runtime.tolerance import tolerance_for
+from compiler.settings.options import Settings
+from compiler.worker.assemble import assemble
+from compiler.worker.jobs.verify import exact_eager
+from compiler.worker.loaded_model import LoadedModel
+from trtviz.session.session import Session
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="trtviz-tests-")
 _NUMBERS = count()
@@ -50,9 +51,9 @@ def session_of(model, *inputs, dynamic=None, **settings):
 
 def compiled(path, settings):
     """The partition, and the module that runs it: on the GPU if there is one, else emulated."""
-    bench = Workbench(path, settings)
-    partition = bench.partition(settings)
-    return partition, assemble(bench, partition, pick_runner(settings))
+    loaded = LoadedModel(path, settings)
+    partition = loaded.partition(settings)
+    return partition, assemble(loaded, partition, pick_runner(settings))
 
 
 def assert_matches(module, partition, model, *args, **kwargs):
@@ -72,9 +73,9 @@ def assert_matches(module, partition, model, *args, **kwargs):
 def sole_source(model, *inputs, dynamic=None):
     """What the one engine of a model is built from."""
     settings = Settings(require_full_compilation=True)
-    bench = Workbench(export(model, *inputs, dynamic=dynamic), settings)
-    (block,) = bench.partition(settings).engines
-    return bench.source(settings, block.nodes, block.name)
+    loaded = LoadedModel(export(model, *inputs, dynamic=dynamic), settings)
+    (block,) = loaded.partition(settings).engines
+    return loaded.source(settings, block.nodes, block.name)
 
 
 def layer_kinds(model, *inputs):

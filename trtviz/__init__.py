@@ -8,11 +8,11 @@ from trtviz.version import VERSION as __version__
 # Each name is imported when it is first used: some need torch, which the terminal UI never loads.
 _HOMES = {
     "trtviz.api": ("open", "compile", "load", "verify", "bisect", "export", "view"),
-    "trtviz.session": ("Session",),
+    "trtviz.session.session": ("Session",),
     "trtviz.profiling": ("profile", "tune"),
-    "compiler.settings": ("Settings",),
-    "compiler.settings_file": ("read_settings", "write_settings"),
-    "compiler.errors": ("TrtvizError", "InputError", "CheckFailed"),
+    "compiler.settings.options": ("Settings",),
+    "compiler.settings.file": ("read_settings", "write_settings"),
+    "compiler.base.errors": ("TrtvizError", "InputError", "CheckFailed"),
     "compiler.convert.registry": ("converter", "converter_for", "Decline"),
     "compiler.convert.network": ("Network",),
     "compiler.convert.tensor": ("Tensor",),
@@ -23,18 +23,18 @@ _HOMES = {
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
+    from compiler.base.errors import CheckFailed, InputError, TrtvizError
     from compiler.convert.network import Network
     from compiler.convert.registry import Decline, converter, converter_for
     from compiler.convert.tensor import Tensor
-    from compiler.errors import CheckFailed, InputError, TrtvizError
     from compiler.lowering.pipeline import lowering_pass
     from compiler.program.program import Program
     from compiler.runtime.module import CompiledModule
-    from compiler.settings import Settings
-    from compiler.settings_file import read_settings, write_settings
+    from compiler.settings.file import read_settings, write_settings
+    from compiler.settings.options import Settings
     from trtviz.api import bisect, compile, export, load, open, verify, view
     from trtviz.profiling import profile, tune
-    from trtviz.session import Session
+    from trtviz.session.session import Session
 
 __all__ = [
     "CheckFailed",

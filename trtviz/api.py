@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from compiler.errors import InputError
-from compiler.results import Verification
-from compiler.settings import Settings
-from trtviz.session import Session
+from compiler.base.errors import InputError
+from compiler.protocol.results import Verification
+from compiler.settings.options import Settings
+from trtviz.session.session import Session
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -58,7 +58,7 @@ def compile(
 
     Each of ``observers`` is called as ``observer("before" or "after", pass_name, program)``.
     """
-    from compiler.runtime.assemble import compile_file
+    from compiler.worker.assemble import compile_file
 
     with open(model, settings, in_process=True) as session:
         return compile_file(session.path, session.settings, observers)
@@ -143,6 +143,6 @@ def _saved(program: ExportedProgram, folder: Path) -> Path:
 def _has_local_extensions(session: Session) -> bool:
     if "torch" not in sys.modules:
         return False
-    from compiler.extensions import is_extended_here
+    from compiler.worker.local_registrations import is_extended_here
 
     return is_extended_here(session.exported.snapshot)

@@ -4,16 +4,17 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler import cache
-from compiler.errors import CheckFailed, InputError, first_line
-from compiler.files import write_atomically
-from compiler.outputs import FileKind, Guard, head
+from compiler.base import cache
+from compiler.base.errors import CheckFailed, InputError, first_line
+from compiler.base.files import write_atomically
+from compiler.base.outputs import FileKind, Guard, head
 from compiler.partition.advice import sweep
-from compiler.partition.slots import PARTITIONERS
-from compiler.progress import Progress, Step, silent
-from compiler.settings import Settings
-from compiler.timings import Candidate, Profile, decode_profile, encode_profile
-from trtviz.session import Session
+from compiler.partition.partitioners import PARTITIONERS
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.protocol.requests import MeasureProfile, TimeCompiled
+from compiler.protocol.timings import Candidate, Profile, decode_profile, encode_profile
+from compiler.settings.options import Settings
+from trtviz.session.session import Session
 
 MAX_SIZES = 6
 """How many block sizes tuning tries with each partitioner, spread over the sweep."""
@@ -26,7 +27,7 @@ def profile(
     """Measure, and keep the result for ``saved_profile``. Needs a GPU."""
     settings = settings or session.settings
     session.partition(settings, progress).check()
-    measured = session.run("compiler.runtime.profiler:profile", progress, settings)
+    measured = session.run(MeasureProfile(), progress, settings)
     keep_profile(session, settings, measured)
     return measured
 
@@ -94,10 +95,10 @@ def _key(session: Session, settings: Settings) -> str:
 def _distinct_choices(
     session: Session, settings: Settings, progress: Progress
 ) -> Iterator[Settings]:
-    analysis, seen = session.analysis(settings, progress), set()
+    lowering, seen = session.lowering(settings, progress), set()
     for partitioner in dict.fromkeys([settings.partitioner, *PARTITIONERS]):
         base = settings.replace(partitioner=partitioner)
-        sizes = [point.min_block_size for point in sweep(analysis, base) if point.engines]
+        sizes = [point.min_block_size for point in sweep(lowering, base) if point.engines]
         spread = sizes[:: -(-len(sizes) // MAX_SIZES) or 1]
         for size in (settings.min_block_size, *spread):
             choice = base.replace(min_block_size=size)
@@ -112,8 +113,6 @@ def _candidate(session: Session, settings: Settings) -> Candidate:
     try:
         if not session.verify(settings.replace(runner="gpu")).passed:
             return untimed._replace(problem="its outputs do not match eager PyTorch")
-        return untimed._replace(
-            timing=session.run("compiler.runtime.profiler:time_compiled", settings=settings)
-        )
+        return untimed._replace(timing=session.run(TimeCompiled(), settings=settings))
     except CheckFailed as error:
         return untimed._replace(problem=str(error))

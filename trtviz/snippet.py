@@ -5,14 +5,14 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from compiler.graph.analysis import Analysis, Stage
+from compiler.base.text import printable
 from compiler.graph.expressions import evaluate
+from compiler.graph.lowered import LoweredModel, Stage
 from compiler.graph.snapshot import Node
-from compiler.peer import options
-from compiler.progress import Progress, silent
-from compiler.settings import Settings
-from compiler.text import printable
-from trtviz.session import Session
+from compiler.protocol.progress import Progress, silent
+from compiler.settings.options import Settings
+from compiler.targets.torchtrt import options
+from trtviz.session.session import Session
 
 
 def torch_tensorrt_call(
@@ -23,33 +23,31 @@ def torch_tensorrt_call(
     Exclusions need Torch-TensorRT installed: ops are spelled as its lowering leaves them.
     """
     settings = session.by_name(settings)
-    analysis = _its_analysis(session, settings, progress)
+    lowering = _its_analysis(session, settings, progress)
     settings = _by_exported_names(session, settings, progress)
-    arguments = options.partition_options(settings, options.nearest_ops(analysis, settings))
+    arguments = options.partition_options(settings, options.nearest_ops(lowering, settings))
     arguments |= options.autocast_options(session.exported.snapshot, settings)
     notes = [
         line
-        for note in options.caveats(analysis, settings)
+        for note in options.caveats(lowering, settings)
         for line in textwrap.wrap(printable(note), 96)
     ]
     lines = [*(f"# {line}" for line in notes), *_loading(session, settings), *_call(arguments)]
     return "\n".join(lines) + "\n"
 
 
-def _its_analysis(session: Session, settings: Settings, progress: Progress) -> Analysis:
+def _its_analysis(session: Session, settings: Settings, progress: Progress) -> LoweredModel:
     if not any(getattr(settings, name) for name in ("exclude_ops", *options.BY_NODE)):
-        return Analysis((Stage("exported", session.exported.snapshot),), {}, "")
-    passes = settings.skip_passes if settings.target == "torch-tensorrt" else ()
-    return session.analysis(settings.replace(target="torch-tensorrt", skip_passes=passes), progress)
+        return LoweredModel((Stage("exported", session.exported.snapshot),), {}, "")
+    passes = () if settings.abilities.is_own else settings.skip_passes
+    return session.lowering(settings.replace(target="torch-tensorrt", skip_passes=passes), progress)
 
 
 def _by_exported_names(session: Session, settings: Settings, progress: Progress) -> Settings:
     """The two compilers name lowered nodes differently, but both know the exported names."""
-    if settings.target == "torch-tensorrt" or not (
-        settings.exclude_nodes or settings.unbuildable_nodes
-    ):
+    if not settings.abilities.is_own or not (settings.exclude_nodes or settings.unbuildable_nodes):
         return settings
-    ours = session.analysis(settings, progress).lowered
+    ours = session.lowering(settings, progress).lowered
     theirs = _its_analysis(session, settings, progress).lowered
     named = (*settings.exclude_nodes, *settings.unbuildable_nodes)
     exported = {

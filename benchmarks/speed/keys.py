@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.speed.terminal import Frame, Terminal
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 
 Waits = dict[str, list[float]]
 """The seconds that each key press took, by what it did."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from benchmarks.speed.keys import Waits, use_tui
 from benchmarks.speed.processes import ROOT, Run, python, run
 
-ZOO = ROOT / "tests/models/zoo.py"
+ZOO = ROOT / "tools/zoo.py"
 # Read as text: importing the zoo would bring torch into the process that holds the stopwatch.
 MODELS = re.findall(r"^@register\ndef (\w+)", ZOO.read_text(), re.MULTILINE)
 
@@ -39,7 +39,7 @@ class Lab:
     def warm_up(self) -> None:
         """So that neither side pays for compiling bytecode, or for reading its libraries."""
         run(python("compileall", "-q", ROOT / "compiler", ROOT / "trtviz", ROOT / "benchmarks"))
-        code = "import textual.app, compiler.peer.package as peer; peer.load_peer()"
+        code = "import textual.app, compiler.targets.torchtrt.package as peer; peer.load_peer()"
         run([sys.executable, "-c", code])
 
     def model(self, name: str) -> Path:
@@ -72,7 +72,10 @@ class Lab:
 
         def measure() -> dict[str, float]:
             change = [EXCLUSIONS[name].theirs] if self._with_changes and name in EXCLUSIONS else []
-            command, start = python("benchmarks.speed.peer", self.model(name), *change), time.time()
+            command, start = (
+                python("benchmarks.speed.torchtrt", self.model(name), *change),
+                time.time(),
+            )
             figures = json.loads(run(command).output.splitlines()[-1])
             return {"cold": figures.pop("reported_at") - start, **figures}
 

@@ -15,11 +15,11 @@ from benchmarks.speed.generated import BLOCKER, NODES_PER_LAYER, write_model
 from benchmarks.speed.keys import build_twice
 from benchmarks.speed.lab import EXCLUSIONS, MODELS, Lab
 from benchmarks.speed.processes import Run, python, run
-from compiler.partition.slots import PARTITIONERS
+from compiler.base.text import scaled
+from compiler.partition.partitioners import PARTITIONERS
 from compiler.partition.split import partition
-from compiler.settings import Settings
-from compiler.text import scaled
-from trtviz.session import Session
+from compiler.settings.options import Settings
+from trtviz.session.session import Session
 
 
 class Figure(NamedTuple):
@@ -83,11 +83,11 @@ def partitioners(lab: Lab) -> Figures:
     theirs, settings = _changed(lab, name)["partitioner"], Settings()
     cache = mock.patch.dict(os.environ, TRTVIZ_CACHE_DIR=str(lab.cache_of(name)))
     with cache, Session(lab.model(name), settings) as session:
-        analysis = session.analysis()
+        lowering = session.lowering()
 
     def measure(partitioner: str) -> float:
         chosen = settings.replace(partitioner=partitioner, exclude_ops=(EXCLUSIONS[name].ours,))
-        copy, began = replace(analysis), time.perf_counter()  # a copy has no wiring worked out
+        copy, began = replace(lowering), time.perf_counter()  # a copy has no wiring worked out
         partition(copy, chosen)
         return time.perf_counter() - began
 

@@ -13,18 +13,18 @@ from pathlib import Path
 
 from benchmarks.speed.generated import BLOCKER
 from benchmarks.speed.processes import peak_bytes
-from compiler.convert.support import judge
-from compiler.engine.library import load_library
-from compiler.graph.analysis import Analysis
+from compiler.convert.support.judge import judge
+from compiler.device.library import load_library
+from compiler.graph.lowered import LoweredModel
 from compiler.lowering.driver import lower
-from compiler.partition.slots import PARTITIONERS
-from compiler.progress import silent
-from compiler.settings import Settings
-from compiler.workbench import Workbench
-from trtviz import analyses
+from compiler.partition.partitioners import PARTITIONERS
+from compiler.protocol.progress import silent
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
 from trtviz.cli.main import OBJECTS_PER_COLLECTION
 from trtviz.cli.report_text import report_lines
-from trtviz.session import Session
+from trtviz.session import lowering_cache
+from trtviz.session.session import Session
 
 
 def main(model: Path) -> None:
@@ -41,20 +41,20 @@ def main(model: Path) -> None:
         figures[name] = time.perf_counter() - start, peak_bytes() - imported
 
     with step("reading"):
-        bench = Workbench(model, settings)
+        loaded = LoadedModel(model, settings)
     with step("loading"):
-        program = bench.exported_program(settings)
+        program = loaded.exported_program(settings)
     with step("lowering"):
-        stages = tuple(lower(program, bench.exported.snapshot))
+        stages = tuple(lower(program, loaded.exported.snapshot))
     with step("trying the converters"):
         verdicts = judge(program, stages[-1].snapshot, library, silent, {})
     gc.set_threshold(OBJECTS_PER_COLLECTION)  # the rest is the front's work
     with step("writing the cache"):
-        key = analyses.analysis_key(bench.archive, settings)
-        analyses.remember(key, Analysis(stages, verdicts, library.title), {})
+        key = lowering_cache.lowering_key(loaded.archive, settings)
+        lowering_cache.remember(key, LoweredModel(stages, verdicts, library.title), {})
     with step("reading the cache"):
         session = Session(model, settings)
-        session.analysis()
+        session.lowering()
     for partitioner in PARTITIONERS:
         with step(f"the {partitioner} partitioner"):
             session.partition(settings.replace(partitioner=partitioner))

@@ -9,15 +9,16 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.base.errors import CheckFailed, first_line
 from compiler.convert import families  # noqa: F401  (registers the converters)
-from compiler.convert.bounds import Prover
-from compiler.convert.check_outputs import check_outputs
-from compiler.convert.checks import Read, add_checks
+from compiler.convert.checks.bounds import Prover
+from compiler.convert.checks.outputs import check_outputs
+from compiler.convert.checks.requirements import Read, add_checks
 from compiler.convert.network import Network, dtype_of
 from compiler.convert.registry import Converter, Decline, converter_for
-from compiler.convert.tensor import DYNAMIC, Tensor
-from compiler.engine.library import Library
-from compiler.errors import CheckFailed, first_line
+from compiler.convert.tensor import Tensor
+from compiler.device.dtypes import DYNAMIC
+from compiler.device.library import Library
 from compiler.program.fakes import size_of
 from compiler.program.ops import arguments, op_name
 from compiler.program.private import parameters

@@ -8,25 +8,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compiler.convert.padding_guard import guard_operands, padding_after
 from compiler.convert.registry import Decline
 from compiler.convert.tensor import Operand, Padding, Tensor
-from compiler.convert.view_guard import guard_inputs, guard_output
-from compiler.engine.library import Library
+from compiler.convert.workarounds.padding_guard import guard_operands, padding_after
+from compiler.convert.workarounds.view_guard import guard_inputs, guard_output
+from compiler.device.dtypes import TORCH_DTYPES, TRT_DTYPES
+from compiler.device.library import Library
 from compiler.program.weights import Weight
 
-TRT_DTYPES = {
-    torch.float32: "FLOAT",
-    torch.float16: "HALF",
-    torch.bfloat16: "BF16",
-    torch.int64: "INT64",
-    torch.int32: "INT32",
-    torch.int8: "INT8",
-    torch.uint8: "UINT8",
-    torch.bool: "BOOL",
-    torch.float8_e4m3fn: "FP8",
-}
-TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
 BYTES = (torch.int8, torch.uint8)
 FP8_LAYERS = ("dequantize", "concatenation", "shuffle", "identity", "shape")
 """Any other layer accepts an input in fp8, and then the builder refuses it."""

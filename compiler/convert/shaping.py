@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from compiler.convert.tensor import DYNAMIC, Size, Tensor
+from compiler.convert.tensor import Size, Tensor
+from compiler.device.dtypes import DYNAMIC
 from compiler.program.fakes import size_of
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
+from compiler.device.dtypes import DYNAMIC
 from compiler.program.weights import Weight
 
 if TYPE_CHECKING:
     from compiler.convert.network import Network
 
-DYNAMIC = -1
 MAX_RANK = 8
 
 

@@ -4,13 +4,13 @@ import json
 import time
 from typing import Any, NamedTuple
 
-from compiler import cache
+from compiler.base import cache
+from compiler.base.errors import CheckFailed
 from compiler.convert.network import Network
-from compiler.engine.library import Library, cause_in
-from compiler.engine.mending import Mender, Unmendable
-from compiler.engine.source import BlockSource
-from compiler.errors import CheckFailed
-from compiler.runtime.devices import ANY_GPU, target_gpu
+from compiler.device.gpus import ANY_GPU, target_gpu
+from compiler.device.library import Library, cause_in
+from compiler.engine.mending.mender import Mender, Unmendable
+from compiler.engine.spec import EngineSpec
 
 
 class BuildFailed(CheckFailed):
@@ -29,7 +29,7 @@ class Built(NamedTuple):
     """The node names in the engine's layer metadata, which are another block's if it is shared."""
 
 
-def build_engine(source: BlockSource, keep: bool = True) -> Built:
+def build_engine(source: EngineSpec, keep: bool = True) -> Built:
     """``keep=False`` leaves the cache alone, for trials that are built once."""
     if keep and (found := _from_cache(source.key)):
         return found
@@ -42,7 +42,7 @@ def build_engine(source: BlockSource, keep: bool = True) -> Built:
     return built
 
 
-def _build(source: BlockSource) -> tuple[memoryview, tuple[str, ...]]:
+def _build(source: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:
     """Builds again for as long as the engine has a kernel that TensorRT is known to get wrong."""
     network, notes = source.network(), list[str]()
     config, mender = _configuration(source, network), Mender(network)
@@ -62,7 +62,7 @@ def _build(source: BlockSource) -> tuple[memoryview, tuple[str, ...]]:
 
 
 def _build_once(
-    source: BlockSource, network: Network, config: Any
+    source: EngineSpec, network: Network, config: Any
 ) -> tuple[memoryview, tuple[str, ...]]:
     library = source.library
     library.take_messages()
@@ -91,7 +91,7 @@ def new_configuration(library: Library) -> Any:
     return config
 
 
-def _configuration(source: BlockSource, network: Network) -> Any:
+def _configuration(source: EngineSpec, network: Network) -> Any:
     builder, config = source.library.builder, new_configuration(source.library)
     profile, needed = builder.create_optimization_profile(), False
     for index, name in enumerate(source.boundary.inputs):

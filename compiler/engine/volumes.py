@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from compiler.engine.library import Library
-from compiler.errors import InputError
+from compiler.base.errors import InputError
+from compiler.device.library import Library
 from compiler.graph.expressions import symbols_in
 from compiler.graph.ranges import Ranges, axis_range
 from compiler.graph.snapshot import Node

@@ -1,1 +1,1 @@
-"""Graphs as frozen plain data, and the reader that makes them from a .pt2. No torch."""
+"""Graphs as frozen plain data, and their dynamic sizes. No torch."""

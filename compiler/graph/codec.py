@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from compiler.graph.analysis import Analysis, Reason, Stage, Verdict
+from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
 from compiler.graph.origin import Origin
 from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
@@ -58,11 +58,11 @@ def decode_snapshot(data: Any) -> Snapshot:
     return Snapshot(data["name"], _decode_graphs(data)[0])
 
 
-def encode_analysis(analysis: Analysis) -> dict[str, Any]:
+def encode_lowering(lowering: LoweredModel) -> dict[str, Any]:
     encoder, verdicts = _Encoder(), _Table(lambda verdict: verdict)
-    stages = [[s.name, encoder.graphs(s.snapshot.nodes), *s[2:]] for s in analysis.stages]
-    judged = {name: verdicts(verdict) for name, verdict in analysis.verdicts.items()}
-    details = {name: getattr(analysis, name) for name in ("library", "warnings", "symbols")}
+    stages = [[s.name, encoder.graphs(s.snapshot.nodes), *s[2:]] for s in lowering.stages]
+    judged = {name: verdicts(verdict) for name, verdict in lowering.verdicts.items()}
+    details = {name: getattr(lowering, name) for name in ("library", "warnings", "symbols")}
     return {
         "stages": stages,
         "judged": judged,
@@ -72,13 +72,13 @@ def encode_analysis(analysis: Analysis) -> dict[str, Any]:
     }
 
 
-def decode_analysis(data: Any) -> Analysis:
+def decode_lowering(data: Any) -> LoweredModel:
     graphs = _decode_graphs(data)
     stages = (Stage(name, Snapshot(name, graphs[n]), *rest) for name, n, *rest in data["stages"])
     verdicts = [Verdict(reason and Reason(*reason), *rest) for reason, *rest in data["verdicts"]]
     judged = {name: verdicts[number] for name, number in data["judged"].items()}
     symbols = tuple(Symbol._make([*fields, tuple(guards)]) for *fields, guards in data["symbols"])
-    return Analysis(tuple(stages), judged, data["library"], tuple(data["warnings"]), symbols)
+    return LoweredModel(tuple(stages), judged, data["library"], tuple(data["warnings"]), symbols)
 
 
 def _decode_graphs(data: Any) -> list[tuple[Node, ...]]:

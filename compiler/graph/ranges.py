@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from compiler.errors import InputError, did_you_mean
+from compiler.base.errors import InputError, did_you_mean
 from compiler.graph.allowed_sizes import MAX_CORNER_SYMBOLS, TURNING, allowed_point, trimmed
 from compiler.graph.expressions import evaluate, holds, symbols_in
 from compiler.graph.values import Size

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from compiler.errors import CheckFailed, InputError, TrtvizError, first_line
-from compiler.graph.analysis import Stage
-from compiler.graph.exported import collector_paused
+from compiler.base.errors import CheckFailed, InputError, TrtvizError, first_line
+from compiler.graph.lowered import Stage
 from compiler.graph.snapshot import Snapshot
 from compiler.lowering.pipeline import PASSES, Pass, position
 from compiler.lowering.repair import Repair
 from compiler.lowering.validation import Validator
-from compiler.program.capture import Camera
+from compiler.program.capture import SnapshotRecorder
 from compiler.program.program import Program
-from compiler.progress import Progress, Step, silent
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.pt2.exported import collector_paused
 
 Observer = Callable[[Literal["before", "after"], str, Program], None]
 
@@ -25,10 +25,10 @@ def lower(
     observers: Iterable[Observer] = (),
 ) -> list[Stage]:
     """Rewrite ``program`` in place. The first stage is ``exported`` itself."""
-    skipped, camera, observers = _skipped(program), Camera(program), list(observers)
+    skipped, recorder, observers = _skipped(program), SnapshotRecorder(program), list(observers)
     stages = [Stage("exported", exported)]
     validator = Validator(program) if program.settings.validate_passes else None
-    previous = camera.capture("loaded").nodes
+    previous = recorder.capture("loaded").nodes
     for index, step in enumerate(PASSES):
         progress(Step(f"Lowering: {step.name}", index, len(PASSES)))
         if step.name in skipped:
@@ -38,7 +38,7 @@ def lower(
             observe("before", step.name, program)
         with collector_paused():
             seconds = _run(step, program)
-            snapshot = camera.capture(step.name)
+            snapshot = recorder.capture(step.name)
         for observe in observers:
             observe("after", step.name, program)
         stage = Stage(step.name, snapshot, snapshot.nodes is not previous, seconds)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, overload
 
-from compiler.errors import InputError, did_you_mean
+from compiler.base.errors import InputError, did_you_mean
 from compiler.lowering.passes.autocast import autocast
 from compiler.lowering.passes.clamp_fp16 import clamp_fp16
 from compiler.lowering.passes.clean_up import clean_up

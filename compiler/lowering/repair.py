@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
-from compiler.errors import CheckFailed, TrtvizError, first_line
+from compiler.base.errors import CheckFailed, TrtvizError, first_line
 from compiler.program.capture import plain_argument
 from compiler.program.fakes import value_of
 from compiler.program.ops import op_name, resolve

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from torch import fx
 
-from compiler.debug.compare import Tolerance, compare
-from compiler.errors import CheckFailed, TrtvizError
-from compiler.graph.analysis import Stage
+from compiler.base.errors import CheckFailed, TrtvizError
+from compiler.graph.lowered import Stage
 from compiler.lowering.pipeline import Pass
 from compiler.lowering.reference import reference_run
+from compiler.program.compare import Tolerance, compare
 from compiler.program.fakes import value_of
 from compiler.program.interpret import Outcome
 from compiler.program.program import Program
-from compiler.results import Comparison
+from compiler.protocol.results import Comparison
 
 ATOL, RTOL = 1e-3, 1e-2
 

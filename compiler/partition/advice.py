@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
-from compiler.graph.analysis import Analysis, Reason
+from compiler.base.text import plural
+from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Snapshot, short_op
+from compiler.partition.partitioners import PARTITIONERS, IndexGraph, block_sizes
 from compiler.partition.rules import blocked_nodes, producer_of
-from compiler.partition.slots import PARTITIONERS, Problem, block_sizes
 from compiler.partition.split import EXEMPT, problem_of
-from compiler.settings import Settings
-from compiler.text import plural
+from compiler.settings.options import Settings
 
 MAX_PAIRED_OPS = 12
 MAX_PAIRS = 5
@@ -69,32 +69,32 @@ class Advice(NamedTuple):
     sweep: list[SweepPoint]
 
 
-def advise(analysis: Analysis, settings: Settings) -> Advice:
-    singles = rank_blockers(analysis, settings)
-    return Advice(singles, _pairs(analysis, settings, singles), list(sweep(analysis, settings)))
+def advise(lowering: LoweredModel, settings: Settings) -> Advice:
+    singles = rank_blockers(lowering, settings)
+    return Advice(singles, _pairs(lowering, settings, singles), list(sweep(lowering, settings)))
 
 
 def caveats(settings: Settings) -> list[str]:
     """Another target's own partitioner is far too slow to run for every op and size."""
-    if settings.target == "trtviz":
+    if settings.abilities.partitions_in_front:
         return []
     return [f"These figures are estimates: trtviz's partitioner on what {settings.target} takes."]
 
 
-def rank_blockers(analysis: Analysis, settings: Settings) -> list[Blocker]:
-    blocked = blocked_nodes(analysis, settings)
-    now, snapshot = _outcome(analysis, settings, blocked), analysis.lowered
+def rank_blockers(lowering: LoweredModel, settings: Settings) -> list[Blocker]:
+    blocked = blocked_nodes(lowering, settings)
+    now, snapshot = _outcome(lowering, settings, blocked), lowering.lowered
     blockers = []
     for op, names in _by_op(snapshot, blocked).items():
-        after = _outcome(analysis, settings, blocked.keys() - names)
+        after = _outcome(lowering, settings, blocked.keys() - names)
         sources = {str(frame): None for name in names if (frame := snapshot[name].origin.source)}
         blockers.append(Blocker((op,), tuple(names), now, after, blocked[names[0]], tuple(sources)))
     return sorted(blockers, key=_rank)
 
 
-def sweep(analysis: Analysis, settings: Settings) -> Iterator[SweepPoint]:
+def sweep(lowering: LoweredModel, settings: Settings) -> Iterator[SweepPoint]:
     """Every block size at which the result changes, from 1 up to the first with no engine left."""
-    problem = problem_of(analysis, settings, blocked_nodes(analysis, settings))
+    problem = problem_of(lowering, settings, blocked_nodes(lowering, settings))
     size, last = 1, None
     while size < EXEMPT:
         minimum = _Minimum(size)
@@ -118,13 +118,13 @@ class _Minimum(int):
         return passes
 
 
-def _pairs(analysis: Analysis, settings: Settings, singles: list[Blocker]) -> list[Blocker]:
-    blocked = blocked_nodes(analysis, settings)
+def _pairs(lowering: LoweredModel, settings: Settings, singles: list[Blocker]) -> list[Blocker]:
+    blocked = blocked_nodes(lowering, settings)
     commonest = sorted(singles, key=lambda single: -len(single.nodes))[:MAX_PAIRED_OPS]
     pairs = []
     for first, second in combinations(commonest, 2):
         nodes, now = first.nodes + second.nodes, first.now
-        after = _outcome(analysis, settings, blocked.keys() - nodes)
+        after = _outcome(lowering, settings, blocked.keys() - nodes)
         apart = sum(max(now.engines - single.after.engines, 0) for single in (first, second))
         gained_apart = sum(single.after.in_tensorrt - now.in_tensorrt for single in (first, second))
         gains_more = after.in_tensorrt - now.in_tensorrt > gained_apart
@@ -154,12 +154,12 @@ def _rank(blocker: Blocker) -> tuple[int, int, str]:
     return min(blocker.after.engines, blocker.now.engines), -blocker.after.in_tensorrt, blocker.op
 
 
-def _outcome(analysis: Analysis, settings: Settings, blocked: Iterable[str]) -> Outcome:
-    problem = problem_of(analysis, settings, set(blocked))
+def _outcome(lowering: LoweredModel, settings: Settings, blocked: Iterable[str]) -> Outcome:
+    problem = problem_of(lowering, settings, set(blocked))
     return _measure(problem, PARTITIONERS[settings.partitioner](problem))
 
 
-def _measure(problem: Problem, slots: list[int]) -> Outcome:
+def _measure(problem: IndexGraph, slots: list[int]) -> Outcome:
     sizes = block_sizes(problem, slots)
     engines = {slot for slot, size in sizes.items() if slot & 1 and size >= problem.minimum}
     return Outcome(len(engines), sum(slot in engines for slot in slots))

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from compiler.base.text import plural
 from compiler.partition.result import Block, Partition
-from compiler.text import plural
 
 
 class Changes(NamedTuple):

@@ -5,8 +5,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from compiler.graph.analysis import Analysis
 from compiler.graph.expressions import evaluate
+from compiler.graph.lowered import LoweredModel
 from compiler.graph.ranges import Ranges
 from compiler.graph.snapshot import Node, Ref, leaves
 from compiler.graph.values import DATA_TYPES, Value
@@ -33,20 +33,20 @@ class SplitCost(NamedTuple):
     crossing_bytes: int
 
 
-class Meter:
+class CostModel:
     """Measures one lowered graph at its opt sizes. Keep it: it remembers each node's FLOPs.
 
     A multiply-add counts as two FLOPs, and any other op as one for each element.
     """
 
-    def __init__(self, analysis: Analysis, ranges: Ranges) -> None:
-        self.analysis, self.snapshot = analysis, analysis.lowered
+    def __init__(self, lowering: LoweredModel, ranges: Ranges) -> None:
+        self.lowering, self.snapshot = lowering, lowering.lowered
         self._sizes = {name: span.opt for name, span in ranges.items()}
         self._shapes: dict[Value, Shape] = {}
 
     @cached_property
     def flops(self) -> dict[str, int]:
-        verdicts = self.analysis.verdicts
+        verdicts = self.lowering.verdicts
         return {
             n.name: self._flops(n) if verdicts[n.name].computes else 0 for n in self.snapshot.ops
         }

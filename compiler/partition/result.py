@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from compiler.errors import CheckFailed, InputError, did_you_mean
-from compiler.graph.analysis import Reason
+from compiler.base.errors import CheckFailed, InputError, did_you_mean
+from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 
 Placement = Literal["tensorrt", "torch"]
 

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from compiler.errors import nearest
-from compiler.graph.analysis import Analysis, Reason
+from compiler.base.errors import nearest
+from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
 from compiler.partition.matching import ModuleMatcher, OpMatcher, module_names, op_key
 from compiler.partition.selectors import node_names
-from compiler.settings import OPTIONS, Settings
+from compiler.settings.options import OPTIONS, Settings
 
 Findings = Iterator[tuple[Node, Reason]]
 
 
-def blocked_nodes(analysis: Analysis, settings: Settings) -> dict[str, Reason]:
+def blocked_nodes(lowering: LoweredModel, settings: Settings) -> dict[str, Reason]:
     """Each node that cannot be in an engine. What no setting could cure is told first."""
-    snapshot, reasons = analysis.lowered, dict[str, Reason]()
+    snapshot, reasons = lowering.lowered, dict[str, Reason]()
     for rule in (_unconvertible, _unbuildable, _excluded, _declined_dtype, _batch_axis):
-        for node, reason in rule(analysis, settings):
+        for node, reason in rule(lowering, settings):
             reasons.setdefault(producer_of(snapshot, node).name, reason)
     _block_sizes_from_floats(snapshot, reasons)
     pending = [name for name in reasons if snapshot[name].value.kind == "tuple"]
@@ -29,14 +29,14 @@ def blocked_nodes(analysis: Analysis, settings: Settings) -> dict[str, Reason]:
     return reasons
 
 
-def unmatched_warnings(analysis: Analysis, settings: Settings) -> Iterator[str]:
+def unmatched_warnings(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
     """A warning, with the nearest names, for each exclusion or list entry that matches nothing."""
-    nodes = analysis.lowered.ops
+    nodes = lowering.lowered.ops
     for name in ("exclude_ops", "non_compute_ops", "single_node_ops", "fp32_ops"):
         for typed in _unmatched(OpMatcher(getattr(settings, name)), getattr(settings, name), nodes):
-            yield _unmatched_op(analysis, name, typed)
+            yield _unmatched_op(lowering, name, typed)
     for name in ("exclude_nodes", "unbuildable_nodes"):
-        if wanted := node_names(settings, name, analysis.stages[0].snapshot):
+        if wanted := node_names(settings, name, lowering.stages[0].snapshot):
             known = {alias for node in nodes for alias in (node.name, *node.origin.nodes)}
             yield from (_warning(name, typed, known) for typed in wanted if typed not in known)
     globs = settings.exclude_modules
@@ -66,22 +66,22 @@ def _block_sizes_from_floats(snapshot: Snapshot, reasons: dict[str, Reason]) -> 
                 pending.append(user.name)
 
 
-def _unconvertible(analysis: Analysis, settings: Settings) -> Findings:
-    for name, verdict in analysis.verdicts.items():
+def _unconvertible(lowering: LoweredModel, settings: Settings) -> Findings:
+    for name, verdict in lowering.verdicts.items():
         if verdict.reason:
-            yield analysis.lowered[name], verdict.reason
+            yield lowering.lowered[name], verdict.reason
 
 
-def _unbuildable(analysis: Analysis, settings: Settings) -> Findings:
-    for node, _ in _named(analysis, settings, "unbuildable_nodes"):
+def _unbuildable(lowering: LoweredModel, settings: Settings) -> Findings:
+    for node, _ in _named(lowering, settings, "unbuildable_nodes"):
         message = f"Bisecting found that the builder cannot take {node.name} ({node.op})."
         remedy = "Rewrite this layer, or drop it from --unbuildable-node to try it again."
         yield node, Reason("build_failed", message, remedy)
 
 
-def _excluded(analysis: Analysis, settings: Settings) -> Findings:
-    snapshot = analysis.lowered
-    for node, typed in _named(analysis, settings, "exclude_nodes"):
+def _excluded(lowering: LoweredModel, settings: Settings) -> Findings:
+    snapshot = lowering.lowered
+    for node, typed in _named(lowering, settings, "exclude_nodes"):
         yield node, _exclusion("node", typed)
     for kind, entries, matcher in (
         ("op", settings.exclude_ops, OpMatcher(settings.exclude_ops)),
@@ -98,10 +98,10 @@ def _exclusion(kind: str, typed: str) -> Reason:
     return Reason("excluded", f"The {kind} {typed} is excluded.", remedy)
 
 
-def _named(analysis: Analysis, settings: Settings, setting: str) -> Iterator[tuple[Node, str]]:
+def _named(lowering: LoweredModel, settings: Settings, setting: str) -> Iterator[tuple[Node, str]]:
     """The nodes so named, and those that lowering made from exported nodes so named."""
-    snapshot = analysis.lowered
-    wanted = set(node_names(settings, setting, analysis.stages[0].snapshot))
+    snapshot = lowering.lowered
+    wanted = set(node_names(settings, setting, lowering.stages[0].snapshot))
     for node in snapshot.ops if wanted else ():
         if node.name in wanted:
             yield node, node.name
@@ -112,8 +112,8 @@ def _named(analysis: Analysis, settings: Settings, setting: str) -> Iterator[tup
                 yield node, name
 
 
-def _declined_dtype(analysis: Analysis, settings: Settings) -> Findings:
-    snapshot, declined = analysis.lowered, set(settings.decline_dtypes)
+def _declined_dtype(lowering: LoweredModel, settings: Settings) -> Findings:
+    snapshot, declined = lowering.lowered, set(settings.decline_dtypes)
     for node in snapshot.ops if declined else ():
         values = [node.value, *(snapshot[name].value for name in node.inputs)]
         if found := declined & {part.dtype for value in values for part in value.parts()}:
@@ -122,9 +122,9 @@ def _declined_dtype(analysis: Analysis, settings: Settings) -> Findings:
             yield node, Reason("dtype", message, f"Drop --decline-dtype {dtype} from the settings.")
 
 
-def _batch_axis(analysis: Analysis, settings: Settings) -> Findings:
-    for node in analysis.lowered.ops if settings.implicit_batch else ():
-        if analysis.verdicts[node.name].touches_batch_axis:
+def _batch_axis(lowering: LoweredModel, settings: Settings) -> Findings:
+    for node in lowering.lowered.ops if settings.implicit_batch else ():
+        if lowering.verdicts[node.name].touches_batch_axis:
             message = f"{node.op} works along axis 0, which an implicit batch leaves untouched."
             remedy = "Drop --implicit-batch: engines have an explicit batch axis anyway."
             yield node, Reason("batch_axis", message, remedy)
@@ -144,10 +144,10 @@ def _unmatched(
     return [typed for typed in missing.values() if typed in waiting]
 
 
-def _unmatched_op(analysis: Analysis, setting: str, typed: str) -> str:
-    if any(map(OpMatcher([typed]).matches, analysis.stages[0].snapshot.ops)):
+def _unmatched_op(lowering: LoweredModel, setting: str, typed: str) -> str:
+    if any(map(OpMatcher([typed]).matches, lowering.stages[0].snapshot.ops)):
         return f"{OPTIONS[setting].flag} {typed} matches nothing: lowering removed every such node."
-    ops = {op for node in analysis.lowered.ops for op in (node.op, *node.origin.ops)}
+    ops = {op for node in lowering.lowered.ops for op in (node.op, *node.origin.ops)}
     word = op_key(typed).removeprefix("aten.").split(".")[0]
     return _warning(setting, typed, set(map(short_op, ops)), word)
 

@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from compiler.cache import digest
-from compiler.errors import InputError
+from compiler.base.cache import digest
+from compiler.base.errors import InputError
 from compiler.graph.origin import INSIDE_TORCH, Frame
 from compiler.graph.snapshot import Node, Snapshot
-from compiler.settings import OPTIONS, Settings
+from compiler.settings.options import OPTIONS, Settings
 
 NODE_SETTINGS = ("exclude_nodes", "unbuildable_nodes", "fp32_nodes")
 SELECTOR = re.compile(
@@ -33,7 +33,7 @@ def with_selectors(settings: Settings, exported: Snapshot) -> Settings:
     changes, addresses = {}, _addresses(exported)
     for setting in NODE_SETTINGS:
         # Torch-TensorRT numbers the nodes anew as it lowers them, which is after it casts.
-        is_renumbered = settings.target != "trtviz" and setting != "fp32_nodes"
+        is_renumbered = not settings.abilities.is_own and setting != "fp32_nodes"
         changes[setting] = [
             addresses.selector(name, is_renumbered) if name.isidentifier() else name
             for name in getattr(settings, setting)

@@ -1,10 +1,10 @@
 """A partition as graphs that can be shown like any other stage."""
 
+from compiler.base.text import plural
 from compiler.graph.snapshot import GETITEM, Node, Ref, Snapshot
 from compiler.graph.subgraph import subgraph
 from compiler.graph.values import Value
 from compiler.partition.result import Block, Partition
-from compiler.text import plural
 
 
 def partitioned_graph(partition: Partition) -> Snapshot:

@@ -13,7 +13,7 @@ from compiler.program.program import Body, Program, origin_of
 NAMED_KINDS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "format"}
 
 
-class Camera:
+class SnapshotRecorder:
     """Takes the snapshots of one program as passes change it."""
 
     def __init__(self, program: Program) -> None:

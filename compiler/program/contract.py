@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 from compiler.graph.expressions import evaluate, holds, symbols_in
 from compiler.graph.ranges import Ranges, range_of
 from compiler.graph.snapshot import Node, Snapshot

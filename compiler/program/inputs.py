@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compiler.errors import InputError, first_line
-from compiler.graph.archive import Archive
-from compiler.graph.exported import MALFORMED, Exported
+from compiler.base.errors import InputError, first_line
 from compiler.graph.expressions import evaluate
 from compiler.graph.ranges import resolve_ranges
 from compiler.graph.snapshot import Node, Ref, Snapshot
 from compiler.program.contract import InputContract
 from compiler.program.pickles import MAX_PICKLE_BYTES, NeedsTrust, unpickled
 from compiler.program.trees import flatten_call
+from compiler.pt2.archive import Archive
+from compiler.pt2.exported import MALFORMED, Exported
 
 MADE_UP = "The inputs are made up, because {}. Pass --inputs FILE for real ones."
 LOOKUPS = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from compiler.errors import CheckFailed, TrtvizError, first_line
+from compiler.base.errors import CheckFailed, TrtvizError, first_line
 from compiler.program.layouts import laid_out, relied_on_layouts
 from compiler.program.ops import op_name, owner_of
 from compiler.program.private import parameters

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.errors import InputError, first_line
-from compiler.graph.exported import MALFORMED, Exported, Stored, collector_paused
+from compiler.base.errors import InputError, first_line
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
 from compiler.partition.selectors import node_names
 from compiler.program.fakes import Fakes
@@ -18,7 +17,8 @@ from compiler.program.program import Body, Program
 from compiler.program.shared_weights import refuse_shared_writes
 from compiler.program.trust import refuse_code
 from compiler.program.weights import Weight, WeightStore
-from compiler.settings import Settings
+from compiler.pt2.exported import MALFORMED, Exported, Stored, collector_paused
+from compiler.settings.options import Settings
 
 WeightSource = Callable[[Node], Weight]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 from compiler.graph.snapshot import Snapshot
 from compiler.program.overlap import Region
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.errors import InputError
-from compiler.program import fused  # noqa: F401  (registers our own ops)
+from compiler.base.errors import InputError
+from compiler.program import own_ops  # noqa: F401  (registers our own ops)
 from compiler.program.op_sources import TORCH_MODULES, likely_module, register_torch_ops
 from compiler.program.private import import_dynamo, parameters
 

@@ -9,11 +9,11 @@ from typing import IO, Any
 
 import torch
 
-from compiler.errors import InputError, first_line
-from compiler.graph.archive import Archive
-from compiler.graph.exported import Stored
+from compiler.base.errors import InputError, first_line
 from compiler.program.private import import_dynamo
 from compiler.program.weights import Weight
+from compiler.pt2.archive import Archive
+from compiler.pt2.exported import Stored
 
 MAX_PICKLE_BYTES = 2_000_000_000
 REFUSED_NAME = re.compile(r"GLOBAL ([\w.<>]+)")

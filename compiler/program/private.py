@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.types import IntLikeType
 
-from compiler.errors import InputError
-from compiler.graph.exported import collector_paused
+from compiler.base.errors import InputError
+from compiler.pt2.exported import collector_paused
 
 
 class Parameter(NamedTuple):

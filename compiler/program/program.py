@@ -18,7 +18,7 @@ from compiler.graph.snapshot import Node, Snapshot, short_op
 from compiler.program.fakes import Fakes, value_of
 from compiler.program.ops import Op, is_pure, op_name
 from compiler.program.weights import Weight
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 
 Replacement: TypeAlias = "fx.Node | Sequence[fx.Node | None]"
 """A node; or, for a node with several results, one node for each result that is read."""

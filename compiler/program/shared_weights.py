@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 
 import torch
 
-from compiler.errors import InputError
-from compiler.graph.archive import Archive
-from compiler.graph.exported import MALFORMED, Exported, Stored
+from compiler.base.errors import InputError
 from compiler.program.overlap import Region, first_overlap
 from compiler.program.weights import stored_region
+from compiler.pt2.archive import Archive
+from compiler.pt2.exported import MALFORMED, Exported, Stored
 
 ADDRESSES = "trtviz_addresses.json"
 """An extra file in the archives that the API saves. torch's own index loses some of the sharing."""
@@ -78,6 +78,6 @@ def _storages(archive: Archive, weights: Iterable[Stored]) -> dict[str, str]:
     contents = {name: (member.file_size, member.CRC) for name, member in members.items()}
     storages = {name: name for name in taken}
     for name in (name for name, member in members.items() if taken[name] < member.file_size):
-        twins = (other for other in members if contents[other] == contents[name])
-        storages[name] = next((storages[t] for t in twins if kinds[t] != kinds[name]), name)
+        pair = (other for other in members if contents[other] == contents[name])
+        storages[name] = next((storages[t] for t in pair if kinds[t] != kinds[name]), name)
     return storages

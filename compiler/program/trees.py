@@ -4,10 +4,10 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from compiler.errors import InputError
-from compiler.graph.exported import Signature
-from compiler.graph.tree_specs import context_of, fields_of, parsed
+from compiler.base.errors import InputError
 from compiler.program.private import registered_tree_types, tree_functions
+from compiler.pt2.exported import Signature
+from compiler.pt2.tree_specs import context_of, fields_of, parsed
 
 SEQUENCES = {"builtins.tuple": tuple, "builtins.list": list, "collections.namedtuple": tuple}
 MAPPINGS = {"builtins.dict": dict, "collections.OrderedDict": OrderedDict}

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from compiler.errors import InputError
-from compiler.graph.exported import Exported
+from compiler.base.errors import InputError
 from compiler.graph.snapshot import Named, Snapshot, leaves
 from compiler.program.ops import PYTHON_OPS, OnCopies, op_name, resolve
 from compiler.program.private import is_dispatched
+from compiler.pt2.exported import Exported
 
 COMPUTING_NAMESPACES = frozenset(
     {"aten", "prims", "quantized", "quantized_decomposed", "mkl", "mkldnn", "onednn", "sparse"}

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import torch
 
-from compiler.errors import InputError
-from compiler.graph.archive import Archive
-from compiler.graph.exported import Stored
+from compiler.base.errors import InputError
 from compiler.program.overlap import Region
+from compiler.pt2.archive import Archive
+from compiler.pt2.exported import Stored
 
 SMALL = 4096
 """Elements up to which a weight is kept in memory once it has been read."""

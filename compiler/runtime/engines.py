@@ -5,14 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compiler.convert.network import TORCH_DTYPES, Network, Requirement
-from compiler.convert.tensor import DYNAMIC
-from compiler.errors import CheckFailed
+from compiler.base.errors import CheckFailed
+from compiler.device.dtypes import DYNAMIC
 from compiler.graph.values import Value
 from compiler.program.fakes import dtype_name
-from compiler.program.interpret import CPU
-from compiler.program.ops import Engine
-from compiler.runtime.emulator import EmulatorError, emulate
 
 SCALAR_DTYPES = {int: torch.int64, float: torch.float32, bool: torch.bool}
 
@@ -66,52 +62,3 @@ def _described(dtype: torch.dtype, shape: tuple[int, ...]) -> str:
 
 def as_results(tensors: Sequence[torch.Tensor], outputs: Sequence[Value]) -> tuple[Any, ...]:
     return tuple([t if value.kind == "tensor" else t.item() for t, value in zip(tensors, outputs)])
-
-
-class EmulatedEngine(Engine):
-    """Interprets the network itself on the CPU. It never looks at the nodes that it came from."""
-
-    def __init__(self, name: str, network: Network, outputs: Sequence[Value]) -> None:
-        super().__init__(name)
-        self.network, self.outputs = network, outputs
-        inputs = map(network.definition.get_input, range(network.definition.num_inputs))
-        self._ports = [
-            InputPort(name, x.name, TORCH_DTYPES[x.dtype.name], network.inferred_shape(x), CPU)
-            for x in inputs
-        ]
-
-    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        if len(inputs) != len(self._ports):
-            raise RunFailed(f"{self.__name__} takes {len(self._ports)} inputs, not {len(inputs)}.")
-        tensors = [port.accept(value) for port, value in zip(self._ports, inputs)]
-        try:
-            results = self._emulate(tensors)
-        except RunFailed:
-            # A layer also stops the emulator where eager raises, as on a division by zero.
-            self._raise_first_unmet(tensors)
-            raise
-        if not all(results[len(self.outputs) :]):
-            self._raise_first_unmet(tensors)
-        # As on a GPU, each result is fresh, contiguous memory.
-        return as_results(
-            [t.clone(memory_format=torch.contiguous_format) for t in results], self.outputs
-        )
-
-    def _raise_first_unmet(self, tensors: Sequence[torch.Tensor]) -> None:
-        for requirement in self.network.requirements:
-            if not self._is_met(requirement, tensors):
-                where = f"{requirement.node_name} in {self.__name__}"
-                raise CheckFailed(f"{where} failed, as it does in PyTorch: {requirement.message}")
-
-    def _is_met(self, requirement: Requirement, tensors: Sequence[torch.Tensor]) -> bool:
-        [holds] = self._emulate(tensors, [requirement.holds.trt.name])
-        return bool(holds.all())
-
-    def _emulate(
-        self, tensors: Sequence[torch.Tensor], wanted: Sequence[str] = ()
-    ) -> list[torch.Tensor]:
-        network = self.network
-        try:
-            return emulate(network.trt, network.definition, network.weights, tensors, wanted)
-        except EmulatorError as error:
-            raise RunFailed(f"{self.__name__} failed on the emulator: {error}") from error

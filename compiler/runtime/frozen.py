@@ -6,11 +6,11 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import fx
 
-from compiler.errors import InputError, first_line
+from compiler.base.errors import InputError, first_line
+from compiler.base.text import listed
 from compiler.program.ops import arguments, draws_numbers
 from compiler.program.private_module import Conversion, WatchedModule
 from compiler.program.program import Body, Program, origin_of
-from compiler.text import listed
 
 AGAIN = "then export and compile it again"
 TRAINING_ARGUMENTS = ("train", "training", "dropout_p")

@@ -8,19 +8,18 @@ from typing import Any
 
 import torch
 
-from compiler.convert.check_outputs import message_of
-from compiler.convert.network import TORCH_DTYPES
-from compiler.convert.tensor import DYNAMIC
-from compiler.engine.library import Library
+from compiler.base.text import scaled
+from compiler.device.check_names import message_of
+from compiler.device.dtypes import DYNAMIC, TORCH_DTYPES
+from compiler.device.library import Library
 from compiler.graph.values import Value
 from compiler.program.interpret import CPU
 from compiler.program.ops import Engine
 from compiler.runtime.engines import InputPort, RunFailed, as_results
-from compiler.runtime.kernels import Kernels
+from compiler.runtime.kernel_cache import Kernels
 from compiler.runtime.refusals import diagnosis
 from compiler.runtime.replay import Replay
 from compiler.runtime.streams import Streams
-from compiler.text import scaled
 
 ALIGNMENT = 256
 """TensorRT asks this of every address, which a view into another tensor need not meet."""

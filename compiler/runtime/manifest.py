@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from compiler.errors import InputError, first_line
+from compiler.base.errors import InputError, first_line
+from compiler.base.outputs import FolderKind
 from compiler.graph.snapshot import Argument, Node, Snapshot
-from compiler.outputs import FolderKind
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 
 FORMAT = 1
 MANIFEST = "manifest.json"

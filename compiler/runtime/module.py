@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import torch
 
-from compiler.errors import InputError
-from compiler.graph.exported import Signature
+from compiler.base.errors import InputError
 from compiler.graph.ranges import Ranges
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.program.contract import InputContract
@@ -19,6 +18,7 @@ from compiler.program.ops import Op
 from compiler.program.overlap import Region, first_overlap
 from compiler.program.trees import flat_arity, flatten_call, nest_results
 from compiler.program.weights import Weight
+from compiler.pt2.exported import Signature
 from compiler.runtime.frozen import FrozenModule, is_in_training
 from compiler.runtime.shortcut import shortcut_for
 

@@ -1,6 +1,6 @@
 """Why TensorRT would not load an engine, and what to do about it."""
 
-from compiler.engine.library import INSTALL, Library
+from compiler.device.library import INSTALL, Library
 
 DIAGNOSES = {
     "VERSION_MISMATCH": "Another release of TensorRT built it.",

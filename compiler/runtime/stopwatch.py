@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from compiler.timings import Timing
+from compiler.protocol.timings import Timing
 
 WARM_UP_RUNS = 5
 FEWEST_RUNS, MOST_RUNS = 10, 200

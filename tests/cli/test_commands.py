@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.models.cases import export_case
 from tests.support import export, save
+from tools.cases import export_case
 from trtviz.cli.main import COMMANDS
 
 
@@ -165,7 +165,7 @@ def test_doctor_gives_a_remedy_for_each_gap(trtviz, monkeypatch):
 
 
 def test_cache_clear_keeps_what_cannot_be_made_again(trtviz, tmp_path, monkeypatch):
-    from compiler import cache
+    from compiler.base import cache
 
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
     cache.store("engines", "a", b"engine")

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import trtviz as api
-from compiler.timings import Profile, Timing
+from compiler.protocol.timings import Profile, Timing
 from tests.support import export
 from trtviz.maps import export as map_export
 from trtviz.maps.layout import NoGraphviz
 from trtviz.profiling import write_profile
-from trtviz.session import Session
-from trtviz.worker import InProcess
+from trtviz.session.executors import InProcess
+from trtviz.session.session import Session
 
 FILE_WRITERS = [
     "show model.pt2 -o",
@@ -53,7 +53,7 @@ def model():
 def project(model, tmp_path, monkeypatch):
     """A user's folder. The work is done in this process, which spares the start of a worker."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("trtviz.session.Worker", InProcess)
+    monkeypatch.setattr("trtviz.session.session.Worker", InProcess)
     shutil.copy(model, "model.pt2")
     timing = Timing(1, 1, 1, 1)
     write_profile(Profile("GPU", "", (), timing, timing, False, {}, ()), Path("timings.json"))

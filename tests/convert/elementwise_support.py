@@ -5,11 +5,11 @@ import math
 import torch
 from torch.utils._pytree import tree_leaves
 
+from compiler.device.gpus import pick_runner
 from compiler.engine.builder import build_engine
-from compiler.runtime.assemble import assemble
-from compiler.runtime.devices import pick_runner
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.assemble import assemble
+from compiler.worker.loaded_model import LoadedModel
 from tests.support import export
 
 WHOLE = Settings(require_full_compilation=True)
@@ -23,12 +23,12 @@ def check_table(table, *inputs, dynamic=None, also=(), atol=1e-6):
     def model(*given):
         return {name: tree_leaves(function(*given)) for name, function in table.items()}
 
-    bench = Workbench(export(model, *inputs, dynamic=dynamic), WHOLE)
-    partition, runner = bench.partition(WHOLE), pick_runner(WHOLE)
+    loaded = LoadedModel(export(model, *inputs, dynamic=dynamic), WHOLE)
+    partition, runner = loaded.partition(WHOLE), pick_runner(WHOLE)
     assert not partition.reasons, dict(partition.reasons)
     (block,) = partition.engines
-    build_engine(bench.source(WHOLE, block.nodes, block.name))
-    module = assemble(bench, partition, runner)
+    build_engine(loaded.source(WHOLE, block.nodes, block.name))
+    module = assemble(loaded, partition, runner)
     faults = []
     for given in (inputs, *also):
         expected, actual = model(*given), module(*given)
@@ -57,7 +57,9 @@ def _faults(expected, actual, atol):
 def reasons_for(function, *inputs, dynamic=None):
     """Why nodes stay in PyTorch."""
     settings = Settings(min_block_size=1)
-    partition = Workbench(export(function, *inputs, dynamic=dynamic), settings).partition(settings)
+    partition = LoadedModel(export(function, *inputs, dynamic=dynamic), settings).partition(
+        settings
+    )
     return [partition.reasons[name].message for name in partition.blockers]
 
 

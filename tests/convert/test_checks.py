@@ -5,12 +5,12 @@ import torch
 from torch.export import Dim
 from torch.nn import functional
 
-from compiler.convert.check_outputs import message_of
+from compiler.base.errors import CheckFailed
+from compiler.device.check_names import message_of
 from compiler.engine.builder import build_engine
-from compiler.errors import CheckFailed
-from compiler.runtime.assemble import assemble
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.assemble import assemble
+from compiler.worker.loaded_model import LoadedModel
 from tests.support import assert_matches, export, sole_source
 
 TABLE = torch.arange(16.0).reshape(4, 4)
@@ -20,12 +20,12 @@ ROWS = Dim("rows", max=8)
 def emulated(function, *inputs, dynamic=None, whole=True, **settings):
     """Emulated even where there is a GPU, which a process cannot use after a failed check."""
     chosen = Settings(require_full_compilation=whole, **settings)
-    bench = Workbench(export(function, *inputs, dynamic=dynamic), chosen)
-    partition = bench.partition(chosen)
+    loaded = LoadedModel(export(function, *inputs, dynamic=dynamic), chosen)
+    partition = loaded.partition(chosen)
     for block in partition.engines:
-        build_engine(bench.source(chosen, block.nodes, block.name))
+        build_engine(loaded.source(chosen, block.nodes, block.name))
     assert not whole or len(partition.blocks) == len(partition.engines) == 1
-    return partition, assemble(bench, partition, "emulator")
+    return partition, assemble(loaded, partition, "emulator")
 
 
 def assert_fails_as_eager(function, calls, **options):
@@ -256,6 +256,6 @@ def test_a_proof_from_outside_the_engine_is_not_relied_on():
     """The cache would give that engine to an equal block, which any index may reach."""
     path = export(lambda x, i: x[i.clamp(0, 3)], TABLE, torch.tensor([1]))
     settings = Settings(min_block_size=1, exclude_ops="clamp")
-    bench = Workbench(path, settings)
-    (block,) = bench.partition(settings).engines
-    assert bench.source(settings, block.nodes, block.name).network().requirements
+    loaded = LoadedModel(path, settings)
+    (block,) = loaded.partition(settings).engines
+    assert loaded.source(settings, block.nodes, block.name).network().requirements

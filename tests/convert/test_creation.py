@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.export import Dim
 
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.convert.elementwise_support import check_table, reasons_for
 from tests.support import compiled, export
 

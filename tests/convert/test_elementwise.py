@@ -7,7 +7,7 @@ import torch
 from torch.export import Dim
 from torch.nn import functional
 
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.convert.elementwise_support import SPECIAL, by_name, check_table, pairs, reasons_for
 from tests.support import compiled, export, session_of
 

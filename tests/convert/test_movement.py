@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.convert import movement_cases
 from tests.support import assert_matches, check_converts, compiled, export, session_of
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from compiler.convert import registry
-from compiler.runtime.devices import pick_runner
-from tests.convert import opinfo_harness as harness
-from tests.convert import opinfo_pool, opinfo_table
-from tests.convert.opinfo_gaps import GAPS
+from compiler.device.gpus import pick_runner
+from tools.opinfo import harness as harness
+from tools.opinfo import pool, table
+from tools.opinfo.gaps import GAPS
 
 SHARDS = 4
 ENTRIES_PER_SHARD = {"fp32": 50, "int64": 12, "bool": 8, "fp16": 12, "bf16": 8}
@@ -74,25 +74,25 @@ def test_every_gap_names_an_entry():
     ],
 )
 def test_what_counts_as_wholly_in_tensorrt(kinds, status):
-    assert opinfo_table.status_of(kinds.split()) == status
+    assert table.status_of(kinds.split()) == status
 
 
 def test_the_command_survives_a_lost_worker_and_writes_the_docs(tmp_path, monkeypatch, capsys):
-    give = opinfo_pool.Worker.give
+    give = pool.Worker.give
 
     def give_and_crash(worker, task):
         give(worker, task)
         if task.name == "abs":
             worker.process.kill()
 
-    monkeypatch.setattr(opinfo_pool.Worker, "give", give_and_crash)
+    monkeypatch.setattr(pool.Worker, "give", give_and_crash)
     saved, docs = tmp_path / "run.json", tmp_path / "ops.md"
     arguments = ["--jobs=1", "--samples=2", "--dtypes=fp32", "--only=abs,add,lgamma", "--json"]
-    assert opinfo_table.main([*arguments, str(saved)]) == 1
+    assert table.main([*arguments, str(saved)]) == 1
     assert "WRONG abs fp32 #0 (): the process died" in capsys.readouterr().out
 
-    docs.write_text(f"Prose.\n\n{opinfo_table.MARKER}\nstale")
-    opinfo_table.write_docs([json.loads(saved.read_text())], docs)
+    docs.write_text(f"Prose.\n\n{table.MARKER}\nstale")
+    table.write_docs([json.loads(saved.read_text())], docs)
     text = docs.read_text()
     assert text.startswith("Prose.") and "stale" not in text
     assert "| fp32 | `add` |" in text and "| none: runs in PyTorch | `lgamma` |" in text

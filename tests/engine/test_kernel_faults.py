@@ -7,10 +7,11 @@ import pytest
 import torch
 from torch import nn
 
-from compiler.engine import builder, mending
+from compiler.device.kernels import kernels_in
+from compiler.engine import builder
 from compiler.engine.builder import BuildFailed, build_engine
-from compiler.engine.kernel_faults import FAULTS
-from compiler.engine.plan import kernels_in
+from compiler.engine.mending import mender
+from compiler.engine.mending.faults import FAULTS
 from tests.support import check_converts, sole_source
 from tools.chains.generator import Chain
 from tools.chains.judge import fault_of
@@ -109,7 +110,7 @@ def test_a_plan_names_its_kernels_and_their_nodes():
 
 def test_a_kernel_that_outlasts_its_barriers_fails_the_build(monkeypatch):
     useless = [fault._replace(barriers=(lambda x: x,)) for fault in FAULTS]
-    monkeypatch.setattr(mending, "FAULTS", useless)
+    monkeypatch.setattr(mender, "FAULTS", useless)
     with pytest.raises(BuildFailed, match=r"a dropped bias in linear, relu.*--exclude-node"):
         built(chain_of(*WRONG["relu squared"][1:]))
 

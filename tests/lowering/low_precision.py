@@ -3,8 +3,8 @@
 import torch
 
 from compiler.lowering import reference
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
 from tests.support import export
 
 
@@ -13,13 +13,13 @@ class Lowered:
 
     def __init__(self, model, *inputs, dynamic=None, precision="fp16", run=True, **settings):
         self.settings = Settings(precision=precision, min_block_size=1, **settings)
-        self.bench = Workbench(export(model, *inputs, dynamic=dynamic), self.settings)
-        self.program, self.analysis, *_ = self.bench.lowered(self.settings)
-        self.graph = self.analysis.lowered
+        self.loaded = LoadedModel(export(model, *inputs, dynamic=dynamic), self.settings)
+        self.program, self.lowering, *_ = self.loaded.lowered(self.settings)
+        self.graph = self.lowering.lowered
         self.casts = [node for node in self.graph.ops if node.origin.made_by == "autocast"]
         if run:
             self.actual = reference.reference_run(self.program, has_its_dtype)
-            self.expected = reference.reference_run(self.bench.exported_program(self.settings))
+            self.expected = reference.reference_run(self.loaded.exported_program(self.settings))
 
     def assert_close(self, tolerance=2e-2):
         for got, wanted in zip(self.actual, self.expected):

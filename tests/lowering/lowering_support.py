@@ -10,8 +10,8 @@ from compiler.lowering.driver import lower
 from compiler.program.fakes import value_of
 from compiler.program.interpret import Interpreter
 from compiler.program.ops import written_by
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
 from tests.support import Function, export, save
 
 ROWS = torch.export.Dim("rows", min=4, max=64)
@@ -19,9 +19,9 @@ ROWS = torch.export.Dim("rows", min=4, max=64)
 
 class Lowering:
     def __init__(self, path, **settings):
-        self.bench = Workbench(path, Settings(**settings))
-        self.program = self.bench.exported_program(Settings(**settings))
-        stages = lower(self.program, self.bench.exported.snapshot)
+        self.loaded = LoadedModel(path, Settings(**settings))
+        self.program = self.loaded.exported_program(Settings(**settings))
+        stages = lower(self.program, self.loaded.exported.snapshot)
         self.stages = {stage.name: stage for stage in stages}
         self.graph = stages[-1].snapshot
 

@@ -9,13 +9,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from compiler.lowering import reference
-from compiler.lowering.passes import autocast_rules
-from compiler.lowering.passes.autocast import autocast
-from compiler.lowering.passes.autocast_depth import depth_of_reduction
+from compiler.lowering.passes.autocast import autocast, rules
+from compiler.lowering.passes.autocast.depth import depth_of_reduction
 from compiler.program.program import Program
 from compiler.program.weights import WeightStore
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
 from tests.lowering.low_precision import Lowered, has_its_dtype
 from tests.support import assert_matches, compiled, export
 
@@ -33,13 +32,13 @@ def test_nodes_go_low_and_the_outputs_keep_their_dtypes(precision, dtype):
     assert [(low.dtype(n), low.graph[n].note) for n in names] == [(dtype, precision)] * 4
     assert [cast.value.dtype for cast in low.casts] == [dtype, "float32"]
     assert {n.value.dtype for n in low.graph.nodes if n.kind == "weight"} == {dtype}
-    assert not any(cast.name in low.analysis.stages[0].snapshot for cast in low.casts)
+    assert not any(cast.name in low.lowering.stages[0].snapshot for cast in low.casts)
     low.assert_close()
 
 
 def test_fp32_changes_nothing():
     low = Lowered(lambda x: x.clamp(-1e9, 1e9) + 1, torch.randn(3), precision="fp32")
-    assert [s.changed for s in low.analysis.stages if s.name in ("autocast", "clamp_fp16")] == [
+    assert [s.changed for s in low.lowering.stages if s.name in ("autocast", "clamp_fp16")] == [
         False,
         False,
     ]
@@ -79,7 +78,7 @@ def test_a_name_that_lowering_removed_still_counts():
 
 def test_a_pattern_that_matches_nothing_gets_a_warning():
     low = Lowered(mlp(), torch.randn(2, 8), fp32_nodes="rellu")
-    assert low.analysis.warnings == (
+    assert low.lowering.warnings == (
         "--fp32-node rellu matches nothing in this model. Did you mean relu?",
     )
 
@@ -98,11 +97,11 @@ def test_the_threshold_looks_at_outputs_and_inputs():
 
 
 def test_no_threshold_means_no_run_and_no_weight_read(monkeypatch):
-    monkeypatch.setattr(autocast_rules, "reference_run", None)
+    monkeypatch.setattr(rules, "reference_run", None)
     monkeypatch.setattr(WeightStore, "_read", None)
     model = nn.Sequential(nn.Linear(128, 128, bias=False), nn.ReLU())
     path, settings = export(model, torch.randn(2, 128)), Settings(precision="fp16")
-    program = Workbench(path, settings).exported_program(
+    program = LoadedModel(path, settings).exported_program(
         settings.replace(max_output_threshold="inf")
     )
     monkeypatch.setattr(Program, "infer", None)  # fake mode is too slow for 10,000 nodes
@@ -111,14 +110,14 @@ def test_no_threshold_means_no_run_and_no_weight_read(monkeypatch):
 
 
 def test_reference_tensors_are_let_go(monkeypatch):
-    seen, most_alive, measure = [], [], autocast_rules.peak_of
+    seen, most_alive, measure = [], [], rules.peak_of
 
     def counting(value):
         seen.append(weakref.ref(value))
         most_alive.append(sum(tensor() is not None for tensor in seen))
         return measure(value)
 
-    monkeypatch.setattr(autocast_rules, "peak_of", counting)
+    monkeypatch.setattr(rules, "peak_of", counting)
     Lowered(nn.Sequential(*(nn.Tanh() for _ in range(20))), torch.randn(4), run=False)
     assert len(seen) > 20
     assert max(most_alive) <= 3
@@ -129,7 +128,7 @@ def test_a_model_without_weights_is_cast_with_a_warning():
         model, x = mlp(), torch.randn(2, 8)
     low = Lowered(model, x, run=False)
     assert low.dtype("relu") == "float16"
-    assert "max_output_threshold was not applied" in " ".join(low.analysis.warnings)
+    assert "max_output_threshold was not applied" in " ".join(low.lowering.warnings)
 
 
 def test_integers_and_bools_are_never_cast():
@@ -185,7 +184,7 @@ def test_autocast_regions_stay_as_written():
 
 def test_excluding_an_op_leaves_no_engine_of_casts():
     low = Lowered(torch.relu, torch.randn(3), exclude_ops="relu")
-    partition = low.bench.partition(low.settings)
+    partition = low.loaded.partition(low.settings)
     assert not partition.engines
     assert [n for n, reason in partition.reasons.items() if reason.code == "excluded"] == ["relu"]
     assert low.casts[0].origin.stack == low.graph["relu"].origin.stack
@@ -293,7 +292,7 @@ def test_hard_nodes_still_compute_what_eager_does(name):
 def test_memory_that_is_used_in_place_is_left_alone(model):
     """Earlier passes remove most of these, but a user's pass can bring them back."""
     settings = Settings(precision="fp16")
-    program = Workbench(export(model, torch.randn(4, 4)), settings).exported_program(settings)
+    program = LoadedModel(export(model, torch.randn(4, 4)), settings).exported_program(settings)
     expected = reference.reference_run(program)
     autocast(program)
     assert any("in place" in node.meta["note"] for node in program.ops)
@@ -338,7 +337,7 @@ def test_dynamic_sizes_survive():
 )
 def test_depth_of_reduction(model, depth):
     path, settings = export(model, torch.randn(2, 6, 7, 5)), Settings()
-    program = Workbench(path, settings).exported_program(settings)
+    program = LoadedModel(path, settings).exported_program(settings)
     assert max(depth_of_reduction(node, program.fakes) for node in program.ops) == depth
 
 

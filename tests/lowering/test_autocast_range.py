@@ -6,8 +6,8 @@ from torch import nn
 from torch.export import Dim
 from torch.nn import functional as F
 
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
 from tests.lowering.low_precision import Lowered
 from tests.support import compiled, export
 
@@ -103,8 +103,8 @@ def test_positions_that_are_an_input_may_be_larger_than_in_the_example(first):
 def test_a_wider_shape_range_moves_a_product_to_fp32():
     path = export(lambda x: x.T @ x, ones(EXAMPLE), dynamic=[{0: Dim.AUTO}])
     narrow = Settings(precision="fp16")
-    bench, wide = Workbench(path, narrow), narrow.replace(shape_ranges="args_0.0=2:70000")
-    notes = [bench.lowered(given).analysis.lowered["matmul"].note for given in (narrow, wide)]
+    loaded, wide = LoadedModel(path, narrow), narrow.replace(shape_ranges="args_0.0=2:70000")
+    notes = [loaded.lowered(given).lowering.lowered["matmul"].note for given in (narrow, wide)]
     assert notes == [
         "fp16",
         "fp32: output may reach 7e+04 at the largest sizes, over max_output_threshold 512",

@@ -5,8 +5,8 @@ from torch.nn import functional
 
 from compiler.convert import registry
 from compiler.convert.registry import converter_for
-from compiler.lowering import decompositions
 from compiler.lowering.passes import decompose
+from compiler.lowering.passes.decompose import decompositions
 from compiler.program import private_lowering
 from compiler.program.fakes import Fakes
 from compiler.program.private import new_symbol

@@ -2,12 +2,12 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
 
-from compiler.lowering import constants
 from compiler.lowering.passes.fold_constants import fold_constants
+from compiler.lowering.rewriting import constants
 from compiler.program.fakes import Fakes
 from compiler.program.program import Program
 from compiler.program.weights import Weight, WeightsMissing
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.lowering.lowering_support import Holder, Lowering, lowered
 from tests.support import compiled, export
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 from torch import nn
 
-from compiler.errors import CheckFailed, InputError
+from compiler.base.errors import CheckFailed, InputError
 from compiler.lowering.pipeline import PASSES, lowering_pass
 from compiler.program.program import is_op
 from compiler.program.weights import Weight
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
 from tests.support import assert_matches, compiled, export
 
 aten = torch.ops.aten
@@ -43,11 +43,11 @@ def analysed(path, *passes, observers=(), **settings):
     for function in passes:
         lowering_pass(function)
     chosen = Settings(**settings)
-    return Workbench(path, chosen).lower(chosen, observers=observers).analysis
+    return LoadedModel(path, chosen).lower(chosen, observers=observers).lowering
 
 
-def stage(analysis, name):
-    return next(stage for stage in analysis.stages if stage.name == name)
+def stage(lowering, name):
+    return next(stage for stage in lowering.stages if stage.name == name)
 
 
 def node_of(program, op):
@@ -60,20 +60,20 @@ def test_observers_see_each_pass_that_runs_before_and_after(path):
     def observe(moment, name, program):
         seen.append((moment, name, node_of(program, aten.relu).meta["val"].dtype))
 
-    analysis = analysed(path, observers=[observe], precision="fp16", skip_passes="Clamp-FP16")
+    lowering = analysed(path, observers=[observe], precision="fp16", skip_passes="Clamp-FP16")
     ran = [step.name for step in PASSES if step.name != "clamp_fp16"]
     assert [event[:2] for event in seen] == [(m, name) for name in ran for m in ("before", "after")]
     assert [dtype for _, name, dtype in seen if name == "autocast"] == [
         torch.float32,
         torch.float16,
     ]
-    assert stage(analysis, "clamp_fp16").note == "skipped"
+    assert stage(lowering, "clamp_fp16").note == "skipped"
 
 
 def test_a_skipped_pass_changes_nothing(path):
-    analysis = analysed(path, precision="fp16", skip_passes="autocast")
-    assert not stage(analysis, "autocast").changed
-    assert analysis.lowered["relu"].value.dtype == "float32"
+    lowering = analysed(path, precision="fp16", skip_passes="autocast")
+    assert not stage(lowering, "autocast").changed
+    assert lowering.lowered["relu"].value.dtype == "float32"
 
 
 @pytest.mark.parametrize(
@@ -86,10 +86,10 @@ def test_what_cannot_be_skipped(path, name, message):
 
 
 def test_sound_passes_are_valid_and_lossy_ones_are_not_blamed(path):
-    analysis = analysed(path, validate_passes=True, precision="bf16", atol=1e-6, rtol=0)
-    assert {stage.valid for stage in analysis.stages[1:]} == {True}
-    assert stage(analysis, "autocast").note.startswith("lossy by design: largest error 0.0")
-    assert analysis.warnings == ()
+    lowering = analysed(path, validate_passes=True, precision="bf16", atol=1e-6, rtol=0)
+    assert {stage.valid for stage in lowering.stages[1:]} == {True}
+    assert stage(lowering, "autocast").note.startswith("lossy by design: largest error 0.0")
+    assert lowering.warnings == ()
     assert {stage.valid for stage in analysed(path).stages} == {None}
 
 
@@ -128,19 +128,19 @@ def cannot_run(program):
     ],
 )
 def test_validation_names_the_faulty_pass_and_no_other(path, faulty, finding):
-    analysis = analysed(path, faulty, validate_passes=True)
-    assert [stage.name for stage in analysis.stages if stage.valid is False] == [faulty.__name__]
-    assert stage(analysis, faulty.__name__).note.startswith(finding)
-    [warning] = analysis.warnings
+    lowering = analysed(path, faulty, validate_passes=True)
+    assert [stage.name for stage in lowering.stages if stage.valid is False] == [faulty.__name__]
+    assert stage(lowering, faulty.__name__).note.startswith(finding)
+    [warning] = lowering.warnings
     assert f"The pass {faulty.__name__} " in warning
 
 
 def test_validation_takes_the_tolerances_of_the_settings(path):
     lowering_pass(wrong_result)
     strict = Settings(validate_passes=True)
-    bench = Workbench(path, strict)
+    loaded = LoadedModel(path, strict)
     verdicts = [
-        stage(bench.lowered(settings).analysis, "wrong_result").valid
+        stage(loaded.lowered(settings).lowering, "wrong_result").valid
         for settings in (strict, strict.replace(atol=10))
     ]
     assert verdicts == [False, True]

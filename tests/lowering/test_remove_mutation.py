@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.lowering.lowering_support import ROWS, Holder, lowered, lowered_core
 from tests.support import assert_matches, compiled, export
 

@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from compiler.graph.analysis import Analysis, Reason, Stage, Verdict
+from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
 from compiler.graph.origin import Origin
 from compiler.graph.snapshot import Node, Ref, Snapshot, output_node, referenced
 from compiler.graph.values import Value
-from compiler.settings import Settings
-from compiler.timings import LayerTime, Profile, Timing
+from compiler.protocol.timings import LayerTime, Profile, Timing
+from compiler.settings.options import Settings
 from tests.support import export
-from trtviz.session import Session
+from trtviz.session.session import Session
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 UNSUPPORTED = ("lgamma", "zeta")
@@ -72,7 +72,7 @@ def analysis_of(*snapshots, unsupported=UNSUPPORTED):
         return Verdict(reason if node.short_op in unsupported else None)
 
     verdicts = {node.name: verdict(node) for node in snapshots[-1].ops}
-    return Analysis(tuple(Stage(s.name, s) for s in snapshots), verdicts, "TensorRT-RTX 1.6")
+    return LoweredModel(tuple(Stage(s.name, s) for s in snapshots), verdicts, "TensorRT-RTX 1.6")
 
 
 @cache
@@ -88,7 +88,7 @@ class Written(Session):
         self.exported = SimpleNamespace(snapshot=snapshots[0], symbols=(), warnings=())
         self.written = analysis_of(*snapshots)
 
-    def _analyse(self, settings, progress):
+    def _lower(self, settings, progress):
         return self.written
 
     def run(self, job, *arguments, **keywords):

@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 from tests.maps.map_support import Written, chain
 from trtviz.maps import export_map
-from trtviz.worker import Cancelled
+from trtviz.session.executors import Cancelled
 
 HANGS = "echo $$ > ${0%/*}/pid; exec /bin/sleep 600"
 

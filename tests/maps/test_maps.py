@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from compiler.errors import CheckFailed, InputError
+from compiler.base.errors import CheckFailed, InputError
 from tests.maps.map_support import (
     Picture,
     Written,
@@ -25,7 +25,7 @@ from tests.support import session_of
 from trtviz.cli.main import main
 from trtviz.maps import export_map
 from trtviz.profiling import write_profile
-from trtviz.session import Session
+from trtviz.session.session import Session
 
 pytestmark = needs_dot
 SPLIT = chain("sin", "cos", "lgamma", "exp", "zeta", "tanh", "relu")

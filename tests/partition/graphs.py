@@ -4,7 +4,7 @@ import torch
 from hypothesis import strategies as st
 from torch import fx
 
-from compiler.graph.analysis import Analysis, Reason, Stage, Verdict
+from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
 from compiler.graph.snapshot import Node, Ref, Snapshot, output_node, referenced
 from compiler.graph.values import Value
 
@@ -36,7 +36,7 @@ def analysis_of(wiring):
         nodes.append(Node(f"n{number}", "op", op, args, (), referenced(args), TENSOR))
         verdicts[f"n{number}"] = Verdict(None if supported else REFUSED)
     nodes.append(output_node(Ref(f"n{number}") for number in leaves_of(wiring)))
-    return Analysis((Stage("exported", Snapshot("exported", tuple(nodes))),), verdicts, "test")
+    return LoweredModel((Stage("exported", Snapshot("exported", tuple(nodes))),), verdicts, "test")
 
 
 def compute(wiring, x):

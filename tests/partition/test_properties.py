@@ -14,7 +14,7 @@ from compiler.partition.views import executable_graph
 from compiler.program.interpret import Interpreter
 from compiler.program.load import load_snapshot
 from compiler.program.ops import Engine
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.partition.graphs import analysis_of, compute, module_of, wirings
 
 BOTH = pytest.mark.parametrize("partitioner", ["adjacency", "global"])

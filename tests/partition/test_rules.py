@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from compiler.errors import CheckFailed
-from compiler.partition.census import op_counts
+from compiler.base.errors import CheckFailed
+from compiler.partition.op_counts import op_counts
 from tests.support import session_of
 
 aten = torch.ops.aten

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 import trtviz
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 from compiler.partition.selectors import NODE_SETTINGS
-from compiler.peer.options import autocast_options
-from compiler.settings import Settings
+from compiler.settings.options import Settings
+from compiler.targets.torchtrt.options import autocast_options
 from tests.support import session_of
 
 
@@ -102,14 +102,14 @@ def test_each_node_that_lowering_made_is_followed():
     edited = Net(norm=Assigning())
     edited.gate = Assigning()
     first, second = opened(Net(norm=Assigning())), opened(edited)
-    graph = first.analysis().lowered
+    graph = first.lowering().lowered
     own = [node.name for node in graph.ops if node.origin.module == "norm"]
     assert any(name not in first.exported.snapshot for name in own)
     for name in own:
         settings = first.lasting(first.settings.replace(exclude_nodes=name))
         assert in_pytorch(first, settings) == [(name, "norm")]
         [(found, module)] = in_pytorch(second, settings)
-        assert (second.analysis().lowered[found].op, module) == (graph[name].op, "norm")
+        assert (second.lowering().lowered[found].op, module) == (graph[name].op, "norm")
 
 
 EDITS = {

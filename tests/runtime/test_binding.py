@@ -3,12 +3,12 @@
 import pytest
 import torch
 
+from compiler.device.gpus import pick_runner
 from compiler.engine.builder import build_engine
-from compiler.runtime.assemble import engine_for
-from compiler.runtime.devices import pick_runner
 from compiler.runtime.engines import RunFailed
 from compiler.runtime.refusals import diagnosis
-from compiler.settings import Settings
+from compiler.settings.options import Settings
+from compiler.worker.assemble import engine_for
 from tests.support import sole_source
 
 RIGHT = torch.ones(2, 3)

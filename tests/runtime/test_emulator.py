@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 import torch
 
-from compiler.convert.layers import layer_attributes, layer_kind, typed_layers
+from compiler.device.layers import layer_attributes, layer_kind, typed_layers
 from compiler.runtime.emulator import EmulatorError
 from tests.runtime.emulator_cases import ERRORS, GRID, LINE, RESULTS, ROW, Case, case
 from tests.runtime.emulator_network import Network, trt

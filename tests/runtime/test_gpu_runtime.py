@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import trtviz
-from compiler import cache
-from compiler.runtime.kernels import Kernels
+from compiler.base import cache
+from compiler.runtime.kernel_cache import Kernels
 from tests.support import export
 
 pytestmark = pytest.mark.gpu

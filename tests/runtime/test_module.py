@@ -13,8 +13,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import trtviz
-from compiler.errors import InputError
-from compiler.runtime import assemble
+from compiler.base.errors import InputError
+from compiler.worker import assemble
 from tests.support import export, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no GPU", "ignore:No complete tensor")
@@ -87,7 +87,7 @@ def test_damaged_weights_are_neither_built_nor_run(settings, width, tmp_path):
         session.build()  # the cache now holds the engine of the sound file
     damage(path, model.layer.weight)
     with trtviz.open(path, settings, in_process=True) as session:
-        assert not any(verdict.reason for verdict in session.analysis().verdicts.values())
+        assert not any(verdict.reason for verdict in session.lowering().verdicts.values())
         for work in (session.verify, lambda: session.save(tmp_path / "built")):
             with pytest.raises(InputError, match="fails its checksum"):
                 work()

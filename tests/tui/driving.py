@@ -10,7 +10,7 @@ from textual import events
 from textual.keys import _character_to_key
 
 from trtviz.tui.app import TrtvizApp
-from trtviz.tui.job_bar import JobBar
+from trtviz.tui.kit.job_bar import JobBar
 
 PATIENCE_SECONDS = 240
 

@@ -6,7 +6,7 @@ import torch
 from tests.support import session_of
 from tests.tui.driving import in_loop, opened
 from tests.tui.tui_models import split_session
-from trtviz.tui.listing import Edit, Fold, nodes_of
+from trtviz.tui.model.listing import Edit, Fold, nodes_of
 
 
 @pytest.fixture
@@ -40,13 +40,13 @@ async def test_the_first_screen_says_how_the_model_is_split_and_why(session):
 async def test_stepping_reaches_every_stage_and_the_selection_follows(session):
     async with opened(session) as user:
         await user.select("relu_1")
-        await user.tap(*"[" * len(session.analysis().stages))
+        await user.tap(*"[" * len(session.lowering().stages))
         seen = {}
         for _ in session.stage_names():
             seen[user.browser.stage] = user.pane.node
             await user.press("]")
         assert list(seen) == session.stage_names()
-        assert {seen[stage.name].name for stage in session.analysis().stages} == {"relu_1"}
+        assert {seen[stage.name].name for stage in session.lowering().stages} == {"relu_1"}
         assert seen["_run_on_acc_0"].name == seen["_run_on_acc_0.network"].note == "relu_1"
         await user.tap("n")
         assert (user.browser.stage, user.selected) == ("partitioned", "lgamma")
@@ -54,7 +54,7 @@ async def test_stepping_reaches_every_stage_and_the_selection_follows(session):
 
 @in_loop
 async def test_a_diff_shows_real_changes_only(session):
-    stages = session.analysis().stages
+    stages = session.lowering().stages
     remover = next(stage.name for stage in stages if "dropout" not in stage.snapshot)
     async with opened(session) as user:
         await user.tap("d")

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.export import Dim
 
-from compiler.settings import OPTIONS, Settings
-from compiler.settings_file import read_settings
-from compiler.timings import LayerTime, Profile, Timing
+from compiler.protocol.timings import LayerTime, Profile, Timing
+from compiler.settings.file import read_settings
+from compiler.settings.options import OPTIONS, Settings
 from tests.support import session_of
 from tests.tui.driving import in_loop, opened
 from tests.tui.tui_models import split_session

@@ -6,18 +6,18 @@ from types import SimpleNamespace
 import pytest
 from rich.cells import cell_len
 
-from compiler.graph.analysis import Analysis, Reason, Stage, Verdict
+from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
 from compiler.graph.origin import Origin
 from compiler.graph.snapshot import Node, Ref, Snapshot, output_node
 from compiler.graph.values import Value
 from compiler.partition.split import partition
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.tui.driving import User
 from tests.tui.tui_models import split_session
 from trtviz.tui.app import TrtvizApp
-from trtviz.tui.lanes import REACH, Lanes
-from trtviz.tui.lines import Span, clip, plain, wrap
-from trtviz.tui.strip import pieces_of
+from trtviz.tui.kit.lines import Span, clip, plain, wrap
+from trtviz.tui.model.lanes import REACH, Lanes
+from trtviz.tui.panes.strip import pieces_of
 
 
 def random_sources(count, seed):
@@ -101,7 +101,7 @@ def drawn_analysis(layers=3):
     )
     reason = Reason("no_converter", "Nothing converts it.", "Write a converter.")
     verdicts = {n.name: Verdict(reason if n.short_op == "lgamma" else None) for n in lowered.ops}
-    return Analysis(stages, verdicts, "TensorRT")
+    return LoweredModel(stages, verdicts, "TensorRT")
 
 
 def _bypassed(node):
@@ -127,11 +127,11 @@ def test_picture(snap_compare, tmp_path, monkeypatch, size, keys):
         await User(pilot).rest()
         await User(pilot).press(*keys)
 
-    for module in ("trtviz.tui.main_screen", "trtviz.session"):
+    for module in ("trtviz.tui.main_screen", "trtviz.session.session"):
         monkeypatch.setattr(f"{module}.gpu_name", lambda: None)
     for variable in ("NO_COLOR", "COLORFGBG"):
         monkeypatch.delenv(variable, raising=False)
-    session, analysis = split_session(tmp_path), drawn_analysis()
-    session.exported = SimpleNamespace(snapshot=analysis.stages[0].snapshot, symbols=())
-    monkeypatch.setattr(session, "_analyse", lambda *_: analysis)
+    session, lowering = split_session(tmp_path), drawn_analysis()
+    session.exported = SimpleNamespace(snapshot=lowering.stages[0].snapshot, symbols=())
+    monkeypatch.setattr(session, "_analyse", lambda *_: lowering)
     assert snap_compare(TrtvizApp(session), terminal_size=size, run_before=act)

@@ -16,18 +16,18 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks import faults
+from compiler.base.errors import InputError
 from compiler.convert import families, registry  # noqa: F401  (families fills the registry)
-from compiler.errors import InputError
-from compiler.progress import Step
-from compiler.settings import Settings
+from compiler.protocol.progress import Step
+from compiler.settings.options import Settings
 from tests.support import export
 from tests.tui.driving import PATIENCE_SECONDS, in_loop, opened
 from tests.tui.tui_models import split_file, split_session
-from trtviz.session import Session
+from tools.planted_faults import faults
+from trtviz.session.executors import Cancelled
+from trtviz.session.session import Session
 from trtviz.tui.app import TrtvizApp, run_tui
 from trtviz.tui.main_screen import MainScreen
-from trtviz.worker import Cancelled
 
 HOSTILE = "[red]<a&'b\">\\[/]\x1b[31m"
 SHOWN = "[red]<a&'b\">\\[/]\\x1b[31m"

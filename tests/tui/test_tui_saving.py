@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from compiler.settings_file import read_settings
+from compiler.settings.file import read_settings
 from tests.support import session_of
 from tests.tui.driving import in_loop, opened
 

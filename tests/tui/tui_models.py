@@ -6,9 +6,9 @@ from functools import cache
 import torch
 from torch import nn
 
-from compiler.settings import Settings
+from compiler.settings.options import Settings
 from tests.support import export
-from trtviz.session import Session
+from trtviz.session.session import Session
 
 
 class Layer(nn.Module):

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from compiler.runtime.devices import pick_runner
+from compiler.device.gpus import pick_runner
 from tools.chains.generator import KINDS
 from tools.chains.judge import SETTINGS, judge_seed
 

@@ -7,12 +7,12 @@ import warnings
 
 import torch
 
+from compiler.base.errors import first_line
+from compiler.device.gpus import pick_runner
 from compiler.engine.builder import build_engine
-from compiler.errors import first_line
-from compiler.runtime.assemble import assemble
-from compiler.runtime.devices import pick_runner
-from compiler.settings import Settings
-from compiler.workbench import Workbench
+from compiler.settings.options import Settings
+from compiler.worker.assemble import assemble
+from compiler.worker.loaded_model import LoadedModel
 from tests.support import export
 from tools.chains.generator import ALLOWED, chain_for
 
@@ -28,11 +28,11 @@ def fault_of(chain):
     except Exception:  # torch itself cannot export every chain with a dynamic size
         path = export(chain, *chain.inputs())
     try:
-        bench, runner = Workbench(path, SETTINGS), pick_runner(SETTINGS)
-        partition = bench.partition(SETTINGS)
+        loaded, runner = LoadedModel(path, SETTINGS), pick_runner(SETTINGS)
+        partition = loaded.partition(SETTINGS)
         for block in partition.engines if runner == "emulator" else ():
-            build_engine(bench.source(SETTINGS, block.nodes, block.name), keep=False)
-        error = chain.error(assemble(bench, partition, runner)(*chain.inputs()))
+            build_engine(loaded.source(SETTINGS, block.nodes, block.name), keep=False)
+        error = chain.error(assemble(loaded, partition, runner)(*chain.inputs()))
     except Exception as failure:
         return first_line(failure)
     finally:

@@ -80,7 +80,7 @@ def _warm_up(tasks):
     """What the parent has imported, no child needs to."""
     for library in {task.name.partition(".")[0] for task in tasks}:
         importlib.import_module(SLOW_IMPORTS.get(library, library))
-    importlib.import_module("compiler.debug.verify")
+    importlib.import_module("compiler.worker.jobs.verify")
     torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),))
 
 

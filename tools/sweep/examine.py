@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 import trtviz
-from compiler.errors import first_line
+from compiler.base.errors import first_line
 from tools.sweep import families
 
 

@@ -34,5 +34,5 @@ def _outcome(row, precision):
     if "error" in result:
         return "error", result["error"]
     has_peer = precision == "fp16" and "autocast_error" in row
-    peer = f"; torch.autocast is off by {row['autocast_error']:.3g}" if has_peer else ""
-    return "passes" if result["passed"] else "differs", result["worst"] + peer
+    torchtrt = f"; torch.autocast is off by {row['autocast_error']:.3g}" if has_peer else ""
+    return "passes" if result["passed"] else "differs", result["worst"] + torchtrt

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from compiler.debug.records import NodeError, NodeErrors
-from compiler.progress import Progress, silent
-from compiler.settings import Settings
+from compiler.protocol.bisecting import NodeError, NodeErrors
+from compiler.protocol.progress import Progress, silent
+from compiler.protocol.requests import MeasureNodeErrors
+from compiler.settings.options import Settings
 from trtviz.bisection.bisector import Bisector
 from trtviz.bisection.reproducer import Reproducer, write_reproducer
 from trtviz.bisection.result import Bisection, Culprit
 from trtviz.bisection.scope import resolve_scope
 from trtviz.bisection.search import Plan
-from trtviz.session import Session
+from trtviz.session.session import Session
 
 __all__ = [
     "Bisection",
@@ -52,4 +53,4 @@ def node_errors(
     Each node is made an output of its engine for this, so TensorRT fuses less than it would.
     """
     session.partition(settings, progress).check()
-    return session.run("compiler.debug.node_errors:measure", progress, settings)
+    return session.run(MeasureNodeErrors(), progress, settings)

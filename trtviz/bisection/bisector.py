@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable
 
-from compiler import cache
-from compiler.debug.records import Finding
-from compiler.errors import CheckFailed, InputError
+from compiler.base import cache
+from compiler.base.errors import CheckFailed, InputError
 from compiler.graph.snapshot import Snapshot
-from compiler.progress import Progress, Step, silent
-from compiler.settings import Settings
+from compiler.protocol.bisecting import Finding
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.protocol.requests import StampImports
+from compiler.settings.options import Settings
 from trtviz.bisection.journal import Entry, Journal, entry_of
 from trtviz.bisection.oracle import Oracle
 from trtviz.bisection.result import Bisection, summarise
 from trtviz.bisection.search import Plan, Search
 from trtviz.bisection.trials import Mark, Question, Trial
-from trtviz.session import Session
+from trtviz.session.session import Session
 
 
 class Bisector:
@@ -48,7 +49,7 @@ class Bisector:
         """Lower the model. If that fails, the first trial says why."""
         if not self._graphs:
             try:
-                stages = self.session.analysis(self.settings, progress).stages
+                stages = self.session.lowering(self.settings, progress).stages
                 self._graphs = tuple(stage.snapshot for stage in stages)
             except CheckFailed:
                 self._graphs = (self.session.exported.snapshot,)
@@ -59,8 +60,7 @@ class Bisector:
             raise InputError("The search has ended. Go back, or begin it again.")
         self.prepare(progress)
         if self._journal and self.settings.imports and not self._journal.plugin_stamps:
-            job = "compiler.debug.trial:plugin_stamps"
-            self._journal.plugin_stamps = self.session.run(job, progress, self.settings)
+            self._journal.plugin_stamps = self.session.run(StampImports(), progress, self.settings)
         number = len(self.trials) + 1
 
         def follow(step: Step) -> None:
@@ -72,11 +72,11 @@ class Bisector:
         return trial
 
     def finish(self, progress: Progress = silent) -> Bisection:
-        """Run on to the end. Each trial is the detail of one step."""
+        """Run on to the end."""
         self.prepare(progress)
         while self.question:
             trial = self.step(progress)
-            progress(Step(f"Trial {len(self.trials)} is {trial.verdict}", detail=trial))
+            progress(Step(f"Trial {len(self.trials)} is {trial.verdict}"))
         return self.result
 
     def cancel(self) -> None:

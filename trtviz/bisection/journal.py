@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from compiler import cache
-from compiler.debug.records import Finding, finding_from
-from compiler.fingerprint import file_stamps
-from compiler.settings import Settings
-from trtviz.analyses import analysis_key
+from compiler.base import cache
+from compiler.base.fingerprint import file_stamps
+from compiler.protocol.bisecting import Finding, finding_from
+from compiler.settings.options import Settings
 from trtviz.bisection.search import Plan
 from trtviz.bisection.trials import Mark, Trial
-from trtviz.session import Session
+from trtviz.session.lowering_cache import lowering_key
+from trtviz.session.session import Session
 
 FORMAT = 1
 
@@ -29,7 +29,7 @@ class Journal:
     """Keyed by the model, the settings, the plan, our code and the libraries."""
 
     def __init__(self, session: Session, settings: Settings, plan: Plan) -> None:
-        everything = analysis_key(session.archive, settings), settings, dataclasses.astuple(plan)
+        everything = lowering_key(session.archive, settings), settings, dataclasses.astuple(plan)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE")
         self.key = f"bisect-{cache.digest(*everything, tf32)}"
         self.plugin_stamps: dict[str, str] = {}

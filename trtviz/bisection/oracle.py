@@ -7,18 +7,19 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from compiler.debug.pieces import Cutter
-from compiler.debug.records import Finding, Probe, Remedy, Underway, cured
-from compiler.errors import CheckFailed, InputError
-from compiler.files import write_atomically
-from compiler.progress import Progress, Step
-from compiler.settings import Settings
-from compiler.settings_file import write_settings
+from compiler.base.errors import CheckFailed, InputError
+from compiler.base.files import write_atomically
+from compiler.partition.pieces import Cutter
+from compiler.protocol.bisecting import Finding, FixEntry, Probe, cured
+from compiler.protocol.events import TrialUnderway
+from compiler.protocol.progress import Progress, Step
+from compiler.protocol.requests import RunProbe
+from compiler.settings.file import write_settings
+from compiler.settings.options import Settings
 from trtviz.bisection.trials import Question
-from trtviz.session import Session
-from trtviz.worker import Cancelled, WorkerLost
+from trtviz.session.executors import Cancelled, WorkerLost
+from trtviz.session.session import Session
 
 SKIP = 125
 CANNOT_RUN = (126, 127)
@@ -52,24 +53,17 @@ class Oracle:
             progress(Step("Running the check"))
             return _judged(finding, *self._run_check(variables, Path(folder, "log")))
 
-    def _probe(self, question: Question, progress: Progress, **more: Any) -> Finding:
+    def _probe(
+        self, question: Question, progress: Progress, outputs: Path | None = None
+    ) -> Finding:
         """A worker that crashes or hangs in the middle of a trial has given that trial's answer."""
-        underway: Finding | None = None
-
-        def follow(step: Step) -> None:
-            nonlocal underway
-            underway = step.detail.finding if isinstance(step.detail, Underway) else None
-            progress(step)
-
-        arguments = {"probe": question.probe, "fresh": question.fresh, **more}
+        job = RunProbe(question.probe, question.fresh, outputs)
         try:
-            finding: Finding = self.session.run(
-                "compiler.debug.trial:probe", follow, self.settings, **arguments
-            )
+            finding = self.session.run(job, progress, self.settings)
         except WorkerLost as lost:
-            if underway is None:
+            if not isinstance(lost.during, TrialUnderway):
                 raise
-            return underway._replace(fault=lost.fault, message=str(lost))
+            return lost.during.finding._replace(fault=lost.fault, message=str(lost))
         if (finding.fault, finding.runner) == ("run", "gpu"):
             self.session.executor.close()  # a CUDA error stays with its process
         return finding
@@ -128,9 +122,9 @@ def _only(settings: Settings, nodes: list[str], everything: list[str]) -> Settin
     """Settings that compile just these nodes, and leave the rest to PyTorch in fp32."""
     chosen = set(nodes)
     others = [name for name in everything if name not in chosen]
-    cure = [Remedy("exclude_nodes", name) for name in others]
+    cure = [FixEntry("exclude_nodes", name) for name in others]
     if settings.precision != "fp32":
-        cure += [Remedy("fp32_nodes", name) for name in others]
+        cure += [FixEntry("fp32_nodes", name) for name in others]
     return cured(settings, tuple(cure)).replace(min_block_size=1)
 
 

@@ -10,20 +10,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compiler.debug.records import Finding, Probe, in_own_precision
-from compiler.errors import CheckFailed, InputError
+from compiler.base.errors import CheckFailed, InputError
+from compiler.base.outputs import Guard
+from compiler.base.text import plural
 from compiler.graph.snapshot import GETITEM, Snapshot
-from compiler.outputs import Guard
-from compiler.progress import Progress, Step, silent
-from compiler.settings import Settings
-from compiler.settings_file import settings_text
-from compiler.text import plural
+from compiler.protocol.bisecting import Finding, Probe, in_own_precision
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.protocol.requests import ExportCut
+from compiler.settings.file import settings_text
+from compiler.settings.options import Settings
 from trtviz.bisection.oracle import Oracle
 from trtviz.bisection.reproducer_folder import copied_imports, reproducer_kind, write_folder
 from trtviz.bisection.result import Bisection
 from trtviz.bisection.trials import Question
-from trtviz.machine import gpu_name
-from trtviz.session import Session
+from trtviz.session.machine import gpu_name
+from trtviz.session.session import Session
 from trtviz.version import VERSION
 
 GROWTH = 4
@@ -68,7 +69,9 @@ def write_reproducer(
     if not result.subgraph:
         raise CheckFailed("There is no reproducer to write, since no culprit was found.")
     settings = settings or session.settings
-    Guard.of(settings, session.path, force=force).check(Path(folder), reproducer_kind(settings))
+    Guard.of(settings.files(), session.path, force=force).check(
+        Path(folder), reproducer_kind(settings)
+    )
     maker = _Maker(session, settings, result, anonymous, progress)
     with tempfile.TemporaryDirectory(prefix="trtviz-reproducer-") as scratch:
         attempt = maker.first_that_fails(Path(scratch))
@@ -98,7 +101,7 @@ class _Maker:
         self.exported = result.pass_name is not None
         self.graph = session.exported.snapshot
         if not self.exported:
-            self.graph = session.analysis(in_own_precision(settings), progress).lowered
+            self.graph = session.lowering(in_own_precision(settings), progress).lowered
         self.core = set(self._core())
 
     def first_that_fails(self, scratch: Path) -> _Attempt:
@@ -132,7 +135,7 @@ class _Maker:
         )
 
     def _core(self) -> Iterator[str]:
-        stages = self.session.analysis(self.settings, self.progress).stages
+        stages = self.session.lowering(self.settings, self.progress).stages
         for name in self.result.subgraph:
             yield name
             for stage in stages if self.exported else ():
@@ -149,16 +152,8 @@ class _Maker:
             previous, reach = nodes, max(reach * GROWTH, 2) if can_grow else 0
 
     def _try(self, nodes: tuple[str, ...], dynamic: bool, folder: Path) -> _Attempt:
-        versions = self.session.run(
-            "compiler.debug.reproducer:export_cut",
-            self.progress,
-            self.settings,
-            names=nodes,
-            exported=self.exported,
-            dynamic=dynamic,
-            anonymous=self.anonymous,
-            folder=folder,
-        )
+        job = ExportCut(nodes, folder, self.exported, dynamic, self.anonymous)
+        versions = self.session.run(job, self.progress, self.settings)
         settings = self._settings_for(nodes)
         self.progress(Step("Checking the reproducer"))
         with Session(folder / "model.pt2", settings, in_process=self.session.in_process) as small:

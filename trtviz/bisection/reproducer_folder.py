@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from compiler.files import fill, replacing_together, safe_filename
-from compiler.outputs import FolderKind, head, unchanged_files
-from compiler.settings import Settings
+from compiler.base.files import fill, replacing_together, safe_filename
+from compiler.base.outputs import FolderKind, head, unchanged_files
+from compiler.settings.options import Settings
 
 REPORT = "report.json"
 FIXED_NAMES = (REPORT, "model.pt2", "inputs.pt", "settings.toml")

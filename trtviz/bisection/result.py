@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from compiler.debug.records import Cure, Finding, NodeError, cured
+from compiler.base.text import listed, plural
 from compiler.graph.snapshot import Snapshot
-from compiler.results import Fault
-from compiler.settings import OPTIONS, Settings
-from compiler.text import listed, plural
+from compiler.protocol.bisecting import Finding, Fix, NodeError, cured
+from compiler.protocol.results import Fault
+from compiler.settings.options import OPTIONS, Settings
 from trtviz.bisection.search import PATIENCE, Conclusion
 from trtviz.bisection.trials import Trial
 
@@ -62,7 +62,7 @@ class Bisection:
     failure: Finding
     subgraph: tuple[str, ...]
     """The fewest nodes that were seen to fail: the first culprits, and what joins them."""
-    cure: Cure
+    cure: Fix
     """The fix as the entries that it adds."""
     later_faults: tuple[Finding, ...]
     is_scoped: bool
@@ -195,7 +195,7 @@ def _culprits(known: Conclusion, graphs: Sequence[Snapshot]) -> Iterator[Culprit
             yield culprit
 
 
-def _in_words(cure: Cure) -> Iterator[str]:
+def _in_words(cure: Fix) -> Iterator[str]:
     for phrase in dict.fromkeys(REMEDIES.values()):
         if names := [remedy.name for remedy in cure if REMEDIES[remedy.setting] == phrase]:
             yield phrase.format(listed(names, 8))

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from compiler.debug.pieces import Cutter
-from compiler.errors import InputError, did_you_mean
+from compiler.base.errors import InputError, did_you_mean
 from compiler.partition.matching import ModuleMatcher, module_names
+from compiler.partition.pieces import Cutter
 from compiler.partition.result import Partition
-from compiler.progress import Progress, silent
-from compiler.settings import Settings
-from trtviz.session import Session
+from compiler.protocol.progress import Progress, silent
+from compiler.settings.options import Settings
+from trtviz.session.session import Session
 
 
 def resolve_scope(

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from compiler.debug.records import Cure, Finding, NodeError, Probe, Remedy
-from compiler.errors import InputError, did_you_mean
+from compiler.base.errors import InputError, did_you_mean
+from compiler.protocol.bisecting import Finding, Fix, FixEntry, NodeError, Probe
 from trtviz.bisection.strategies import STRATEGIES, Asking, Group, Nodes, smallest
 from trtviz.bisection.trials import Purpose, Question, Trial
 
@@ -50,7 +50,7 @@ class Conclusion:
     groups: list[Group] = field(default_factory=list)
     intermittent: bool = False
     values: tuple[NodeError, ...] = ()
-    cure: Cure = ()
+    cure: Fix = ()
     cured: Finding | None = None
     """The whole model's passing run with the cure; None if there is no cure."""
     later_faults: list[Finding] = field(default_factory=list)
@@ -137,7 +137,7 @@ class Search:
         return trial.verdict == "bad"
 
     def _fails(
-        self, cure: Cure, failure: Finding, nodes: Nodes, suspects: Nodes, joined: bool = False
+        self, cure: Fix, failure: Finding, nodes: Nodes, suspects: Nodes, joined: bool = False
     ) -> Asking[Nodes]:
         probe = _trial_of(nodes, cure, failure)._replace(within=suspects if joined else ())
         trial = yield from self._ask(Question(probe, self._purpose("search"), suspects, failure))
@@ -167,7 +167,7 @@ class Search:
 
     def _grow_cure(self, failure: Finding) -> Asking[None]:
         """Remedy the culprits, then whatever still fails, until the whole model passes."""
-        known, cure, ops = self.known, Cure(), Counter[tuple[bool, str]]()
+        known, cure, ops = self.known, Fix(), Counter[tuple[bool, str]]()
         blamed, groups = known.blamed, known.groups
         while True:
             grown = _joined(cure, (yield from self._remedies(cure, failure, blamed, groups, ops)))
@@ -186,47 +186,47 @@ class Search:
 
     def _remedies(
         self,
-        cure: Cure,
+        cure: Fix,
         failure: Finding,
         blamed: Finding | None,
         groups: list[Group],
         ops: Counter[tuple[bool, str]],
-    ) -> Asking[list[Remedy]]:
+    ) -> Asking[list[FixEntry]]:
         if blamed:
-            return [Remedy("skip_passes", blamed.pass_name)] if blamed.skippable else []
+            return [FixEntry("skip_passes", blamed.pass_name)] if blamed.skippable else []
         if failure.named:
             return _in_pytorch(failure, failure.named)
-        remedies: list[Remedy] = []
+        remedies: list[FixEntry] = []
         for group in groups:
             in_fp32 = yield from self._in_fp32(cure, failure, group)
             by_fp32 = bool(in_fp32)  # each kind of remedy has its own count
             ops.update((by_fp32, s.op) for s in failure.suspects if s.name == group.culprits[-1])
             alike = [s for s in failure.suspects if ops[by_fp32, s.op] >= ALIKE]
             if in_fp32:
-                remedies += [*in_fp32, *(Remedy("fp32_nodes", s.name) for s in alike if s.low)]
+                remedies += [*in_fp32, *(FixEntry("fp32_nodes", s.name) for s in alike if s.low)]
             else:
                 remedies += _in_pytorch(failure, (*group.culprits, *(s.name for s in alike)))
         return remedies
 
-    def _in_fp32(self, cure: Cure, failure: Finding, group: Group) -> Asking[list[Remedy]]:
+    def _in_fp32(self, cure: Fix, failure: Finding, group: Group) -> Asking[list[FixEntry]]:
         """The remedy that costs no engine, if it works on the failing subgraph."""
         low = {suspect.name for suspect in failure.suspects if suspect.low}
         names = dict.fromkeys((*group.culprits, *group.subgraph))
-        remedies = [Remedy("fp32_nodes", name) for name in names if name in low]
+        remedies = [FixEntry("fp32_nodes", name) for name in names if name in low]
         if not remedies:
             return []
         tried = _joined(cure, remedies)
         still = yield from self._fails(tried, failure, group.subgraph, group.subgraph)
         return [] if still else remedies
 
-    def _cures(self, cure: list[Remedy]) -> Asking[bool]:
+    def _cures(self, cure: list[FixEntry]) -> Asking[bool]:
         dropped = tuple(remedy.name for remedy in self.known.cure if remedy not in cure)
         trial = yield from self._whole(tuple(cure), dropped)
         if trial.verdict == "good":
             self.known.cure, self.known.cured = tuple(cure), trial.finding
         return trial.verdict == "good"
 
-    def _whole(self, cure: Cure, dropped: Nodes = ()) -> Asking[Trial]:
+    def _whole(self, cure: Fix, dropped: Nodes = ()) -> Asking[Trial]:
         probe = Probe("model", cure=cure, survey=not dropped)
         if dropped and self.known.first.fault == "accuracy":  # most fail, and then need no build
             probe = probe._replace(phases=("run", "build"))
@@ -238,7 +238,7 @@ class Search:
         return "cure" if self._curing else purpose
 
 
-def _trial_of(nodes: Nodes, cure: Cure, failure: Finding) -> Probe:
+def _trial_of(nodes: Nodes, cure: Fix, failure: Finding) -> Probe:
     """Only the phase that failed is tried, unless a script is the judge."""
     probe = Probe("nodes", nodes, cure)
     return probe if failure.symptom == "judged" else probe._replace(phases=(failure.phase,))
@@ -263,17 +263,19 @@ def _in_order(failure: Finding, names: Iterable[str] | None = None) -> Nodes:
     return tuple(s.name for s in failure.suspects if wanted is None or s.name in wanted)
 
 
-def _in_pytorch(failure: Finding, names: Iterable[str]) -> list[Remedy]:
+def _in_pytorch(failure: Finding, names: Iterable[str]) -> list[FixEntry]:
     unbuildable = failure.fault in BUILDER_FAULTS and failure.phase == "build"
-    return [Remedy("unbuildable_nodes" if unbuildable else "exclude_nodes", n) for n in names]
+    return [FixEntry("unbuildable_nodes" if unbuildable else "exclude_nodes", n) for n in names]
 
 
-def _with_ranges(cure: Cure, failure: Finding) -> Cure:
+def _with_ranges(cure: Fix, failure: Finding) -> Fix:
     """An overflow runs on through several nodes, and recurs in each layer. Guess at them all."""
     if not any(remedy.setting == "fp32_nodes" for remedy in cure):
         return cure
-    return _joined(cure, [Remedy("fp32_nodes", s.name) for s in failure.suspects if s.out_of_range])
+    return _joined(
+        cure, [FixEntry("fp32_nodes", s.name) for s in failure.suspects if s.out_of_range]
+    )
 
 
-def _joined(cure: Cure, more: Iterable[Remedy]) -> Cure:
+def _joined(cure: Fix, more: Iterable[FixEntry]) -> Fix:
     return tuple(dict.fromkeys((*cure, *more)))

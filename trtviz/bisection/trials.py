@@ -3,8 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
-from compiler.debug.records import Finding, Probe, error_text
-from compiler.text import listed, plural
+from compiler.base.text import listed, plural
+from compiler.protocol.bisecting import Finding, Probe, error_text
 
 Purpose = Literal["check", "passes", "search", "confirm", "values", "cure", "trim"]
 Mark = Literal["good", "bad"]

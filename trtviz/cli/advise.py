@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from compiler.base.text import listed, percent, plural
 from compiler.partition.advice import Advice, Blocker, advise, caveats
 from compiler.partition.result import Partition
-from compiler.text import listed, percent, plural
-from trtviz.charts import sweep_rows
 from trtviz.cli.call import Call, Parser
-from trtviz.cli.tables import table
+from trtviz.text.charts import sweep_rows
+from trtviz.text.tables import table
 
 BAR_CELLS = 20
 SOURCES_SHOWN = 3
@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(call: Call) -> int:
     partition = call.session.partition(progress=call.progress)
-    advice = advise(call.session.analysis(), call.settings)
+    advice = advise(call.session.lowering(), call.settings)
     call.warn(*partition.warnings, *caveats(call.settings))
     data = {
         "summary": partition.summary._asdict(),

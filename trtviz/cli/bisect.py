@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler.debug.records import NodeError, error_text
-from compiler.errors import InputError
-from compiler.settings_file import SETTINGS_FILE, write_settings
-from compiler.text import listed, plural
+from compiler.base.errors import InputError
+from compiler.base.text import listed, plural
+from compiler.protocol.bisecting import NodeError, error_text
+from compiler.settings.file import SETTINGS_FILE, write_settings
 from trtviz.bisection import (
     Bisection,
     Bisector,
@@ -22,7 +22,7 @@ from trtviz.bisection.reproducer_folder import reproducer_kind
 from trtviz.bisection.strategies import STRATEGIES
 from trtviz.bisection.trials import Trial
 from trtviz.cli.call import Call, Parser
-from trtviz.cli.tables import table
+from trtviz.text.tables import table
 
 SHOWN_TRIALS = 60
 

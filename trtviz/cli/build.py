@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler.results import EngineResult
+from compiler.base.text import plural, scaled
+from compiler.protocol.results import EngineResult
 from compiler.runtime.manifest import BUILT_FOLDER
-from compiler.text import plural, scaled
 from trtviz.cli.call import Call, Parser
-from trtviz.cli.tables import table
+from trtviz.text.tables import table
 
 
 def add_arguments(parser: Parser) -> None:
@@ -27,7 +27,7 @@ def run(call: Call) -> int:
     if folder and not failed:
         session.save(folder, progress=call.progress, force=call.arguments.force)
     data = {
-        "library": session.analysis().library,
+        "library": session.lowering().library,
         "engines": [
             {n: getattr(r, n) for n in ("block", "bytes", "cached", "seconds")} for r in built
         ],

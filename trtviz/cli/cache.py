@@ -1,9 +1,9 @@
 """``trtviz cache``."""
 
-from compiler import cache
-from compiler.text import scaled
+from compiler.base import cache
+from compiler.base.text import scaled
 from trtviz.cli.call import Call, Parser
-from trtviz.cli.tables import table
+from trtviz.text.tables import table
 
 
 def add_arguments(parser: Parser) -> None:

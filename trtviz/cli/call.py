@@ -11,16 +11,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from compiler.errors import InputError
-from compiler.files import descriptor_of
-from compiler.outputs import Guard, Kind, check_distinct
-from compiler.progress import Step
-from compiler.settings import OPTIONS, Option, Settings
-from compiler.settings_file import SETTINGS_FILE, read_settings
-from compiler.text import printable
+from compiler.base.errors import InputError
+from compiler.base.files import descriptor_of
+from compiler.base.outputs import Guard, Kind, check_distinct
+from compiler.base.text import printable
+from compiler.protocol.progress import Step
+from compiler.settings.file import SETTINGS_FILE, read_settings
+from compiler.settings.options import OPTIONS, Option, Settings
 
 if TYPE_CHECKING:
-    from trtviz.session import Session
+    from trtviz.session.session import Session
 
 GROUPS = {
     "partition": "partitioning",
@@ -101,7 +101,7 @@ class Call:
 
     @cached_property
     def session(self) -> Session:
-        from trtviz.session import Session
+        from trtviz.session.session import Session
 
         return Session(self.arguments.model, self.settings)
 
@@ -119,7 +119,7 @@ class Call:
         read = [vars(self.arguments).get(name) for name in READ_FILES]
         if kind is not SETTINGS_FILE:  # settings may be saved into the file that they came from
             read.append(self.arguments.settings)
-        Guard.of(self.settings, *read, force=self.arguments.force).check(path, kind)
+        Guard.of(self.settings.files(), *read, force=self.arguments.force).check(path, kind)
 
     def progress(self, step: Step) -> None:
         """One line that rewrites itself, and only on a terminal."""

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from compiler.errors import InputError
-from compiler.settings import Settings
-from compiler.text import listed, plural
+from compiler.base.errors import InputError
+from compiler.base.text import listed, plural
+from compiler.settings.options import Settings
 from trtviz.cli.call import Call, Parser
-from trtviz.cli.tables import table
-from trtviz.contrast import Contrast, Side, contrast, loaded_like
+from trtviz.compare import Contrast, Side, contrast, loaded_like
+from trtviz.text.tables import table
 
 
 def add_arguments(parser: Parser) -> None:

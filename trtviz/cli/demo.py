@@ -4,14 +4,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from compiler.errors import CheckFailed
-from compiler.files import replacing
-from compiler.graph.archive import Archive
-from compiler.outputs import HEAD_BYTES, FileKind
-from compiler.progress import Step
+from compiler.base.errors import CheckFailed
+from compiler.base.files import replacing
+from compiler.base.outputs import HEAD_BYTES, FileKind
+from compiler.protocol.progress import Step
+from compiler.pt2.archive import Archive
 from trtviz.cli import open as open_command
 from trtviz.cli.call import Call, Parser
-from trtviz.errand import run_errand
+from trtviz.session.subprocesses import run_module
 
 
 def add_arguments(parser: Parser) -> None:
@@ -37,12 +37,12 @@ def run(call: Call) -> int:
 def _is_demo(path: Path) -> bool:
     with closing(Archive(path)) as archive:
         graph = archive.read_bounded(f"models/{archive.program}.json", HEAD_BYTES)
-    return b"compiler.demo.Demo" in graph
+    return b"compiler.worker.demo.Demo" in graph
 
 
 def _export(path: Path) -> None:
     with replacing(path) as scratch:
-        done = run_errand("compiler.demo", str(scratch))
+        done = run_module("compiler.worker.demo", str(scratch))
         if done.returncode:
             cause = next(reversed(done.stderr.strip().splitlines()), f"status {done.returncode}")
             raise CheckFailed(f"The demo could not be exported ({cause}). Run `trtviz doctor`.")

@@ -6,12 +6,12 @@ import platform
 import shutil
 from collections.abc import Iterator
 
-from compiler import cache
-from compiler.progress import Step
-from compiler.results import CHECK_MARK, Check
-from compiler.settings import OPTIONS
+from compiler.base import cache
+from compiler.protocol.progress import Step
+from compiler.protocol.results import CHECK_MARK, Check
+from compiler.settings.options import OPTIONS
 from trtviz.cli.call import Call, Parser
-from trtviz.errand import run_errand
+from trtviz.session.subprocesses import run_module
 from trtviz.version import VERSION
 
 INSTALL_GRAPHVIZ = "apt install graphviz, brew install graphviz, or pip install pygraphviz"
@@ -31,7 +31,7 @@ def run(call: Call) -> int:
 
 
 def _probed(library: str) -> Iterator[Check]:
-    done = run_errand("compiler.probe", library)
+    done = run_module("compiler.worker.doctor", library)
     for line in done.stdout.splitlines():
         if line.startswith(CHECK_MARK):
             yield Check(*json.loads(line.removeprefix(CHECK_MARK)))

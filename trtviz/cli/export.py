@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 from trtviz.cli.call import Call, Parser
 from trtviz.maps import DETAILS, OVERLAYS, TIME_LIMIT, export_map
 from trtviz.maps.formats import map_kind

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import trtviz
-from compiler.errors import InputError, TrtvizError, did_you_mean, first_line
-from compiler.outputs import Occupied
+from compiler.base.errors import InputError, TrtvizError, did_you_mean, first_line
+from compiler.base.outputs import Occupied
 from trtviz.cli.call import Call, Parser
 from trtviz.version import VERSION
 

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler.settings_file import SETTINGS_FILE, write_settings
-from compiler.text import listed, percent
-from compiler.timings import Profile, encode_profile
+from compiler.base.text import listed, percent
+from compiler.protocol.timings import Profile, encode_profile
+from compiler.settings.file import SETTINGS_FILE, write_settings
 from trtviz import profiling
 from trtviz.cli.call import Call, Parser
-from trtviz.cli.tables import table
-from trtviz.machine import gpu_name
+from trtviz.session.machine import gpu_name
+from trtviz.text.tables import table
 
 SHOWN_LAYERS = 20
 

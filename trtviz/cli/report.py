@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
+from compiler.base.text import percent, plural
 from compiler.partition.result import Partition
-from compiler.text import percent, plural
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import exported_data, report_data
 from trtviz.cli.report_text import exported_lines, report_lines

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from compiler.graph.analysis import Stage
+from compiler.graph.lowered import Stage
 from compiler.graph.snapshot import Node
-from compiler.partition.census import op_counts
-from compiler.partition.costs import Meter
+from compiler.partition.costs import CostModel
+from compiler.partition.op_counts import op_counts
 from compiler.partition.result import Partition
-from trtviz.session import Session
+from trtviz.session.session import Session
 
 FORMAT = 1
 
 
 def report_data(session: Session) -> dict[str, Any]:
-    analysis, partition, ranges = session.analysis(), session.partition(), session.ranges()
-    meter = Meter(analysis, ranges)
+    lowering, partition, ranges = session.lowering(), session.partition(), session.ranges()
+    cost_model = CostModel(lowering, ranges)
     blocks = [
-        {**b._asdict(), "cost": meter.block(partition, b)._asdict()} for b in partition.blocks
+        {**b._asdict(), "cost": cost_model.block(partition, b)._asdict()} for b in partition.blocks
     ]
     symbols = [
         {"name": s.name, "label": s.label, **ranges[s.name]._asdict(), "unbounded": s.max is None}
@@ -24,8 +24,8 @@ def report_data(session: Session) -> dict[str, Any]:
     ]
     return {
         "format": FORMAT,
-        "library": analysis.library or None,
-        "support_checked": bool(analysis.library),
+        "library": lowering.library or None,
+        "support_checked": bool(lowering.library),
         "settings": session.settings.differences(),
         "stages": [_stage(stage) for stage in session.stages()],
         "nodes": [_placed(node, partition) for node in partition.snapshot.ops],
@@ -33,7 +33,7 @@ def report_data(session: Session) -> dict[str, Any]:
         "ops": [count._asdict() for count in op_counts(partition)],
         "dynamic_sizes": symbols,
         "summary": partition.summary._asdict(),
-        "cost": meter.split(partition)._asdict(),
+        "cost": cost_model.split(partition)._asdict(),
         "warnings": partition.warnings,
     }
 

@@ -4,27 +4,27 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from compiler.graph.analysis import Analysis, Reason
+from compiler.base.text import percent, plural, scaled
+from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Node
-from compiler.partition.census import op_counts
-from compiler.partition.costs import Meter
+from compiler.partition.costs import CostModel
+from compiler.partition.op_counts import op_counts
 from compiler.partition.result import Partition
-from compiler.text import percent, plural, scaled
-from trtviz.cli.tables import table
-from trtviz.session import Session
+from trtviz.session.session import Session
+from trtviz.text.tables import table
 
 PLACES = {"tensorrt": "TensorRT", "torch": "PyTorch"}
 
 
 def report_lines(session: Session) -> Iterator[str]:
-    analysis, partition = session.analysis(), session.partition()
-    meter = Meter(analysis, session.ranges())
+    lowering, partition = session.lowering(), session.partition()
+    cost_model = CostModel(lowering, session.ranges())
     yield _heading(session)
-    yield from _headline(partition, meter)
+    yield from _headline(partition, cost_model)
     sections = {
-        "Stages": _stages(analysis),
+        "Stages": _stages(lowering),
         "Dynamic sizes": _dynamic_sizes(session),
-        "Blocks": _blocks(partition, meter),
+        "Blocks": _blocks(partition, cost_model),
         "Ops": _ops(partition),
         "In PyTorch": _fallbacks(partition),
     }
@@ -44,7 +44,7 @@ def exported_lines(session: Session) -> Iterator[str]:
 
 
 def _heading(session: Session) -> str:
-    settings, library = session.settings, session.analysis().library
+    settings, library = session.settings, session.lowering().library
     parts = [settings.partitioner, f"min block {settings.min_block_size}", settings.precision]
     return "   ".join([session.path.name, *parts, library or "no TensorRT: support unchecked"])
 
@@ -53,12 +53,12 @@ def _are(count: int) -> str:
     return "1 is" if count == 1 else f"{count:,} are"
 
 
-def _headline(partition: Partition, meter: Meter) -> Iterator[str]:
+def _headline(partition: Partition, cost_model: CostModel) -> Iterator[str]:
     nodes, supported, placed, engines = partition.summary
     if not nodes:
         yield "The lowered graph has no operators: there is nothing to compile."
         return
-    cost = meter.split(partition)
+    cost = cost_model.split(partition)
     yield (
         f"{plural(engines, 'engine')}. Of {plural(nodes, 'node')}, {_are(supported)} supported "
         f"({percent(supported, nodes)}) and {_are(placed)} in TensorRT ({percent(placed, nodes)})."
@@ -70,9 +70,9 @@ def _headline(partition: Partition, meter: Meter) -> Iterator[str]:
     )
 
 
-def _stages(analysis: Analysis) -> Iterator[str]:
-    rows: list[tuple[object, ...]] = [("exported", len(analysis.stages[0].snapshot.ops), "", "")]
-    for before, stage in pairwise(analysis.stages):
+def _stages(lowering: LoweredModel) -> Iterator[str]:
+    rows: list[tuple[object, ...]] = [("exported", len(lowering.stages[0].snapshot.ops), "", "")]
+    for before, stage in pairwise(lowering.stages):
         count = len(stage.snapshot.ops)
         growth = count - len(before.snapshot.ops)
         change = f"{growth:+,}" if growth else "rewrote" if stage.changed else "."
@@ -90,10 +90,10 @@ def _dynamic_sizes(session: Session) -> Iterator[str]:
     return table(rows, "<<<<")
 
 
-def _blocks(partition: Partition, meter: Meter) -> Iterator[str]:
+def _blocks(partition: Partition, cost_model: CostModel) -> Iterator[str]:
     rows: list[tuple[object, ...]] = [("", "runs in", "nodes", "FLOPs", "weights", "in", "out")]
     for block in partition.blocks:
-        cost = meter.block(partition, block)
+        cost = cost_model.block(partition, block)
         sizes = scaled(cost.flops, "").rstrip(), scaled(cost.weight_bytes, "B")
         entering = f"{cost.tensors_in} / {scaled(cost.bytes_in, 'B')}"
         leaving = f"{cost.tensors_out} / {scaled(cost.bytes_out, 'B')}"

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from compiler.errors import InputError
-from compiler.files import safe_filename, write_atomically
+from compiler.base.errors import InputError
+from compiler.base.files import safe_filename, write_atomically
+from compiler.base.outputs import FileKind, FolderKind, head, is_of_kind
+from compiler.base.text import plural, printable
 from compiler.graph.diff import diff, node_line, tally
 from compiler.graph.snapshot import Node, Snapshot
-from compiler.outputs import FileKind, FolderKind, head, is_of_kind
 from compiler.partition.result import Partition
-from compiler.text import plural, printable
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import node_data
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from compiler.files import write_atomically
-from compiler.outputs import FileKind, head
+from compiler.base.files import write_atomically
+from compiler.base.outputs import FileKind, head
 from trtviz.cli.call import Call, Parser
 from trtviz.snippet import torch_tensorrt_call
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from compiler.results import Comparison, Verification
+from compiler.protocol.results import Comparison, Verification
 from trtviz.cli.call import Call, Parser
 
 HEADINGS = {

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from compiler.graph.analysis import Reason
+from compiler.base.text import listed, percent, plural, scaled
 from compiler.graph.diff import node_line
+from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node
 from compiler.partition.rules import producer_of
-from compiler.text import listed, percent, plural, scaled
 from trtviz.maps.drawing import LOOKS, TEXT, Box, Frame, Line
 from trtviz.maps.groups import Group
 from trtviz.maps.subject import Subject
@@ -87,9 +87,9 @@ def _module_box(subject: Subject, group: Group) -> Box:
 
 def _block_box(subject: Subject, group: Group) -> Box:
     block, nodes = subject.block_of(group.key), group.nodes
-    assert block is not None and subject.meter is not None and subject.partition is not None
-    cost = subject.meter.block(subject.partition, block)
-    total, figures = subject.meter.total_flops, [plural(cost.nodes, "node")]
+    assert block is not None and subject.cost_model is not None and subject.partition is not None
+    cost = subject.cost_model.block(subject.partition, block)
+    total, figures = subject.cost_model.total_flops, [plural(cost.nodes, "node")]
     figures += [f"{percent(cost.flops, total)} of FLOPs"] if cost.flops * 1000 > total else []
     figures += [f"{scaled(cost.weight_bytes, 'B')} weights"] if cost.weight_bytes else []
     lines = [Line(" · ".join(figures), TEXT), Line(_module_span(nodes))]

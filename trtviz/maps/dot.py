@@ -7,7 +7,7 @@ from itertools import count, groupby
 
 import graphviz
 
-from compiler.text import printable
+from compiler.base.text import printable
 from trtviz.maps.columns import JOINT
 from trtviz.maps.drawing import FRAME_LOOKS, LOOKS, MUTED, TEXT, Box, Drawing, Frame, Link, Look
 

@@ -5,12 +5,12 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler.errors import InputError, TrtvizError, did_you_mean
-from compiler.files import write_atomically
-from compiler.graph.exported import collector_paused
-from compiler.outputs import Guard
-from compiler.progress import Progress, Step, silent
-from compiler.timings import Profile
+from compiler.base.errors import InputError, TrtvizError, did_you_mean
+from compiler.base.files import write_atomically
+from compiler.base.outputs import Guard
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.protocol.timings import Profile
+from compiler.pt2.exported import collector_paused
 from trtviz import profiling
 from trtviz.bisection import node_errors
 from trtviz.maps import subject as subjects
@@ -32,8 +32,8 @@ from trtviz.maps.overlays import (
 )
 from trtviz.maps.subject import Subject
 from trtviz.maps.wiring import wire
-from trtviz.session import Session
-from trtviz.worker import Cancelled
+from trtviz.session.executors import Cancelled
+from trtviz.session.session import Session
 
 DETAILS = ("blocks", "modules", "nodes")
 OVERLAYS = ("precision", "error", "time")
@@ -76,7 +76,7 @@ def export_map(
     """
     target, overlay = Path(path), overlay or ("time" if profile else None)
     timings = Path(profile) if isinstance(profile, str | os.PathLike) else None
-    guard = Guard.of(session.settings, session.path, timings, force=force)
+    guard = Guard.of(session.settings.files(), session.path, timings, force=force)
     guard.check(target, map_kind(target))
     _check(detail, overlay, radius, time_limit)
     if profile and overlay != "time":
@@ -188,7 +188,7 @@ def _drawing(
     boxes = [box_of(subject, group) for group in groups]
     notes = [summary_line(subject)]
     if stage != "exported":
-        notes.append(settings_line(session.settings, session.analysis().library))
+        notes.append(settings_line(session.settings, session.lowering().library))
     if overlay:
         boxes = [overlay.paint(box, group) for box, group in zip(boxes, groups)]
         notes.append(overlay.note)

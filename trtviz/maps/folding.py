@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from compiler.base.text import listed
 from compiler.graph.repeats import Item, find_runs
 from compiler.graph.snapshot import Node
-from compiler.text import listed
 from trtviz.maps.captions import block_frame, shared_path, tail
 from trtviz.maps.drawing import Frame
 from trtviz.maps.groups import Group
@@ -46,7 +46,7 @@ def _fold(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Ite
         if _weight(instances[0]) * (run.times - 1) < LEAST_SAVING:
             continue
         yield from _opened(subject, units[done : run.start], likeness)
-        first = [_merged(twins) for twins in zip(*instances)]
+        first = [_merged(pair) for pair in zip(*instances)]
         yield from _inside(_repeat_frame(instances), _fold(subject, first, likeness))
         done = run.end
     yield from _opened(subject, units[done:], likeness)
@@ -70,12 +70,12 @@ def _inside(frame: Frame, groups: Iterator[Group]) -> Iterator[Group]:
     return (group._replace(frames=(frame, *group.frames)) for group in groups)
 
 
-def _merged(twins: Sequence[Unit]) -> Unit:
+def _merged(pair: Sequence[Unit]) -> Unit:
     groups = [
-        first._replace(twins=first.twins + tuple(n for other in rest for n in other.members))
-        for first, *rest in zip(*(unit.groups for unit in twins))
+        first._replace(pair=first.pair + tuple(n for other in rest for n in other.members))
+        for first, *rest in zip(*(unit.groups for unit in pair))
     ]
-    return twins[0]._replace(groups=groups)
+    return pair[0]._replace(groups=groups)
 
 
 def _items(units: list[Unit], likeness: Likeness) -> list[Item]:

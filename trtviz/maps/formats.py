@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from compiler.errors import InputError
-from compiler.outputs import FileKind, head
+from compiler.base.errors import InputError
+from compiler.base.outputs import FileKind, head
 
 BEGINNINGS = {
     "svg": rb"\s*(<[?!][^>]*>\s*)*<svg",

@@ -14,7 +14,7 @@ class Group(NamedTuple):
     nodes: tuple[Node, ...]
     module: tuple[str, str] = ("", "")
     """The path and class of the module that the nodes are in."""
-    twins: tuple[Node, ...] = ()
+    pair: tuple[Node, ...] = ()
     """The nodes of the later instances of a repeat, for which this group also stands."""
     frames: tuple[Frame, ...] = ()
 
@@ -24,7 +24,7 @@ class Group(NamedTuple):
 
     @property
     def members(self) -> tuple[Node, ...]:
-        return self.nodes + self.twins
+        return self.nodes + self.pair
 
 
 def by_node(subject: Subject) -> list[Group]:

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
+from compiler.base.text import percent, plural, scaled
 from compiler.graph.diff import tally
-from compiler.settings import Settings
-from compiler.text import percent, plural, scaled
+from compiler.settings.options import Settings
 from trtviz.maps.subject import Subject
 
 ALWAYS_TOLD = ("partitioner", "min_block_size", "precision")
@@ -35,8 +35,8 @@ def _figures(subject: Subject) -> Iterator[str]:
         yield f"{counts['same']:,} unchanged"
     elif len(subject.nodes) < total:
         yield f"{len(subject.nodes):,} of {plural(total, 'node')}"
-    elif partition and subject.meter:
-        cost = subject.meter.split(partition)
+    elif partition and subject.cost_model:
+        cost = subject.cost_model.split(partition)
         yield plural(len(partition.engines), "engine")
         yield f"{partition.summary.in_tensorrt:,} of {plural(total, 'node')} in TensorRT"
         if cost.flops:

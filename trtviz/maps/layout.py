@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 
 POLL_SECONDS = 0.1
 INSTALL = "Run `apt install graphviz`, `brew install graphviz` or `pip install pygraphviz`."

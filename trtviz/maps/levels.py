@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
 from trtviz.maps.folding import Likeness, framed
 from trtviz.maps.groups import Group, by_block, by_module, by_node, deepest_module, in_pieces
 from trtviz.maps.overlays import Overlay
@@ -46,7 +46,7 @@ def _not_too_coarse(
     if finer:
         return finer
     drawn = sum(len(group.nodes) for group in chosen)
-    if drawn <= MOST_BOXES or any(group.twins for group in chosen):
+    if drawn <= MOST_BOXES or any(group.pair for group in chosen):
         return level, chosen
     return level, in_pieces(chosen, -(-drawn // FEW_NODES))
 

@@ -6,12 +6,12 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from compiler.debug.records import NodeErrors
+from compiler.base.text import percent
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from compiler.partition.result import Partition
-from compiler.text import percent
-from compiler.timings import Profile
+from compiler.protocol.bisecting import NodeErrors
+from compiler.protocol.timings import Profile
 from trtviz.maps.captions import clipped
 from trtviz.maps.drawing import MUTED, TEXT, Box, Line, Look
 from trtviz.maps.groups import Group
@@ -104,7 +104,7 @@ class TimeOverlay(Overlay):
     def measure(self, group: Group) -> tuple[str, list[str]]:
         if not (spent := self._spent(group.members)):
             return BLANK, []
-        repeats = " in all repeats" if group.twins else ""
+        repeats = " in all repeats" if group.pair else ""
         text = f"{spent:.3f} ms{repeats} · {percent(spent, self.total)}"
         return HEAT[bisect_right(self.STEPS, spent / self.total)], [text]
 

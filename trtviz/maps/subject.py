@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from compiler.errors import InputError, did_you_mean
-from compiler.graph.analysis import Reason
+from compiler.base.errors import InputError, did_you_mean
 from compiler.graph.diff import Change, diff
+from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node, Snapshot
-from compiler.partition.costs import Meter
+from compiler.partition.costs import CostModel
 from compiler.partition.result import Block, Partition
 from compiler.partition.views import partitioned_graph
-from compiler.progress import Progress
-from trtviz.session import Session
+from compiler.protocol.progress import Progress
+from trtviz.session.session import Session
 
 PARTITIONED = ("partitioned", "split")
 PREVIOUS = "previous"
@@ -26,7 +26,7 @@ class Subject:
     nodes: tuple[Node, ...]
     """The operators to draw, in order. Other nodes show only where they touch these."""
     partition: Partition | None = None
-    meter: Meter | None = None
+    cost_model: CostModel | None = None
     changes: Mapping[str, Change] = field(default_factory=dict)
     centre: frozenset[str] = frozenset()
 
@@ -55,8 +55,11 @@ class Subject:
 def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
     if stage in PARTITIONED:
         partition = session.partition(progress=progress)
-        snapshot, meter = partitioned_graph(partition), Meter(session.analysis(), session.ranges())
-        return Subject("partition", snapshot, snapshot.ops, partition, meter)
+        snapshot, cost_model = (
+            partitioned_graph(partition),
+            CostModel(session.lowering(), session.ranges()),
+        )
+        return Subject("partition", snapshot, snapshot.ops, partition, cost_model)
     snapshot = session.snapshot(stage, progress)
     if stage != "exported" and any(snapshot.name == b.name for b in session.partition().blocks):
         return block_subject(stage_subject(session, "partitioned", progress), stage)
@@ -93,7 +96,7 @@ def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Su
 
 def _stage_before(session: Session, stage: str, progress: Progress) -> str:
     """For the end of lowering, that is the start: the last pass alone is rarely what is meant."""
-    names = [found.name for found in session.analysis(progress=progress).stages]
+    names = [found.name for found in session.lowering(progress=progress).stages]
     if stage in ("lowered", *PARTITIONED):
         return names[0]
     if stage not in names[1:]:

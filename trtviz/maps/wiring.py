@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from compiler.base.text import listed, plural
 from compiler.graph.snapshot import Node
-from compiler.text import listed, plural
 from trtviz.maps.captions import clipped, typed
 from trtviz.maps.drawing import TEXT, Box, Line, Link
 from trtviz.maps.groups import Group
@@ -50,7 +50,7 @@ def _flows(subject: Subject, groups: list[Group]) -> Iterator[Flow]:
     for at, group in enumerate(groups):
         repeat = next((f for f in reversed(group.frames) if f.look == "repeat"), None)
         seen: set[int | str] = {at}
-        for nodes in (group.nodes, group.twins):
+        for nodes in (group.nodes, group.pair):
             reads = {
                 name: node
                 for node in nodes
@@ -60,11 +60,7 @@ def _flows(subject: Subject, groups: list[Group]) -> Iterator[Flow]:
             for name, node in reads.items():
                 source = groups[place[name]] if name in place else None
                 # What one instance hands to the next is told by the repeat's frame.
-                if (
-                    nodes is group.twins
-                    and source
-                    and (place[name] > at or repeat in source.frames)
-                ):
+                if nodes is group.pair and source and (place[name] > at or repeat in source.frames):
                     continue
                 yield Flow(
                     name, source and source.key, group.key, subject.link_look(name, node.name)

@@ -17,14 +17,14 @@ from pathlib import Path
 from textual.app import App
 from textual.binding import Binding
 
-from compiler.errors import TrtvizError
-from compiler.partition.costs import Meter
-from trtviz.session import Session
-from trtviz.tui.jobs import Job
-from trtviz.tui.key_bar import KEY_NAMES
+from compiler.base.errors import TrtvizError
+from compiler.partition.costs import CostModel
+from trtviz.session.session import Session
+from trtviz.tui.controllers.steering import start_lowering
+from trtviz.tui.kit.jobs import Job
+from trtviz.tui.kit.key_bar import KEY_NAMES
+from trtviz.tui.kit.theme import DARK, LIGHT
 from trtviz.tui.main_screen import MainScreen
-from trtviz.tui.steering import start_lowering
-from trtviz.tui.theme import DARK, LIGHT
 
 ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 
@@ -39,7 +39,7 @@ class TrtvizApp(App[None]):
         session: Session,
         *,
         view_only: bool = False,
-        lowering: Job[Meter] | None = None,
+        lowering: Job[CostModel] | None = None,
         settings_file: Path | None = None,
     ) -> None:
         super().__init__()

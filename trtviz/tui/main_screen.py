@@ -11,36 +11,36 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
 
-from compiler.errors import InputError
+from compiler.base.errors import InputError
+from compiler.base.text import printable
 from compiler.graph.diff import node_line
-from compiler.partition.costs import Meter
-from compiler.settings import OPTIONS
-from compiler.text import printable
-from trtviz.machine import gpu_name
-from trtviz.session import Session
-from trtviz.tui.browser import Browser
-from trtviz.tui.checks import Checks
-from trtviz.tui.commands import Commands, help_lines
-from trtviz.tui.engines import EnginesScreen
-from trtviz.tui.exclusions import toggled
-from trtviz.tui.graph_view import GraphView
-from trtviz.tui.header import Header
-from trtviz.tui.inspection import heading
-from trtviz.tui.job_bar import JobBar
-from trtviz.tui.jobs import Job
-from trtviz.tui.key_bar import KeyBar
-from trtviz.tui.lines import Span
-from trtviz.tui.ops_table import OpsScreen
-from trtviz.tui.overlays import Overlays
-from trtviz.tui.pages import PARTITIONED
-from trtviz.tui.reader import Reader
-from trtviz.tui.resume import last_settings
-from trtviz.tui.saving import SettingsSaver
-from trtviz.tui.steering import VIEW_ONLY, Steering
-from trtviz.tui.strip import PartitionStrip
-from trtviz.tui.summary import Summary
-from trtviz.tui.trace import TraceScreen
-from trtviz.tui.workspace import Workspace
+from compiler.partition.costs import CostModel
+from compiler.settings.options import OPTIONS
+from trtviz.session.machine import gpu_name
+from trtviz.session.session import Session
+from trtviz.tui.controllers.checks import Checks
+from trtviz.tui.controllers.commands import Commands, help_lines
+from trtviz.tui.controllers.excluding import toggled
+from trtviz.tui.controllers.overlays import Overlays
+from trtviz.tui.controllers.steering import VIEW_ONLY, Steering
+from trtviz.tui.kit.job_bar import JobBar
+from trtviz.tui.kit.jobs import Job
+from trtviz.tui.kit.key_bar import KeyBar
+from trtviz.tui.kit.lines import Span
+from trtviz.tui.kit.reader import Reader
+from trtviz.tui.model.pages import PARTITIONED
+from trtviz.tui.model.resume import last_settings
+from trtviz.tui.model.workspace import Workspace
+from trtviz.tui.panes.browser import Browser
+from trtviz.tui.panes.graph_view import GraphView
+from trtviz.tui.panes.header import Header
+from trtviz.tui.panes.inspection import heading
+from trtviz.tui.panes.strip import PartitionStrip
+from trtviz.tui.panes.summary import Summary
+from trtviz.tui.screens.engines import EnginesScreen
+from trtviz.tui.screens.ops_table import OpsScreen
+from trtviz.tui.screens.saving import SettingsSaver
+from trtviz.tui.screens.trace import TraceScreen
 
 WATCH_SECONDS = 2
 HINTS = (
@@ -98,9 +98,9 @@ class MainScreen(Screen[None]):
         Binding("b", "build", "Build the engines"),
         Binding("v", "verify", "Verify against eager PyTorch"),
         Binding("B", "study('bisect', 'BisectScreen')", "Bisect a failure"),
-        Binding("a", "study('insight', 'AdviceScreen')", "Advice: blockers and block sizes"),
+        Binding("a", "study('advice', 'AdviceScreen')", "Advice: blockers and block sizes"),
         Binding("c", "compare", "Compare with the previous settings"),
-        Binding("P", "study('insight', 'ProfileScreen')", "Profile on the GPU"),
+        Binding("P", "study('profile', 'ProfileScreen')", "Profile on the GPU"),
         Binding("o", "ops", "Table of ops"),
         Binding("E", "engines", "Engines: inputs, outputs, size and log"),
         Binding("t", "trace", "Trace the node from source to layers"),
@@ -117,7 +117,7 @@ class MainScreen(Screen[None]):
         Binding("q", "app.quit", "Quit"),
     ]
 
-    def __init__(self, session: Session, view_only: bool, lowering: Job[Meter] | None) -> None:
+    def __init__(self, session: Session, view_only: bool, lowering: Job[CostModel] | None) -> None:
         super().__init__()
         self.session, self._lowering = session, lowering
         self.workspace, self.bar = Workspace(session, view_only), JobBar()
@@ -185,7 +185,7 @@ class MainScreen(Screen[None]):
             self.bar.say(str(error), "warn")
 
     def action_settings(self) -> None:
-        from trtviz.tui.settings_form import SettingsForm
+        from trtviz.tui.screens.settings_form import SettingsForm
 
         if self.workspace.view_only:
             self.bar.say(VIEW_ONLY, "warn")
@@ -212,14 +212,14 @@ class MainScreen(Screen[None]):
     def action_verify(self) -> None:
         self.steering.when_settled(self.checks.verify)
 
-    def action_study(self, package: str, name: str, *arguments: Any) -> None:
+    def action_study(self, module: str, name: str, *arguments: Any) -> None:
         """Open a screen that may hand back settings. It is imported only now, to start sooner."""
-        screen = getattr(import_module(f"trtviz.tui.{package}"), name)
+        screen = getattr(import_module(f"trtviz.tui.screens.{module}"), name)
         self._open(lambda: screen(self.session, *arguments), self.steering.change)
 
     def action_compare(self) -> None:
         if self.workspace.past:
-            self.action_study("insight", "CompareScreen", self.workspace.past[-1])
+            self.action_study("compare", "CompareScreen", self.workspace.past[-1])
         else:
             self.bar.say("Change a setting first: c compares with the settings before it.")
 
@@ -245,7 +245,7 @@ class MainScreen(Screen[None]):
         self.overlays.choose(name)
 
     def action_export(self) -> None:
-        from trtviz.tui.insight import ExportScreen
+        from trtviz.tui.screens.export import ExportScreen
 
         node, stage = self.browser.subject, self.browser.stage
         self.app.push_screen(ExportScreen(self.session, stage, node.name if node else None))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from compiler.convert.families.gathered_pooling import Taps, average, maximum_with_indices
 from compiler.convert.families.pooling import Slide, in_each_dimension, pool
 from compiler.convert.families.reduction import extremum
-from compiler.convert.families.taps import Taps, average, maximum_with_indices
 from compiler.convert.network import Network
 from compiler.convert.shaping import arange, reduce, size, unsqueeze
-from compiler.convert.tensor import DYNAMIC, Size, Tensor
+from compiler.convert.tensor import Size, Tensor
+from compiler.device.dtypes import DYNAMIC
 
 
 def adaptive_avg_pool(count: int, net: Network, x: Tensor, wanted: Sequence[Size]) -> Tensor:

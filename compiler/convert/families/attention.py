@@ -9,8 +9,9 @@ from compiler.convert.families.matrix import multiply
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import arange, expand, reduce, reshape, size, sizes, unsqueeze
-from compiler.convert.tensor import DYNAMIC, Operand, Tensor
-from compiler.convert.unrolling import LONGEST_UNROLLED
+from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.workarounds.unrolling import LONGEST_UNROLLED
+from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
 Results = list[Tensor | None]

@@ -17,7 +17,8 @@ from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import product, reshape, sizes
 from compiler.convert.spatial import Images
-from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.convert.tensor import Tensor
+from compiler.device.dtypes import DYNAMIC
 from compiler.program.weights import Weight
 
 aten = ops.aten

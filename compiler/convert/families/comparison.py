@@ -12,7 +12,7 @@ from compiler.convert.network import Network, promoted
 from compiler.convert.numerics import is_finite, is_nan, operands, precise, where, widened
 from compiler.convert.registry import converter
 from compiler.convert.tensor import Operand, Tensor
-from compiler.convert.view_guard import isolated
+from compiler.convert.workarounds.view_guard import isolated
 from compiler.program.ops import may_alias
 
 aten = ops.aten

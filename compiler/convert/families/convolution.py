@@ -13,7 +13,8 @@ from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import along, arange, gather, reshape, size, window
 from compiler.convert.spatial import Images, per_axis
-from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.convert.tensor import Tensor
+from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
 Ints = Sequence[int]

@@ -17,7 +17,8 @@ from compiler.convert.shaping import (
     squeeze,
     unsqueeze,
 )
-from compiler.convert.tensor import DYNAMIC, Size, Tensor
+from compiler.convert.tensor import Size, Tensor
+from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
 

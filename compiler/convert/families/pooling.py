@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import ops
 
-from compiler.convert.families.taps import Taps, average, maximum, maximum_with_indices
+from compiler.convert.families.gathered_pooling import Taps, average, maximum, maximum_with_indices
 from compiler.convert.network import Network
 from compiler.convert.numerics import is_nan, where
 from compiler.convert.registry import converter
 from compiler.convert.shaping import along, arange, size, unsqueeze
 from compiler.convert.spatial import Images, per_axis
-from compiler.convert.tensor import DYNAMIC, Size, Tensor
+from compiler.convert.tensor import Size, Tensor
+from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
 Ints = Sequence[int]

@@ -11,7 +11,8 @@ from compiler.convert.families.matrix import affine
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import concatenate, flatten, narrow, permute, unsqueeze
-from compiler.convert.tensor import DYNAMIC, Tensor
+from compiler.convert.tensor import Tensor
+from compiler.device.dtypes import DYNAMIC
 from compiler.program.ops import arguments
 from compiler.program.program import fake_of
 

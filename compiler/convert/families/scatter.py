@@ -12,7 +12,8 @@ from compiler.convert.network import Network
 from compiler.convert.numerics import extreme, precise
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import axis_of, replaced, size, sizes
-from compiler.convert.tensor import DYNAMIC, Operand, Tensor
+from compiler.convert.tensor import Operand, Tensor
+from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
 REDUCTIONS = {"sum": "SUM", "mean": "SUM", "prod": "PROD", "amax": "MAX", "amin": "MIN"}

@@ -8,7 +8,8 @@ from compiler.convert import shaping
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import axis_of, replaced, settled, size, sizes
-from compiler.convert.tensor import DYNAMIC, Operand, Size, Tensor
+from compiler.convert.tensor import Operand, Size, Tensor
+from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
 

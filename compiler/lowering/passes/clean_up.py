@@ -2,9 +2,9 @@
 
 from torch import fx
 
-from compiler.lowering.asserts import settle_asserts
-from compiler.lowering.noops import CANDIDATES, COPIES, is_identity
-from compiler.lowering.strides import reinterprets
+from compiler.lowering.passes.remove_mutation.strides import reinterprets
+from compiler.lowering.rewriting.asserts import settle_asserts
+from compiler.lowering.rewriting.noops import CANDIDATES, COPIES, is_identity
 from compiler.program.ops import (
     arguments,
     base_name,

@@ -2,12 +2,12 @@
 
 import torch
 
-from compiler.lowering.constants import Folder, constant_nodes
+from compiler.lowering.rewriting.constants import ConstantFolder, constant_nodes
 from compiler.program.program import Program, fake_of, is_erased
 
 
 def fold_constants(program: Program) -> None:
-    constants, folder = constant_nodes(program), Folder()
+    constants, folder = constant_nodes(program), ConstantFolder()
     for node in constants:
         folder.add(node)
     edge = [

@@ -2,9 +2,9 @@
 
 from torch import fx, ops
 
-from compiler.lowering.transposes import without_swaps
-from compiler.program.fused import TRANSPOSING_LINEAR
+from compiler.lowering.rewriting.transposes import without_swaps
 from compiler.program.ops import arguments
+from compiler.program.own_ops import TRANSPOSING_LINEAR
 from compiler.program.program import Program, fake_of
 
 

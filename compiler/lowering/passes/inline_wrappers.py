@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.lowering.building import cast
-from compiler.lowering.inlining import inline
+from compiler.lowering.rewriting.building import cast
+from compiler.lowering.rewriting.inlining import inline
 from compiler.program.fakes import value_of
 from compiler.program.ops import as_list, written_by
 from compiler.program.private_lowering import is_autocast

@@ -3,8 +3,8 @@
 import torch
 from torch import fx
 
-from compiler.lowering.building import clone
-from compiler.lowering.noops import CASTS, is_idle_cast
+from compiler.lowering.rewriting.building import clone
+from compiler.lowering.rewriting.noops import CASTS, is_idle_cast
 from compiler.program.ops import arguments, base_name
 from compiler.program.program import Program
 

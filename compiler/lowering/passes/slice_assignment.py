@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import fx, ops
 
-from compiler.lowering.building import cast, clone, tensor_fake
+from compiler.lowering.rewriting.building import cast, clone, tensor_fake
 from compiler.program.fakes import size_of
 from compiler.program.ops import arguments
 from compiler.program.program import Program, fake_of

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compiler.convert.layers import layer_kind, read_setting, typed_layers
+from compiler.device.layers import layer_kind, read_setting, typed_layers
 from compiler.runtime.emulator.registry import run_layer
 from compiler.runtime.emulator.step import EmulatorError, Step, WeightLookup, require, torch_dtype
 

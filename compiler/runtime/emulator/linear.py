@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from compiler.convert.layers import read_setting
+from compiler.device.layers import read_setting
 from compiler.runtime.emulator.registry import emulates
 from compiler.runtime.emulator.step import (
     Step,

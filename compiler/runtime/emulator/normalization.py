@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.convert.layers import read_setting
+from compiler.device.layers import read_setting
 from compiler.runtime.emulator.registry import emulates
 from compiler.runtime.emulator.step import (
     Step,

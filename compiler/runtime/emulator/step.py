@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compiler.convert.layers import read_setting
+from compiler.device.layers import read_setting
 
 WeightLookup = Callable[[Any, str], Tensor | None]
 

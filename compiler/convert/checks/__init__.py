@@ -1,0 +1,1 @@
+"""Making an engine fail where eager PyTorch does."""

@@ -1,0 +1,1 @@
+"""Whether each node can go into an engine, and if not, why."""

@@ -1,0 +1,152 @@
+"""Judging each node: support is tried, by really adding the node's layers to a network."""
+
+import operator
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from torch import fx
+
+from compiler.base.errors import first_line
+from compiler.convert.driver import trial
+from compiler.convert.families.recurrent import unrolled_steps
+from compiler.convert.registry import Decline, converter_for
+from compiler.convert.support.batch_axis import touches_batch_axis
+from compiler.convert.support.exact_sizes import inexact_sizes
+from compiler.convert.tensor import MAX_RANK
+from compiler.device.dtypes import TRT_DTYPES
+from compiler.device.library import Library
+from compiler.graph.expressions import is_data_dependent
+from compiler.graph.lowered import Reason, Verdict
+from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
+from compiler.graph.values import Value
+from compiler.program.fakes import dtype_name
+from compiler.program.ops import may_alias, mutates
+from compiler.program.program import Program, weight_of
+from compiler.program.weights import WeightsMissing
+from compiler.protocol.events import ConverterStarted
+from compiler.protocol.progress import Progress, Step
+from compiler.protocol.results import ConverterCrash
+
+DTYPES = frozenset(map(dtype_name, TRT_DTYPES)) | {""}
+WRITE_ONE = "Rewrite it with supported ops, or write a converter and load it with --import."
+TRYING = "Trying the converters"
+LEAST_LIMIT = 15.0
+"""The first converter also starts TensorRT, which a short ``build_timeout`` would not allow."""
+COPYING_ALIASES = ("to", "type_as", "dropout")
+"""They may alias by their schemas, but where lowering has left them, they do work."""
+VIEW_COPIES = ("view_copy", "expand_copy", "permute_copy", "slice_copy", "select_copy")
+
+
+def judge(
+    program: Program,
+    snapshot: Snapshot,
+    library: Library | None,
+    progress: Progress,
+    fatal: Mapping[str, ConverterCrash],
+) -> dict[str, Verdict]:
+    """With no library, a node counts as supported if it has a converter."""
+    known: dict[Hashable, Verdict] = {}
+    verdicts, nodes = {}, program.by_name()
+    limit = max(program.settings.build_timeout, LEAST_LIMIT)
+    for index, record in enumerate(snapshot.ops):
+        node = nodes[record.name]
+        key = _signature(node, record, snapshot, nodes)
+        if key not in known:
+            progress(Step(TRYING, index, len(snapshot.ops), ConverterStarted(record.name), limit))
+            known[key] = _verdict(node, record, snapshot, library, fatal.get(record.name))
+        verdicts[record.name] = known[key]
+    progress(Step(TRYING, len(snapshot.ops), len(snapshot.ops)))
+    for name, reason in inexact_sizes(snapshot).items():
+        verdicts[name] = verdicts[name]._replace(reason=verdicts[name].reason or reason)
+    return verdicts
+
+
+def _signature(
+    node: fx.Node, record: Node, snapshot: Snapshot, nodes: dict[str, fx.Node]
+) -> Hashable:
+    """All that a converter can base its decision on. Repeated layers are tried once."""
+
+    def describe(argument: Argument) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(map(describe, argument))
+        if not isinstance(argument, Ref):
+            return type(argument), argument
+        value = snapshot[argument.name].value
+        if not (weight := weight_of(nodes[argument.name])):
+            return value[:5]
+        # Indices and masks can decide the matter; of floats, only a lone number ever does.
+        decides = weight.shape.numel() == 1 or not weight.dtype.is_floating_point
+        return value[:3], id(weight) if decides else None
+
+    used = frozenset(user.args[1] for user in node.users) if record.value.kind == "tuple" else None
+    return record.op, describe(record.args), describe(record.kwargs), record.value[:5], used
+
+
+def _verdict(
+    node: fx.Node,
+    record: Node,
+    snapshot: Snapshot,
+    library: Library | None,
+    end: ConverterCrash | None,
+) -> Verdict:
+    plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
+    if node.target is operator.getitem:
+        return plain  # it follows its producer
+    values = [record.value, *(snapshot[name].value for name in record.inputs)]
+    if reason := _missing(node, record) or _unfit(values):
+        return plain._replace(reason=reason)
+    if end:
+        return _failed(plain, f"The converter for {record.op} cost a worker. {end.message}")
+    try:
+        if library:
+            trial(library, node)
+    except WeightsMissing:
+        pass  # the converter got as far as reading a weight, and there is no more to learn
+    except Decline as decline:
+        message = f"{record.op} is declined: {str(decline).rstrip('.')}."
+        code = "shape" if decline.shape else "declined"
+        return plain._replace(reason=Reason(code, message, decline.remedy or WRITE_ONE))  # type: ignore[arg-type]
+    except Exception as error:
+        return _failed(plain, f"The converter for {record.op} raised {first_line(error)}")
+    return plain
+
+
+def _failed(plain: Verdict, message: str) -> Verdict:
+    reason = Reason("declined", message, "Mend the converter; if it is trtviz's own, report it.")
+    return plain._replace(reason=reason, converter_failed=True)
+
+
+def _computes(node: fx.Node, record: Node) -> int:
+    if steps := unrolled_steps(node):
+        return steps
+    if record.value.kind not in ("tensor", "tuple") or record.origin.made_by == "autocast":
+        return False
+    is_view = may_alias(node.target) and not mutates(node.target)
+    return record.short_op not in VIEW_COPIES and (
+        not is_view or record.short_op in COPYING_ALIASES
+    )
+
+
+def _missing(node: fx.Node, record: Node) -> Reason | None:
+    if record.bodies:
+        remedy = "Compute both sides and choose with torch.where, or unroll the loop."
+        return Reason(
+            "no_converter", f"{record.op} is control flow, which runs in PyTorch.", remedy
+        )
+    if mutates(node.target) or converter_for(record.op) is None:
+        return Reason("no_converter", f"Nothing converts {record.op}.", WRITE_ONE)
+    return None
+
+
+def _unfit(values: list[Value]) -> Reason | None:
+    for part in (part for value in values for part in value.parts()):
+        if part.dtype not in DTYPES:
+            remedy = "Cast to float32 or int64 before this node, if the model can bear it."
+            return Reason("dtype", f"It reads or gives {part.dtype}, which TensorRT lacks.", remedy)
+        if len(part.shape) > MAX_RANK:
+            message = f"{part} has rank {len(part.shape)}; TensorRT stops at {MAX_RANK}."
+            return Reason("shape", message, "Merge neighbouring axes before this node.")
+        if any(map(is_data_dependent, part.expressions())):
+            message = f"{part} depends on tensor data, so no engine can be built for its size."
+            return Reason("shape", message, "Pad to a fixed size, or mask instead of selecting.")
+    return None

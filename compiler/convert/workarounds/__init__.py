@@ -1,0 +1,1 @@
+"""Guards that keep TensorRT from fusing layers into a wrong kernel."""

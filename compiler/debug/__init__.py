@@ -1,1 +1,0 @@
-"""Comparing results, and finding the node at fault."""

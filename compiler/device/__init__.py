@@ -1,0 +1,1 @@
+"""The TensorRT library and the GPUs, and reading back what TensorRT made."""

@@ -1,0 +1,1 @@
+"""Building again around the kernels that TensorRT is known to get wrong."""

@@ -1,0 +1,51 @@
+"""A TensorRT network as a snapshot, so that it can be shown like any other stage."""
+
+from typing import Any
+
+from compiler.convert.network import Network
+from compiler.device.dtypes import TORCH_DTYPES
+from compiler.device.layers import layer_attributes, layer_kind, typed_layers
+from compiler.engine.spec import EngineSpec
+from compiler.graph.origin import NO_ORIGIN
+from compiler.graph.snapshot import Node, Ref, Snapshot, output_node, referenced
+from compiler.graph.values import Value
+from compiler.program.fakes import dtype_name
+
+
+def network_snapshot(source: EngineSpec) -> Snapshot:
+    """One node per layer. Its ``note`` is the name of the lowered node that it was made for."""
+    network = source.network()
+    definition, nodes, producers = network.definition, [], {}
+    for index, name in enumerate(source.boundary.inputs):
+        producers[definition.get_input(index).name] = name
+        nodes.append(Node(name, "input", "input", value=source.snapshot[name].value))
+    for layer in typed_layers(network.trt, definition):
+        nodes.append(_layer_node(network, source.snapshot, layer, producers))
+        producers.update({layer.get_output(i).name: layer.name for i in range(layer.num_outputs)})
+    results = (Ref(producers[definition.get_output(i).name]) for i in range(definition.num_outputs))
+    return Snapshot(f"{source.name}.network", (*nodes, output_node(results)))
+
+
+def _layer_node(network: Network, lowered: Snapshot, layer: Any, producers: dict[str, str]) -> Node:
+    inputs = (layer.get_input(index) for index in range(layer.num_inputs))
+    args = tuple(None if tensor is None else Ref(producers[tensor.name]) for tensor in inputs)
+    values = tuple(_value(network, layer.get_output(index)) for index in range(layer.num_outputs))
+    owner = lowered.by_name.get(layer.metadata)
+    kind = layer_kind(layer).lower()
+    attributes: Any = tuple(layer_attributes(layer).items())
+    return Node(
+        layer.name,
+        "weight" if kind == "constant" else "op",
+        f"trt.{kind}",
+        args,
+        attributes,
+        referenced(args),
+        values[0] if len(values) == 1 else Value("tuple", items=values),
+        owner.origin._replace(made_by="convert") if owner else NO_ORIGIN,
+        layer.metadata,
+    )
+
+
+def _value(network: Network, tensor: Any) -> Value:
+    shape = tuple(size if size >= 0 else "?" for size in network.inferred_shape(tensor))
+    return Value("tensor", dtype_name(TORCH_DTYPES[tensor.dtype.name]), shape)

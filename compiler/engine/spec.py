@@ -1,0 +1,101 @@
+"""All that decides what an engine is: a block's nodes, their weights, and the shape profile."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from torch import fx
+
+from compiler.base.cache import digest
+from compiler.base.errors import CheckFailed
+from compiler.convert.driver import convert_block
+from compiler.convert.network import Network
+from compiler.device.gpus import allows_tf32, target_gpu
+from compiler.device.library import Library
+from compiler.engine.volumes import check_volumes
+from compiler.graph.ranges import Range, Ranges, axis_range, range_of
+from compiler.graph.snapshot import Argument, Ref, Snapshot
+from compiler.graph.subgraph import Boundary, boundary_of
+from compiler.protocol.results import Port
+from compiler.pt2.guards import tensor_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class EngineSpec:
+    name: str
+    names: tuple[str, ...]
+    """The block's nodes, in execution order."""
+    snapshot: Snapshot
+    nodes: Mapping[str, fx.Node]
+    ranges: Ranges
+    library: Library
+    converter_code: str
+    """A digest of the converters' code, users' own included."""
+    other_builder: "Callable[[EngineSpec], memoryview] | None" = field(default=None, kw_only=True)
+    """Builds in the place of our converters, when the target is another compiler."""
+
+    @cached_property
+    def boundary(self) -> Boundary:
+        return boundary_of(self.snapshot, self.names)
+
+    def network(self) -> Network:
+        inputs, _, outputs = self.boundary
+        check_volumes(self.library, [self.snapshot[n] for n in (*inputs, *self.names)], self.ranges)
+        groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
+        network = convert_block(self.library, *groups)
+        self._name_dimensions(network)
+        return network
+
+    def _name_dimensions(self, network: Network) -> None:
+        """TensorRT takes axes of one name to be equal, and then need not allow for broadcasting."""
+        numbers: dict[str, int] = {}
+        for index, name in enumerate(self.boundary.inputs):
+            for axis, size in enumerate(self.snapshot[name].value.shape):
+                if isinstance(size, str):
+                    label = f"size{numbers.setdefault(size, len(numbers))}"
+                    network.definition.get_input(index).set_dimension_name(axis, label)
+
+    def profile(self, name: str) -> list[Range]:
+        """The range of each axis of a tensor, or of the value of a symbolic int."""
+        value = self.snapshot[name].value
+        if value.kind in ("none", "tuple"):
+            raise CheckFailed(
+                f"{name} crosses into or out of {self.name}, but has no dtype or shape. The pass "
+                "that made it must give it meta['val'], as Program.call does."
+            )
+        if value.kind != "int":
+            return [axis_range(size, self.ranges) for size in value.shape]
+        is_an_axis = value.expression in self._axes
+        return [(axis_range if is_an_axis else range_of)(value.expression, self.ranges)]
+
+    @cached_property
+    def _axes(self) -> set[str]:
+        return tensor_sizes(self.snapshot)
+
+    def port(self, name: str) -> Port:
+        spans = self.profile(name)
+        shapes = (f"{word} {list(shape)}" for word, shape in zip(Range._fields, zip(*spans)))
+        is_dynamic = any(span.min != span.max for span in spans)
+        return Port(name, str(self.snapshot[name].value), ", ".join(shapes) if is_dynamic else "")
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for blocks that give the same engine, whatever they and their nodes are called."""
+        inputs, weights, outputs = self.boundary
+        number = {name: index for index, name in enumerate((*inputs, *weights, *self.names))}
+
+        def wired(argument: Argument) -> Any:
+            if isinstance(argument, tuple):
+                return tuple(map(wired, argument))
+            return {"node": number[argument.name]} if isinstance(argument, Ref) else argument
+
+        records = [self.snapshot[name] for name in self.names]
+        return digest(
+            [(node.op, wired(node.args), wired(node.kwargs)) for node in records],
+            [self.snapshot[name].value[:3] for name in number],
+            [self.profile(name) for name in inputs],
+            [self.nodes[name].meta["weight"].digest for name in weights],
+            [number[name] for name in outputs],
+            (self.converter_code, self.library.title, target_gpu(), allows_tf32()),
+        )

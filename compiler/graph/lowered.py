@@ -1,0 +1,67 @@
+"""Everything that lowering finds out, as plain data: the stages, and a verdict on each node."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from compiler.graph.ranges import Symbol
+from compiler.graph.snapshot import Snapshot
+
+Code = Literal[
+    "no_converter",
+    "declined",
+    "dtype",
+    "shape",
+    "batch_axis",
+    "excluded",
+    "small_block",
+    "build_failed",
+]
+
+
+class Reason(NamedTuple):
+    """Why a node runs in PyTorch, and what would change that."""
+
+    code: Code
+    message: str
+    remedy: str
+
+
+class Verdict(NamedTuple):
+    """The facts about a node that need torch to find out. No partition setting alters them."""
+
+    reason: Reason | None = None
+    """Why the node cannot be converted; None if it can."""
+    computes: int = 1
+    """What it adds to a block's size: 0 for views, ``getitem`` and size arithmetic, and for a
+    recurrent layer, the number of its steps."""
+    touches_batch_axis: bool = False
+    converter_failed: bool = False
+    """The converter raised an error, crashed or hung, as opposed to declining."""
+
+
+class Stage(NamedTuple):
+    name: str
+    snapshot: Snapshot
+    changed: bool = True
+    seconds: float = 0.0
+    note: str = ""
+    """``skipped``, or what validating the pass found."""
+    valid: bool | None = None
+    """Whether the pass kept the model's outputs; None unless passes were validated."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoweredModel:
+    stages: tuple[Stage, ...]
+    """The exported graph, then the graph after each pass."""
+    verdicts: Mapping[str, Verdict]
+    library: str
+    """The TensorRT that judged the nodes, with its version; empty if support is unchecked."""
+    warnings: tuple[str, ...] = ()
+    symbols: tuple[Symbol, ...] = ()
+    """The dynamic sizes as exported, so that a cached analysis spares reading the graph."""
+
+    @property
+    def lowered(self) -> Snapshot:
+        return self.stages[-1].snapshot

@@ -1,0 +1,1 @@
+"""What several passes use to change a graph."""

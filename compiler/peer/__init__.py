@@ -1,1 +1,0 @@
-"""The second target: the installed Torch-TensorRT, behind the same snapshots and verdicts."""

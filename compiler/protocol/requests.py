@@ -1,0 +1,147 @@
+"""Every job that the front can ask of the worker, each with the type of its result.
+
+``compiler.worker.jobs.handlers`` pairs them with the functions that do them.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from compiler.base.errors import TrtvizError
+from compiler.graph.lowered import LoweredModel, Reason
+from compiler.graph.snapshot import Snapshot
+from compiler.partition.result import Block
+from compiler.protocol.bisecting import Finding, NodeErrors, Probe
+from compiler.protocol.results import ConverterCrash, Verification
+from compiler.protocol.timings import Profile, Timing
+from compiler.settings.options import Settings
+
+Result = TypeVar("Result", covariant=True)
+Stamps = dict[str, str]
+"""For each of the user's files, a mark that changes when it is edited."""
+
+
+@dataclass(frozen=True)
+class Job(Generic[Result]):
+    """A job's fields are the keyword arguments of its handler."""
+
+
+class StampedLowering(NamedTuple):
+    lowering: LoweredModel
+    stamps: Stamps
+    """Of the imported files that it rests on."""
+
+
+class Blocks(NamedTuple):
+    """A partition without its snapshot and settings, which the front has already."""
+
+    blocks: tuple[Block, ...]
+    reasons: dict[str, Reason]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Lower(Job[StampedLowering]):
+    """Run the passes, and try each node's converter."""
+
+
+@dataclass(frozen=True)
+class Split(Job[Blocks]):
+    """Partition, for a target whose partitioner needs torch."""
+
+
+@dataclass(frozen=True)
+class StampImports(Job[Stamps]):
+    """Stamp the files that the user's imports have loaded."""
+
+
+@dataclass(frozen=True)
+class ShowNetwork(Job[Snapshot]):
+    """The TensorRT layers that a block converts to."""
+
+    block: Block
+
+
+@dataclass(frozen=True)
+class ShowEngine(Job[Snapshot]):
+    """The layers that TensorRT fused a block into. It needs a GPU."""
+
+    block: Block
+
+
+@dataclass(frozen=True)
+class Build(Job[None]):
+    """Each result comes as an event, so that a crash loses only the engine being built."""
+
+    blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True)
+class SavePackage(Job[None]):
+    """Write the folder that ``trtviz.load`` opens."""
+
+    folder: Path
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Verify(Job[Verification]):
+    """Run the compiled model beside the exported graph."""
+
+
+@dataclass(frozen=True)
+class MeasureProfile(Job[Profile]):
+    """Time the model, each block and each fused layer."""
+
+
+@dataclass(frozen=True)
+class TimeCompiled(Job[Timing]):
+    """Time only the whole compiled model."""
+
+
+@dataclass(frozen=True)
+class RunProbe(Job[Finding]):
+    """One trial of a bisect."""
+
+    probe: Probe
+    fresh: bool = False
+    """Forbids a cached engine, which would hide a fault that comes and goes."""
+    outputs: Path | None = None
+    """Where to save the model's outputs, for the user's own check."""
+
+
+@dataclass(frozen=True)
+class MeasureNodeErrors(Job[NodeErrors]):
+    """Each node's error and range of values."""
+
+
+@dataclass(frozen=True)
+class ExportCut(Job[dict[str, str]]):
+    """Export some nodes as a model of their own. It gives the versions of the libraries."""
+
+    names: tuple[str, ...]
+    folder: Path
+    exported: bool
+    dynamic: bool
+    anonymous: bool
+
+
+class Request(NamedTuple):
+    """A job, with the model and the settings that it is for."""
+
+    job: Job[Any]
+    path: Path
+    identity: str
+    settings: Settings
+    crashes: dict[str, ConverterCrash] = {}
+    """The nodes whose converters must not be tried again."""
+
+
+class Reply(NamedTuple):
+    result: Any = None
+    error: TrtvizError | None = None
+    traceback: str = ""
+    retire: bool = False
+    """The process is of no further use: a CUDA error stays with it, as does a failed import."""
+    outdated: bool = False
+    """The job was not run, since a file that the process imported has been edited."""

@@ -1,0 +1,1 @@
+"""The compilers that can be debugged: our own, and Torch-TensorRT."""

@@ -1,0 +1,82 @@
+"""From a partition to a module that runs."""
+
+import warnings
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from compiler.device.gpus import device_of, gpu_problem, pick_runner
+from compiler.engine.builder import build_engine
+from compiler.engine.spec import EngineSpec
+from compiler.lowering.driver import Observer
+from compiler.partition.result import Partition
+from compiler.partition.views import executable_graph
+from compiler.program.ops import Engine
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.runtime.emulated import EmulatedEngine
+from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.module import CompiledModule
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
+
+
+def compile_file(path: Path, settings: Settings, observers: Iterable[Observer]) -> CompiledModule:
+    model = LoadedModel(path, settings)
+    with model.own_modes():
+        model.lowered(settings, observers=observers)
+        partition = model.partition(settings)
+        for warning in partition.warnings:
+            warnings.warn(warning, stacklevel=3)
+        runner = pick_runner(settings)
+        module = assemble(model, partition, runner)
+    if runner == "emulator" and settings.runner != "emulator":
+        warn_once_of_emulating()
+    return module
+
+
+@cache
+def warn_once_of_emulating() -> None:
+    """The filters of ``warnings`` forget what they have shown whenever one of them changes."""
+    warnings.warn(
+        "There is no GPU, so this module emulates its engines on the CPU. That is slow, and shows "
+        f'no fault of TensorRT itself. Set runner="emulator" to ask for it. {gpu_problem()}',
+        stacklevel=4,
+    )
+
+
+def assemble(
+    model: LoadedModel, partition: Partition, runner: str, progress: Progress = silent
+) -> CompiledModule:
+    partition.check()
+    settings, engines = partition.settings, {}
+    for index, block in enumerate(partition.engines):
+        progress(
+            Step(
+                f"Preparing {block.name}",
+                index,
+                len(partition.engines),
+                limit=settings.build_timeout,
+            )
+        )
+        source = model.source(settings, block.nodes, block.name)
+        engines[block.name] = engine_for(source, runner, settings.cuda_graphs)
+    nodes = model.lowered(settings).nodes
+    return CompiledModule(
+        executable_graph(partition),
+        lambda node: nodes[node.name].meta["weight"],
+        engines,
+        model.signature,
+        model.ranges(settings),
+        device_of(runner),
+        model.exported.snapshot,
+    )
+
+
+def engine_for(source: EngineSpec, runner: str, cuda_graphs: bool = False) -> Engine:
+    """On the emulator nothing is built, so the builder's own faults do not show."""
+    outputs = [source.snapshot[name].value for name in source.boundary.outputs]
+    if runner == "emulator":
+        return EmulatedEngine(source.name, source.network(), outputs)
+    return GpuEngine(
+        source.name, source.library, build_engine(source).plan, outputs, source.key, cuda_graphs
+    )

@@ -1,0 +1,1 @@
+"""What the worker does for each request of ``compiler.protocol.requests``."""

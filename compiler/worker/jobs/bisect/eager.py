@@ -1,0 +1,23 @@
+"""What eager PyTorch gives on the example inputs, worked out once for all of a search's trials."""
+
+from weakref import WeakKeyDictionary
+
+from compiler.base.fingerprint import file_stamps
+from compiler.device.gpus import device_of
+from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.program import Program
+from compiler.settings.options import Settings
+from compiler.worker.jobs.verify import watched_run
+from compiler.worker.loaded_model import LoadedModel
+
+_KEPT: WeakKeyDictionary[LoadedModel, tuple[object, Program, Outcome]] = WeakKeyDictionary()
+
+
+def eager_run(model: LoadedModel, settings: Settings, runner: str) -> tuple[Program, Outcome]:
+    key = settings.of("load"), file_stamps([settings.inputs] if settings.inputs else []), runner
+    if model not in _KEPT or _KEPT[model][0] != key:
+        exported, inputs = model.exported_program(settings), model.example_inputs(settings).values
+        exported.example_inputs = list  # it refers to the workbench, which would then never go
+        outcome, _ = watched_run(Interpreter(device_of(runner)), exported, inputs)
+        _KEPT[model] = key, exported, outcome
+    return _KEPT[model][1:]

@@ -1,0 +1,51 @@
+"""The one place where bisecting turns some nodes into an engine."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from compiler.engine.builder import build_engine
+from compiler.engine.spec import EngineSpec
+from compiler.graph.subgraph import Boundary, boundary_of
+from compiler.partition.pieces import Piece
+from compiler.program.ops import Engine
+from compiler.runtime.gpu import GpuEngine
+from compiler.settings.options import Settings
+from compiler.worker.assemble import engine_for
+from compiler.worker.loaded_model import LoadedModel
+
+
+@dataclass(frozen=True, eq=False)
+class _Cutout(EngineSpec):
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def boundary(self) -> Boundary:
+        return boundary_of(self.snapshot, self.names)._replace(outputs=self.outputs)
+
+
+class Candidate:
+    """A piece on its way to being an engine. Each step raises what a real compile would."""
+
+    def __init__(self, model: LoadedModel, settings: Settings, piece: Piece, fresh: bool) -> None:
+        """``fresh`` forbids a cached engine, which would hide a fault that comes and goes."""
+        assert piece.outputs is not None
+        block = model.source(settings, piece.nodes, piece.title)
+        self._source = _Cutout(**vars(block), outputs=piece.outputs)
+        self._keep = piece.whole and not fresh
+        self.inputs = self._source.boundary.inputs
+
+    def build(self) -> memoryview:
+        return self._plan
+
+    def load(self, runner: str) -> Engine:
+        """A function from the values of ``inputs`` to those of the piece's outputs."""
+        source = self._source
+        if runner != "gpu":
+            return engine_for(source, runner)
+        outputs = [source.snapshot[name].value for name in source.outputs]
+        key = source.key if self._keep else ""
+        return GpuEngine(source.name, source.library, self._plan, outputs, key)
+
+    @cached_property
+    def _plan(self) -> memoryview:
+        return build_engine(self._source, self._keep).plan

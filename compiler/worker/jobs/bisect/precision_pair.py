@@ -1,0 +1,115 @@
+"""The lowered model beside its twin, which is lowered alike but keeps the model's own precision."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.device.gpus import device_of
+from compiler.partition.pieces import Cutter, Piece
+from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.program import fake_of
+from compiler.protocol.bisecting import in_own_precision
+from compiler.settings.options import Settings
+from compiler.worker.jobs.verify import exact_eager
+from compiler.worker.loaded_model import LoadedModel
+
+Values = dict[str, Any]
+RunEngine = Callable[[Piece, Values], Values]
+LOW = (torch.float16, torch.bfloat16)
+
+
+class PrecisionPair:
+    """Evaluates a node of either twin. Values go by name, and are cast to suit each reader."""
+
+    def __init__(self, model: LoadedModel, settings: Settings, runner: str) -> None:
+        self._precise = model.lowered(in_own_precision(settings)).nodes
+        lowered = model.lowered(settings)
+        self.program, self.nodes = lowered.program, lowered.nodes
+        self.cutter = Cutter(model.partition(settings))
+        self.inputs, self.warning = model.example_inputs(settings)
+        self.interpreter = Interpreter(device_of(runner))
+
+    def low_dtype(self, name: str) -> torch.dtype | None:
+        """The precision that autocast lowered a node to, if it did."""
+        own = _dtypes(self._precise[name]) if name in self._precise else set()
+        return next((dtype for dtype in LOW if dtype in _dtypes(self.nodes[name]) - own), None)
+
+    def start(self) -> Values:
+        given = iter(self.inputs)
+        return {
+            node.name: self.interpreter.copy(
+                node.meta["weight"].tensor() if "weight" in node.meta else next(given)
+            )
+            for node in self.program.placeholders
+        }
+
+    def read(self, name: str, values: Values) -> Any:
+        """A value as the lowered graph has it. A cast is made when it is asked for."""
+        node = self.nodes[name]
+        if node.op == "get_attr":
+            return self.interpreter.read(node, {})
+        # Straight from the source, or a precise value would be rounded on its way up to fp32.
+        return _typed_as(node, values[name if name in values else self.cutter.source(name)])
+
+    def lowered(self, name: str, values: Values) -> Any:
+        node = self.nodes[name]
+        given = {n: self.read(n.name, values) for n in node.all_input_nodes if n.op != "get_attr"}
+        return self.interpreter.evaluate(node, given)
+
+    def precise(self, name: str, values: Values) -> Any:
+        """What the node gives in the model's own precision."""
+        node = self._precise.get(name)
+        sources = [n for n in node.all_input_nodes if n.op != "get_attr"] if node else []
+        if node is None or any(source.name not in values for source in sources):
+            return self.lowered(name, values)  # a pass treated the twins differently
+        return self.interpreter.evaluate(node, {n: _typed_as(n, values[n.name]) for n in sources})
+
+    def run(self, pieces: Sequence[Piece], chosen: Collection[str], engine: RunEngine) -> Outcome:
+        """Run the model. Outside engines, ``chosen`` nodes are as lowered and the rest precise."""
+        values = self.start()
+        start, reads = dict(values), self.count_reads(n for p in pieces for n in p.nodes)
+        with torch.no_grad(), exact_eager():
+            for piece in pieces:
+                if piece.outputs is not None:
+                    values |= engine(piece, values)
+                for name in piece.nodes:
+                    if piece.outputs is None:
+                        evaluate = self.lowered if name in chosen else self.precise
+                        values[name] = evaluate(name, values)
+                    self.release(name, reads, values)
+            return Outcome(self._finish(values, start), start)
+
+    def count_reads(self, names: Iterable[str]) -> Counter[str]:
+        readers = (*names, self.cutter.snapshot.output.name)
+        return Counter(source for name in readers for source in self._read_by(name))
+
+    def release(self, name: str, reads: Counter[str], *stores: Values) -> None:
+        """Let go of the values that ``name`` was the last to read."""
+        for source in self._read_by(name):
+            reads[source] -= 1
+            for values in stores if not reads[source] else ():
+                values.pop(source, None)
+
+    def _read_by(self, name: str) -> set[str]:
+        return {*self.cutter.snapshot[name].inputs, *self.cutter.sources(name)}
+
+    def _finish(self, values: Values, start: Values) -> list[Any]:
+        output = self.program.output
+        final = {node: self.read(node.name, values) for node in output.all_input_nodes}
+        written = {self.nodes[name]: start[name] for name in output.kwargs}
+        return self.interpreter.finish(output, final, written)
+
+
+def _dtypes(node: fx.Node) -> set[torch.dtype]:
+    fakes = [fake_of(other) for other in (node, *node.all_input_nodes)]
+    flat = (item for fake in fakes for item in (fake if isinstance(fake, tuple | list) else [fake]))
+    return {item.dtype for item in flat if isinstance(item, torch.Tensor)}
+
+
+def _typed_as(node: fx.Node, value: Any) -> Any:
+    fake = node.meta.get("val")
+    floats = all(isinstance(x, torch.Tensor) and x.is_floating_point() for x in (fake, value))
+    return value.to(fake.dtype) if floats else value  # type: ignore[union-attr]

@@ -1,0 +1,201 @@
+"""The worker's side of bisecting: carrying out one probe."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compiler.base.errors import CheckFailed, first_line
+from compiler.base.files import replacing
+from compiler.convert.driver import ConversionFailed
+from compiler.device.gpus import allows_tf32, pick_runner
+from compiler.engine.builder import BuildFailed
+from compiler.partition.pieces import Piece
+from compiler.partition.rules import blocked_nodes
+from compiler.program.interpret import Outcome
+from compiler.protocol.bisecting import Finding, Phase, Probe, Suspect, cured
+from compiler.protocol.events import TrialUnderway
+from compiler.protocol.progress import Progress, Step
+from compiler.protocol.results import Comparison, Fault
+from compiler.runtime.engines import RunFailed
+from compiler.runtime.tolerance import tolerance_for
+from compiler.settings.options import Settings
+from compiler.worker.jobs.bisect.eager import eager_run
+from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
+from compiler.worker.jobs.bisect.pass_search import failing_pass, wrong_pass
+from compiler.worker.jobs.bisect.piece_engine import Candidate
+from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, Values
+from compiler.worker.jobs.verify import TF32_HINT, compare_outcomes
+from compiler.worker.loaded_model import LoadedModel
+
+LEAST_RUN_LIMIT = 600.0
+"""Emulating a large model is slow, so a short ``build_timeout`` does not apply to running."""
+
+
+def probe(
+    model: LoadedModel,
+    progress: Progress,
+    settings: Settings,
+    probe: Probe,
+    fresh: bool = False,
+    outputs: Path | None = None,
+) -> Finding:
+    """The job. ``outputs`` is a file that gets the expected and the actual results."""
+    settings, runner = cured(settings, probe.cure), pick_runner(settings)
+    try:
+        model.lowered(settings, progress)
+    except CheckFailed:
+        if finding := failing_pass(model, settings):
+            return finding._replace(runner=runner)
+        raise
+    if probe.kind == "passes":
+        return wrong_pass(model, progress, settings, runner)
+    if probe.kind == "values":
+        return Finding(values=tuple(measure(model, progress, settings, probe.nodes).nodes.values()))
+    return _Trial(model, progress, settings, probe, runner).carry_out(fresh, outputs)
+
+
+class _Trial:
+    def __init__(
+        self, model: LoadedModel, progress: Progress, settings: Settings, probe: Probe, runner: str
+    ) -> None:
+        self.model, self.progress, self.settings, self.probe = model, progress, settings, probe
+        self.runner, self.pair = runner, PrecisionPair(model, settings, runner)
+        self.cutter = cutter = self.pair.cutter
+        joined = cutter.between(probe.nodes, probe.within) if probe.within else ()
+        if probe.kind == "model":
+            self.chosen, self.pieces = set(cutter.snapshot.by_name), list(cutter.blocks())
+        else:
+            self.chosen = cutter.with_parts(joined or probe.nodes)
+            self.pieces = list(cutter.pieces(self.chosen))
+        self.base = Finding(
+            runner=runner,
+            engines=len(cutter.partition.engines),
+            nodes=joined,
+            warning=self.pair.warning,
+            suspects=tuple(self._suspects()) if probe.survey else (),
+        )
+        self.finding = self.base
+        self.candidates: dict[Piece, Candidate] = {}
+
+    def carry_out(self, fresh: bool, outputs: Path | None) -> Finding:
+        if (self.probe.survey or self.probe.kind == "model") and (
+            failure := self._converter_failure()
+        ):
+            return failure
+        self.cutter.partition.check()
+        engines = [piece for piece in self.pieces if piece.outputs is not None]
+        self.candidates = {p: Candidate(self.model, self.settings, p, fresh) for p in engines}
+        phases, finding = self.probe.phases, self.base
+        if self.runner == "gpu" and "run" in phases:
+            phases = ("build", "run")
+        try:
+            for phase in phases:
+                if phase == "build":
+                    self._build()
+                elif (finding := self._run(outputs)).fault:
+                    break
+            return finding
+        except ConversionFailed as error:
+            return self._failed("convert", error)
+        except BuildFailed as error:
+            return self._failed("build", error)
+        except RunFailed as error:
+            return self._failed("run", error)
+
+    def _build(self) -> None:
+        for piece, candidate in self.candidates.items():
+            self._begin("Building", "build", piece)
+            candidate.build()
+
+    def _run(self, outputs: Path | None) -> Finding:
+        self.progress(Step("Running eager PyTorch"))
+        exported, expected = eager_run(self.model, self.settings, self.runner)
+        try:
+            self._begin("Running", "run")
+            actual = self.pair.run(self.pieces, self.chosen, self._run_engine)
+        except (ConversionFailed, RunFailed):
+            raise
+        except CheckFailed as error:
+            return self._failed("run", error)._replace(symptom="rejected")
+        if outputs:
+            _save(outputs, expected, actual)
+        tolerance = tolerance_for(self.cutter.snapshot, self.settings, self.runner)
+        return self._judged(list(compare_outcomes(exported, expected, actual, tolerance)))
+
+    def _run_engine(self, piece: Piece, values: Values) -> Values:
+        candidate = self.candidates[piece]
+        self._begin("Loading", "run", piece)
+        engine = candidate.load(self.runner)
+        self._begin("Running", "run", piece)
+        try:
+            results = engine(*(self.pair.read(name, values) for name in candidate.inputs))
+            if self.runner == "gpu":
+                torch.cuda.synchronize()  # so that a kernel's error is this engine's
+        except RuntimeError as error:
+            raise RunFailed(f"{piece.title} could not be run: {first_line(error)}") from error
+        self._begin("Running", "run")
+        return dict(zip(piece.outputs or (), results))
+
+    def _begin(self, doing: str, phase: Phase, piece: Piece | None = None) -> None:
+        heads = self.base.nodes
+        if piece and not heads:
+            heads = tuple(name for name in piece.nodes if self.cutter.head(name) == name)
+        self.finding = self.base._replace(phase=phase, nodes=heads)
+        limit = max(self.settings.build_timeout, LEAST_RUN_LIMIT * (doing == "Running"))
+        text = f"{doing} {piece.title if piece else 'the model'}"
+        self.progress(Step(text, event=TrialUnderway(self.finding), limit=limit))
+
+    def _failed(self, fault: Fault, error: Exception) -> Finding:
+        return self.finding._replace(fault=fault, message=str(error))
+
+    def _judged(self, comparisons: Sequence[Comparison]) -> Finding:
+        worst = max(comparisons, key=lambda c: (not c.passed, c.max_abs_error), default=None)
+        if worst is None or worst.passed:
+            return self.base._replace(error=worst.max_abs_error if worst else 0.0)
+        in_tf32 = (self.runner, self.settings.precision) == ("gpu", "fp32") and allows_tf32()
+        return self.base._replace(
+            warning=f"{self.base.warning} {TF32_HINT}".strip() if in_tf32 else self.base.warning,
+            fault="accuracy",
+            message=f"The output {worst.name} is wrong: {worst}.",
+            symptom="nonfinite" if math.isinf(worst.max_abs_error) and worst.mismatches else "",
+            error=worst.max_abs_error,
+            suspects=self._with_ranges(self.base.suspects),
+        )
+
+    def _suspects(self) -> Iterator[Suspect]:
+        """A node in PyTorch can go wrong too, if autocast lowered it."""
+        for name in self.cutter.own:
+            low = self.pair.low_dtype(name) is not None
+            if name in self.chosen and (low or name not in self.cutter.partition.reasons):
+                yield Suspect(name, self.cutter.snapshot[name].op, low)
+
+    def _with_ranges(self, suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:
+        beyond = out_of_range(self.pair) if any(suspect.low for suspect in suspects) else ()
+        return tuple(suspect._replace(out_of_range=suspect.name in beyond) for suspect in suspects)
+
+    def _converter_failure(self) -> Finding | None:
+        """Converters that failed when tried, except for nodes that the settings exclude anyway."""
+        lowering = self.model.lowered(self.settings).lowering
+        verdicts = lowering.verdicts
+        failed = [n for n in self.cutter.own if verdicts[n].converter_failed and n in self.chosen]
+        if not failed:
+            return None
+        cleared = {name: verdict._replace(reason=None) for name, verdict in verdicts.items()}
+        unwanted = blocked_nodes(dataclasses.replace(lowering, verdicts=cleared), self.settings)
+        if not (named := tuple(name for name in failed if name not in unwanted)):
+            return None
+        message = self.cutter.partition.reasons[named[0]].message
+        fault = self.model.crashes[named[0]].fault if named[0] in self.model.crashes else "convert"
+        return self.base._replace(fault=fault, message=message, phase="build", named=named)
+
+
+def _save(path: Path, expected: Outcome, actual: Outcome) -> None:
+    def on_cpu(results: list[Any]) -> list[Any]:
+        return [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
+
+    with replacing(path) as scratch, scratch.open("wb") as stream:
+        torch.save({"expected": on_cpu(expected.results), "actual": on_cpu(actual.results)}, stream)

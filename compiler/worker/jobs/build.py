@@ -1,0 +1,53 @@
+"""The worker's jobs that convert and build."""
+
+from collections.abc import Sequence
+
+from compiler.convert.driver import ConversionFailed
+from compiler.engine.builder import BuildFailed, build_engine
+from compiler.engine.network_view import network_snapshot
+from compiler.engine.spec import EngineSpec
+from compiler.graph.snapshot import Snapshot
+from compiler.partition.result import Block
+from compiler.protocol.events import BuildFinished, BuildStarted
+from compiler.protocol.progress import Progress, Step
+from compiler.protocol.results import EngineResult
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
+
+
+def network(model: LoadedModel, progress: Progress, settings: Settings, block: Block) -> Snapshot:
+    model.lowered(settings, progress)
+    progress(Step(f"Converting {block.name}"))
+    return network_snapshot(model.source(settings, block.nodes, block.name))
+
+
+def build(
+    model: LoadedModel, progress: Progress, settings: Settings, blocks: Sequence[Block]
+) -> None:
+    model.lowered(settings, progress)
+    for index, block in enumerate(blocks):
+        started = BuildStarted(block)
+        progress(
+            Step(f"Building {block.name}", index, len(blocks), started, settings.build_timeout)
+        )
+        result = try_build(model.source(settings, block.nodes, block.name))
+        finished = BuildFinished(block, result)
+        progress(Step(f"Finished {block.name}", index + 1, len(blocks), finished))
+
+
+def try_build(source: EngineSpec, keep: bool = True) -> EngineResult:
+    inputs, _, outputs = source.boundary
+    result = EngineResult(
+        source.name,
+        inputs=tuple(map(source.port, inputs)),
+        outputs=tuple(map(source.port, outputs)),
+    )
+    try:
+        built = build_engine(source, keep)
+    except ConversionFailed as error:
+        return result._replace(fault="convert", message=str(error))
+    except BuildFailed as error:
+        return result._replace(fault="build", message=str(error), log=error.log)
+    return result._replace(
+        bytes=built.plan.nbytes, cached=built.cached, seconds=built.seconds, log=built.log
+    )

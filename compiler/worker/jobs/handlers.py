@@ -1,0 +1,24 @@
+"""The function that does each job. It takes the model, progress, settings and the job's fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+from compiler.protocol import requests
+from compiler.worker.jobs import build, engine_layers, lower, package, profile, verify
+from compiler.worker.jobs.bisect import node_errors, reproducer, trial
+
+HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
+    requests.Lower: lower.lower,
+    requests.Split: lower.split,
+    requests.StampImports: lower.stamp_imports,
+    requests.ShowNetwork: build.network,
+    requests.ShowEngine: engine_layers.fused_graph,
+    requests.Build: build.build,
+    requests.SavePackage: package.save_package,
+    requests.Verify: verify.verify,
+    requests.MeasureProfile: profile.profile,
+    requests.TimeCompiled: profile.time_compiled,
+    requests.RunProbe: trial.probe,
+    requests.MeasureNodeErrors: node_errors.measure,
+    requests.ExportCut: reproducer.export_cut,
+}

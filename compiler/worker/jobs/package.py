@@ -1,0 +1,80 @@
+"""The job that writes a built folder: engines, the PyTorch blocks' weights, and a manifest."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from compiler.base.files import fill, replacing_together
+from compiler.base.outputs import Guard, remove_outdated
+from compiler.device.gpus import target_gpu
+from compiler.device.library import load_library
+from compiler.engine.builder import build_engine
+from compiler.graph.codec import encode_snapshot
+from compiler.graph.snapshot import Snapshot
+from compiler.partition.views import executable_graph
+from compiler.program.weights import raw_bytes
+from compiler.protocol.progress import Progress, Step
+from compiler.runtime.manifest import (
+    BUILT_FOLDER,
+    FORMAT,
+    MANIFEST,
+    built_files,
+    shipped_flags,
+    shipped_graph,
+)
+from compiler.runtime.package import weight_files
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
+
+
+def save_package(
+    model: LoadedModel, progress: Progress, settings: Settings, folder: Path, force: bool = False
+) -> None:
+    """The job behind ``trtviz build -o``. No file takes its place until all of them are written."""
+    Guard.of(settings.files(), model.archive.path, force=force).check(folder, BUILT_FOLDER)
+    graph = executable_graph(model.partition(settings, progress))
+    earlier, checksums = built_files(folder) or {}, {}
+    with replacing_together() as scratch_for:
+        # It takes its place first, so a build that is killed leaves no file that it does not list.
+        manifest = scratch_for(folder / MANIFEST)
+        for name, content in _contents(model, settings, graph):
+            progress(Step(f"Writing {name}"))
+            fill(scratch_for(folder / name), content, folder / name)
+            checksums[name] = zlib.crc32(content)
+        text = json.dumps(_manifest(model, settings, graph, checksums))
+        fill(manifest, text, folder / MANIFEST)
+    remove_outdated(folder, earlier, checksums)
+
+
+def _contents(
+    model: LoadedModel, settings: Settings, graph: Snapshot
+) -> Iterator[tuple[str, memoryview]]:
+    for block in model.partition(settings).engines:
+        yield (
+            f"{block.name}.engine",
+            build_engine(model.source(settings, block.nodes, block.name)).plan,
+        )
+    nodes = model.lowered(settings).nodes
+    for name, file in weight_files(graph).items():
+        yield file, raw_bytes(nodes[name].meta["weight"].tensor())
+
+
+def _manifest(
+    model: LoadedModel, settings: Settings, graph: Snapshot, checksums: dict[str, int]
+) -> dict[str, Any]:
+    has_engines = bool(model.partition(settings).engines)
+    library = load_library(settings.library) if has_engines else None
+    return {
+        "format": FORMAT,
+        "library": library and {"package": library.name, "title": library.title},
+        "gpu": target_gpu(),
+        "model": model.archive.path.name,
+        "flags": shipped_flags(settings),
+        "cuda_graphs": settings.cuda_graphs,
+        "files": checksums,
+        "signature": model.signature._asdict(),
+        "ranges": model.ranges(settings),
+        "graph": encode_snapshot(shipped_graph(graph)),
+    }

@@ -1,0 +1,123 @@
+"""One model, open in a process that has torch. Jobs work on this, and it keeps what they share."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+
+from compiler.base.cache import digest
+from compiler.base.fingerprint import code_digest, inputs_stamp
+from compiler.device.gpus import pick_runner
+from compiler.device.library import load_library
+from compiler.engine.spec import EngineSpec
+from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.lowering.driver import Observer
+from compiler.partition.result import Partition
+from compiler.program.inputs import Inputs, example_inputs
+from compiler.program.load import load_exported
+from compiler.program.merged_inputs import merged_inputs
+from compiler.program.modes import compiling_modes, default_dtype_of
+from compiler.program.program import Program
+from compiler.program.weights import WeightStore
+from compiler.protocol.progress import Progress, silent
+from compiler.protocol.results import ConverterCrash
+from compiler.pt2.archive import Archive
+from compiler.pt2.exported import Signature, read_exported
+from compiler.settings.options import Settings
+from compiler.targets.choice import target_of
+from compiler.targets.target import Lowered
+from compiler.worker.local_registrations import unstamped_converters
+from compiler.worker.user_imports import import_plugins
+
+KEPT_LOWERINGS = 3
+
+
+class LoadedModel:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        """Of ``settings``, only those of the load phase are kept."""
+        self.archive = Archive(path, settings.program)
+        self.exported = read_exported(self.archive)
+        self._imports, self._trust = settings.imports, settings.trust
+        target_of(settings).prepare()
+        import_plugins(self._imports)
+        self._default_dtype = default_dtype_of(self.exported.snapshot)
+        self.crashes: Mapping[str, ConverterCrash] = {}
+        self._store = WeightStore(self.archive)
+        self._lowered: dict[Hashable, Lowered] = {}
+
+    @property
+    def plugin_stamps(self) -> dict[str, str]:
+        return import_plugins(self._imports)
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The exported signature, with what the file's own example inputs add to it."""
+        merged = merged_inputs(
+            self.exported.snapshot,
+            lambda: example_inputs(self.archive, self.exported, trust=self._trust).values,
+        )
+        return self.exported.signature._replace(merged=merged)
+
+    def own_modes(self) -> AbstractContextManager[None]:
+        """To work within, since this process may be the caller's, under autocast or the like."""
+        return compiling_modes(self._default_dtype)
+
+    def exported_program(self, settings: Settings) -> Program:
+        """A fresh program, as exported. Running it is what eager PyTorch computes."""
+        program = load_exported(self.exported, self._store, settings)
+        program.warnings += self.exported.warnings
+
+        def inputs() -> list[object]:
+            values, warning = self.example_inputs(settings)
+            if warning and warning not in program.warnings:
+                program.warnings.append(warning)
+            return values
+
+        program.example_inputs = inputs
+        return program
+
+    def example_inputs(self, settings: Settings) -> Inputs:
+        return example_inputs(self.archive, self.exported, settings.inputs, settings.trust)
+
+    def ranges(self, settings: Settings) -> Ranges:
+        return resolve_ranges(self.exported.symbols, settings.shape_ranges)
+
+    def lowered(
+        self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
+    ) -> Lowered:
+        """Observers see the passes only if these settings have not been lowered before."""
+        key = settings.of("load", "lower"), *inputs_stamp(settings.inputs).values()
+        known = self._lowered.pop(key) if key in self._lowered else None
+        self._lowered[key] = known or self.lower(settings, progress, observers)
+        if len(self._lowered) > KEPT_LOWERINGS:
+            del self._lowered[next(iter(self._lowered))]
+        return self._lowered[key]
+
+    def lower(
+        self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
+    ) -> Lowered:
+        return target_of(settings).lower(self, settings, progress, observers)
+
+    def partition(self, settings: Settings, progress: Progress = silent) -> Partition:
+        return self.lowered(settings, progress).partition(settings, progress)
+
+    def source(self, settings: Settings, names: Sequence[str], title: str) -> EngineSpec:
+        """Some nodes of the lowered graph, ready to be converted and built."""
+        lowered = self.lowered(settings)
+        if not settings.abilities.has_emulator:
+            pick_runner(settings)  # it raises with no GPU
+        return EngineSpec(
+            name=title,
+            names=tuple(names),
+            snapshot=lowered.lowering.lowered,
+            nodes=lowered.nodes,
+            ranges=self.ranges(settings),
+            library=load_library(settings.library),
+            converter_code=digest(self._converter_code, lowered.lowering.library),
+            other_builder=lowered.builder,
+        )
+
+    @property
+    def _converter_code(self) -> str:
+        stamps = self.plugin_stamps
+        return digest(code_digest(), sorted(stamps.values()), unstamped_converters(stamps))

@@ -1,0 +1,1 @@
+"""PyTorch's OpInfo samples, run through the compiler."""

@@ -1,0 +1,1 @@
+"""How often bisecting names a fault that was planted on purpose."""

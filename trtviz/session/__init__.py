@@ -1,0 +1,1 @@
+"""An open model, and the worker process behind it."""

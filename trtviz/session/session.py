@@ -1,0 +1,310 @@
+"""An open model. The command line, the TUI and the Python API all work through this."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from compiler.base.errors import InputError, did_you_mean
+from compiler.base.fingerprint import edited_files, inputs_stamp
+from compiler.graph.lowered import LoweredModel, Stage
+from compiler.graph.ranges import Ranges, Symbol, resolve_ranges
+from compiler.graph.snapshot import Snapshot
+from compiler.partition.result import Block, Partition
+from compiler.partition.selectors import names_nodes, with_names, with_selectors
+from compiler.partition.split import partition
+from compiler.partition.views import block_graph, partitioned_graph, split_graph
+from compiler.protocol import requests
+from compiler.protocol.events import BuildFinished, BuildStarted
+from compiler.protocol.progress import Progress, Step, silent
+from compiler.protocol.requests import Job, Request, Result
+from compiler.protocol.results import EngineResult, Verification
+from compiler.pt2.archive import Archive
+from compiler.pt2.exported import Exported, read_exported
+from compiler.settings.options import Settings
+from trtviz.session import lowering_cache
+from trtviz.session.executors import Executor, InProcess, Worker, WorkerLost
+from trtviz.session.fatal_converters import FatalConverters
+from trtviz.session.machine import gpu_name
+
+LAYER_VIEWS = {"network": requests.ShowNetwork, "engine": requests.ShowEngine}
+"""The jobs behind the stages ``<block>.network`` and ``<block>.engine``."""
+KEPT_PARTITIONS = 16
+
+
+class Session:
+    """Methods that take ``progress`` may wait for the worker; the rest answer at once.
+
+    Those that take ``settings`` default to the session's own, and leave them as they are.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        settings: Settings | None = None,
+        *,
+        in_process: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self.settings = settings or Settings()
+        self.archive = Archive(self.path, self.settings.program)
+        self.in_process = in_process
+        self.executor: Executor = InProcess() if in_process else Worker()
+        self._loaded_with = self.settings.imports
+        self._fatal = FatalConverters()
+        self._stamps: dict[str, str] = {}
+        self._lowerings: dict[Hashable, LoweredModel] = {}
+        self._partitions: dict[Settings, Partition] = {}
+        self._networks: dict[Hashable, Snapshot] = {}
+        self._engines: dict[Hashable, EngineResult] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.executor.cancel()
+        self.executor.close()
+        self.archive.close()
+
+    def cancel(self) -> None:
+        """Stop what the worker is doing. The call that waits for it raises ``Cancelled``."""
+        self.executor.cancel()
+
+    @cached_property
+    def exported(self) -> Exported:
+        """The program as it is in the file. Reading it needs no torch, and runs nothing."""
+        return read_exported(self.archive)
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The dynamic sizes of the inputs. With a lowering at hand, the file is not read."""
+        known = [] if "exported" in vars(self) else list(self._lowerings.values())
+        return (known[0] if known else self.exported).symbols
+
+    def ranges(self, settings: Settings | None = None) -> Ranges:
+        return resolve_ranges(self.symbols, (settings or self.settings).shape_ranges)
+
+    def lasting(self, settings: Settings | None = None) -> Settings:
+        """The settings for saving: their nodes are followed into a new export, or refused there."""
+        settings = settings or self.settings
+        if not names_nodes(settings):
+            return settings
+        return with_selectors(settings, self._exported_graph())
+
+    def by_name(self, settings: Settings | None = None) -> Settings:
+        """The inverse of ``lasting``: the settings with each node by its name in this export."""
+        settings = settings or self.settings
+        return with_names(settings, self._exported_graph()) if names_nodes(settings) else settings
+
+    def run(
+        self,
+        job: Job[Result],
+        progress: Progress = silent,
+        settings: Settings | None = None,
+    ) -> Result:
+        """Have the worker do one of the jobs of ``compiler.protocol.requests``."""
+        settings = settings or self.settings
+        if edited := self._forget_if_edited():  # the arguments may come from what the old code did
+            raise InputError(f"{edited[0]} has changed, so the model is lowered anew. Try again.")
+        if settings.imports != self._loaded_with:  # an import cannot be undone
+            self.executor.close()
+            self._loaded_with, self._fatal = settings.imports, FatalConverters()
+        request = Request(job, self.path, self.archive.identity, settings)
+        return self._fatal.run(self.executor, request, progress)
+
+    def is_lowered(self, settings: Settings | None = None) -> bool:
+        """Whether ``lowering`` would answer at once."""
+        self._forget_if_edited()
+        return (settings or self.settings).of("load", "lower") in self._lowerings
+
+    def is_partitioned(self, settings: Settings | None = None) -> bool:
+        """Whether ``partition`` would answer without the worker."""
+        settings = settings or self.settings
+        self._forget_if_edited()
+        is_instant = settings.abilities.partitions_in_front
+        return settings in self._partitions or (is_instant and self.is_lowered(settings))
+
+    def lowering(
+        self, settings: Settings | None = None, progress: Progress = silent
+    ) -> LoweredModel:
+        settings = settings or self.settings
+        key = settings.of("load", "lower")
+        if not self.is_lowered(settings):
+            self._lowerings[key] = self._lower(settings, progress)
+        return self._lowerings[key]
+
+    def partition(self, settings: Settings | None = None, progress: Progress = silent) -> Partition:
+        settings = settings or self.settings
+        self._forget_if_edited()
+        found = self._partitions.pop(settings, None) or self._partition(settings, progress)
+        self._partitions[settings] = found
+        if len(self._partitions) > KEPT_PARTITIONS:
+            self._partitions.pop(next(iter(self._partitions)), None)
+        return found
+
+    def stages(self, progress: Progress = silent) -> tuple[Stage, ...]:
+        """The exported graph, the graph after each pass, and the partitioned and split graphs."""
+        blocks = self.partition(progress=progress)
+        views = partitioned_graph(blocks), split_graph(blocks)
+        return (*self.lowering().stages, *(Stage(view.name, view) for view in views))
+
+    def stage_names(self, progress: Progress = silent) -> list[str]:
+        """The stages, each block, each engine's network and, on a GPU, its fused layers."""
+        names = [stage.name for stage in self.lowering(progress=progress).stages]
+        names += ["partitioned", "split"]
+        views = self._layer_views()
+        for block in self.partition(progress=progress).blocks:
+            names.append(block.name)
+            names += (f"{block.name}.{view}" for view in views if block.kind == "tensorrt")
+        return names
+
+    def snapshot(self, name: str, progress: Progress = silent) -> Snapshot:
+        """The graph of one of ``stage_names``. A block's ``_run_on_`` may be left out."""
+        if name == "exported":
+            return self.exported.snapshot
+        stages = {stage.name: stage.snapshot for stage in self.lowering(progress=progress).stages}
+        if (name := self._full_name(name, progress)) in stages:
+            return stages[name]
+        blocks = self.partition()
+        if name in ("partitioned", "split"):
+            return split_graph(blocks) if name == "split" else partitioned_graph(blocks)
+        block_name, _, view = name.partition(".")
+        block = blocks.block(block_name)
+        return self._layers(block, view, progress) if view else block_graph(blocks, block)
+
+    def snapshot_before(self, name: str, progress: Progress = silent) -> Snapshot:
+        """What a stage is compared with: the pass before it, or the graph that it was made from."""
+        if name == "exported":
+            return self.exported.snapshot
+        names, name = self.stage_names(progress), self._full_name(name, progress)
+        is_block = name.startswith("_run_on_") and "." not in name
+        return self.snapshot("partitioned" if is_block else names[names.index(name) - 1], progress)
+
+    def network(self, block: Block, progress: Progress = silent) -> Snapshot:
+        """The TensorRT layers that a block of the current partition converts to."""
+        return self._layers(block, "network", progress)
+
+    def engine(self, block: Block, settings: Settings | None = None) -> EngineResult | None:
+        """How the build of these very nodes ended, if this session has tried it."""
+        found = self._engines.get(self._engine_key(settings or self.settings, block))
+        return found and found._replace(block=block.name)
+
+    def build(
+        self, settings: Settings | None = None, progress: Progress = silent
+    ) -> list[EngineResult]:
+        """Build each engine that is not built yet. A crash or a hang costs only its own engine."""
+        settings = settings or self.settings
+        blocks = self.partition(settings, progress)
+        blocks.check()
+        known = {block.name: self.engine(block, settings) for block in blocks.engines}
+        results = {name: r._replace(cached=True) for name, r in known.items() if r and not r.fault}
+        while pending := [block for block in blocks.engines if block.name not in results]:
+            self._build_until_lost(settings, pending, results, progress)
+        return [results[block.name] for block in blocks.engines]
+
+    def verify(self, settings: Settings | None = None, progress: Progress = silent) -> Verification:
+        self.partition(settings, progress).check()
+        return self.run(requests.Verify(), progress, settings)
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        settings: Settings | None = None,
+        progress: Progress = silent,
+        *,
+        force: bool = False,
+    ) -> None:
+        """Write the engines, and all else that ``trtviz.load`` needs.
+
+        ``force`` also replaces files that trtviz did not write, though never an input.
+        """
+        self.partition(settings, progress).check()
+        self.run(requests.SavePackage(Path(folder), force), progress, settings)
+
+    def _exported_graph(self) -> Snapshot:
+        """With a lowering at hand, the file is not read."""
+        known = list(self._lowerings.values())
+        return known[0].stages[0].snapshot if known else self.exported.snapshot
+
+    def _partition(self, settings: Settings, progress: Progress) -> Partition:
+        lowering = self.lowering(settings, progress)
+        if settings.abilities.partitions_in_front:
+            return partition(lowering, settings)
+        parts = self.run(requests.Split(), progress, settings)
+        return Partition(lowering.lowered, settings, *parts)
+
+    def _layer_views(self) -> list[str]:
+        if not self.settings.abilities.has_networks:
+            return []
+        on_gpu = self.settings.runner != "emulator" and gpu_name()
+        return list(LAYER_VIEWS) if on_gpu else ["network"]
+
+    def _full_name(self, name: str, progress: Progress) -> str:
+        names = self.stage_names(progress)
+        if name == "lowered":
+            return self.lowering().stages[-1].name
+        for candidate in (name, f"_run_on_{name}", name.replace("-", "_")):
+            if candidate in names:
+                return candidate
+        if name.endswith(".engine") and "engine" not in self._layer_views():
+            raise InputError(f"{name} can only be inspected on a GPU. Its .network needs none.")
+        hint = did_you_mean(name, names) or " `trtviz show --list` names them."
+        raise InputError(f"There is no stage {name!r}.{hint}")
+
+    def _layers(self, block: Block, view: str, progress: Progress) -> Snapshot:
+        key = (block.name, view, self._engine_key(self.settings, block))
+        if key not in self._networks:
+            self._networks[key] = self.run(LAYER_VIEWS[view](block), progress)
+        return self._networks[key]
+
+    def _lower(self, settings: Settings, progress: Progress) -> LoweredModel:
+        # In this process, converters and passes may come from anywhere, which no key can cover.
+        key = "" if self.in_process else lowering_cache.lowering_key(self.archive, settings)
+        inputs = inputs_stamp(settings.inputs)  # taken first, so that an edit meanwhile shows
+        found = lowering_cache.recall(key) if key else None
+        lowering, stamps = found or self.run(requests.Lower(), progress, settings)
+        self._stamps = self._stamps | inputs | (stamps if key else {})
+        if key and not (found or self._fatal.nodes):
+            lowering_cache.remember(key, lowering, stamps)
+        return lowering
+
+    def _forget_if_edited(self) -> list[str]:
+        """Drop all that rests on users' files which have been edited, and name those."""
+        if edited := edited_files(self._stamps):
+            self._stamps, self._lowerings, self._partitions = {}, {}, {}
+            self._networks, self._engines, self._fatal = {}, {}, FatalConverters()
+        return edited
+
+    def _engine_key(self, settings: Settings, block: Block) -> Hashable:
+        return settings.of("load", "lower", "build"), block.nodes
+
+    def _build_until_lost(
+        self,
+        settings: Settings,
+        blocks: list[Block],
+        results: dict[str, EngineResult],
+        progress: Progress,
+    ) -> None:
+        def record(block: Block, result: EngineResult) -> None:
+            results[block.name] = self._engines[self._engine_key(settings, block)] = result
+
+        def follow(step: Step) -> None:
+            if isinstance(step.event, BuildFinished):
+                record(step.event.block, step.event.result)
+            progress(step)
+
+        try:
+            self.run(requests.Build(tuple(blocks)), follow, settings)
+        except WorkerLost as lost:
+            if not isinstance(lost.during, BuildStarted):
+                raise
+            block = lost.during.block
+            record(
+                block, EngineResult(block.name, fault=lost.fault, message=str(lost), log=lost.log)
+            )

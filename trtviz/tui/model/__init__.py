@@ -1,0 +1,1 @@
+"""What the UI shows and the user changes, with no widget in it."""

@@ -1,0 +1,126 @@
+"""The stages that the browser steps through, each made when it is first shown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from compiler.graph.diff import Change, diff
+from compiler.graph.lowered import Stage
+from compiler.graph.snapshot import Node, Snapshot
+from compiler.partition.result import Partition
+from compiler.partition.views import block_graph, partitioned_graph, split_graph
+from trtviz.tui.model.listing import without_weights
+from trtviz.tui.model.workspace import Workspace
+
+EXPORTED, PARTITIONED, SPLIT = "exported", "partitioned", "split"
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    name: str
+    snapshot: Snapshot
+    """For looking nodes up. ``nodes`` may be in another order."""
+    nodes: tuple[Node, ...]
+    partition: Partition | None = None
+    """Given if the nodes have a place in it."""
+    excuse: str = ""
+    """Why there are no nodes yet."""
+
+    @classmethod
+    def of(cls, name: str, snapshot: Snapshot, partition: Partition | None = None) -> Page:
+        return cls(name, snapshot, snapshot.nodes, partition)
+
+    @classmethod
+    def empty(cls, name: str, excuse: str) -> Page:
+        return cls(name, Snapshot(name, ()), (), excuse=excuse)
+
+    @cached_property
+    def shown(self) -> list[Node]:
+        return without_weights(self.nodes)
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {node.name: index for index, node in enumerate(self.nodes)}
+
+
+class Pages:
+    """The stages of one partition, or only the exported graph while there is none."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.partition = workspace, workspace.partition
+        session, lowering = workspace.session, workspace.lowering
+        exported = Stage(EXPORTED, session.exported.snapshot)
+        self.passes = {stage.name: stage for stage in (lowering.stages if lowering else [exported])}
+        self.names = session.stage_names() if self.partition else [EXPORTED]
+        self._pages: dict[str, Page] = {}
+        self._changes: dict[str, list[Change]] = {}
+
+    def get(self, name: str) -> Page | None:
+        """None for a block's layers, until the worker has given them to ``add``."""
+        if name not in self._pages and (page := self._make(name)):
+            self._pages[name] = page
+        return self._pages.get(name)
+
+    def add(self, page: Page) -> None:
+        self._pages[page.name] = page
+
+    def previous(self, name: str) -> str:
+        """The stage that this one is compared with."""
+        if self.workspace.block(name) and not is_layers(name):
+            return PARTITIONED
+        return self.names[max(self.names.index(name) - 1, 0)]
+
+    def changes(self, name: str) -> list[Change] | None:
+        """None while either side is still to be fetched."""
+        before, after = self.get(self.previous(name)), self.get(name)
+        if name not in self._changes and before and after:
+            self._changes[name] = self._compare(before, after)
+        return self._changes.get(name)
+
+    def _compare(self, before: Page, after: Page) -> list[Change]:
+        if before.snapshot.nodes is after.snapshot.nodes:
+            return []
+        if is_layers(after.name):
+            return _conversion(before.snapshot, after.snapshot)
+        if self.workspace.block(after.name):  # the rest of the model was not removed
+            nodes = tuple(before.snapshot[node.name] for node in after.nodes)
+            return diff(Snapshot(before.name, nodes), after.snapshot)
+        return diff(before.snapshot, after.snapshot)
+
+    def _make(self, name: str) -> Page | None:
+        partition = self.partition
+        if name in self.passes:
+            previous, stage = self.previous(name), self.passes[name]
+            if previous != name and self.passes[previous].snapshot.nodes is stage.snapshot.nodes:
+                return self.get(previous)  # with the indexes that it has made
+            return Page.of(name, stage.snapshot)
+        if partition is None or is_layers(name):
+            return None
+        if name == PARTITIONED:
+            return Page(name, partition.snapshot, partitioned_graph(partition).nodes, partition)
+        if name == SPLIT:
+            return Page.of(name, split_graph(partition), partition)
+        return Page.of(name, block_graph(partition, partition.block(name)), partition)
+
+
+def is_layers(stage: str) -> bool:
+    """Whether the stage is a block's network or engine."""
+    return stage.startswith("_run_on_") and "." in stage
+
+
+def stage_title(stage: str) -> str:
+    return stage.removeprefix("_run_on_")
+
+
+def _conversion(before: Snapshot, layers: Snapshot) -> list[Change]:
+    """Each node, followed by the layers that were made for it."""
+    made: dict[str, list[Change]] = {}
+    for layer in layers.nodes:
+        if layer.kind in ("op", "weight"):
+            made.setdefault(layer.note, []).append(Change("added", None, layer))
+    changes = []
+    for node in before.nodes:
+        if node.kind in ("op", "weight"):
+            changes += [Change("removed", node, None), *made.pop(node.name, ())]
+    return changes + [change for rest in made.values() for change in rest]

@@ -1,0 +1,106 @@
+"""Two lines under the strip: how the model is split, and what to do first."""
+
+from collections import Counter
+
+from compiler.base.text import percent, plural, scaled
+from compiler.graph.snapshot import short_op
+from compiler.partition.result import Partition
+from trtviz.tui.kit.key_bar import hints_line
+from trtviz.tui.kit.line_view import LineView
+from trtviz.tui.kit.lines import Line, Span, joined, spread, width_of
+from trtviz.tui.model.placement import ENGINE_STATES, REASONS
+from trtviz.tui.model.workspace import Workspace
+
+
+class Summary(LineView):
+    DEFAULT_CSS = "Summary { height: 2; }"
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.workspace = workspace
+
+    @property
+    def count(self) -> int:
+        return 2
+
+    def line(self, index: int, width: int) -> Line:
+        workspace, partition = self.workspace, self.workspace.partition
+        if partition is None or not workspace.is_settled:
+            return _waiting(workspace)[index]
+        if index == 0:
+            return spread(
+                _figures(workspace, partition), _engine_states(workspace, partition), width
+            )
+        advice, keys = _advice(workspace, partition)
+        # The keys give way first, and then the sentence's last span.
+        choices = [[*advice, Span("   "), *keys], advice]
+        choices += [[*advice[:-1], Span(".")]] if advice[-1].text.startswith(" and") else []
+        return next((line for line in choices if width_of(line) <= width), advice)
+
+
+def _waiting(workspace: Workspace) -> tuple[Line, Line]:
+    browse = [Span("The exported graph is open:  ", "muted")]
+    browse += hints_line([("/", "search"), ("z", "fold"), ("e", "export")])
+    if workspace.view_only:
+        return [Span("View only: nothing from the file is run, so there is no partition.")], browse
+    if workspace.failure:
+        return [Span("No partition. ", "bold bad"), Span(workspace.failure)], browse
+    if workspace.partition:
+        old = [Span("The graph below is from before the change.  ", "muted")]
+        return [Span("Working out the new partition…")], old + hints_line([("u", "undo")])
+    return [Span("Lowering the model to find its partition…")], browse
+
+
+def _figures(workspace: Workspace, partition: Partition) -> Line:
+    summary, cost = partition.summary, workspace.cost
+    assert cost is not None
+    parts = [
+        [Span(plural(summary.engines, "engine"), "bold", "screen.engines")],
+        [Span(percent(summary.in_tensorrt, summary.nodes), "bold"), Span(" of nodes", "muted")],
+        [Span(percent(cost.flops_in_tensorrt, cost.flops), "bold"), Span(" of FLOPs", "muted")],
+    ]
+    if cost.crossing_tensors:
+        parts.append([Span(scaled(cost.crossing_bytes, "B"), "bold"), Span(" cross", "muted")])
+    return joined(parts)
+
+
+def _states(workspace: Workspace, partition: Partition) -> Counter[str]:
+    return Counter(workspace.engine_state(block.name) for block in partition.engines)
+
+
+def _engine_states(workspace: Workspace, partition: Partition) -> Line:
+    counts = _states(workspace, partition)
+    return [
+        Span(f" {look.glyph} {counts[state]} {look.word}", look.role, "screen.engines")
+        for state, look in ENGINE_STATES.items()
+        if counts[state] and state != "unbuilt"
+    ]
+
+
+def _advice(workspace: Workspace, partition: Partition) -> tuple[Line, Line]:
+    """A sentence, and the keys that act on it."""
+    first, states = Span("First: ", "bold key"), _states(workspace, partition)
+    if states["failed"]:
+        text = f"{plural(states['failed'], 'engine')} failed to build. B finds the node at fault."
+        return [first, Span(text)], hints_line([("E", "log")])
+    if workspace.blockers is None:
+        return [first, Span("ranking the blockers…", "muted")], []
+    if workspace.blockers:
+        blocker = workspace.blockers[0]
+        look, action = REASONS[blocker.reason.code], f"screen.fallback({blocker.nodes[0]!r})"
+        line = [first, Span(short_op(blocker.op), f"bold {look.role}", action)]
+        engines, _, rest = blocker.payoff.partition(", ")[2].partition(" and ")
+        line += [Span(f" ({look.word})", look.role, action), Span(f". Without it, {engines}")]
+        line.append(Span(f" and {rest}" if rest else ""))
+        return line, hints_line([("n", "next fallback"), ("a", "advice")])
+    if partition.reasons:
+        text = "every node is supported, but too few for an engine."
+        return [first, Span(text)], hints_line([("-", "lower the block size")])
+    if not partition.blocks:
+        return [Span("The lowered graph has no operators: there is nothing to compile.")], []
+    keys = (
+        [("v", "verify"), ("P", "profile")]
+        if states["built"]
+        else [("b", "build"), ("v", "verify")]
+    )
+    return [Span("✓ Nothing falls back to PyTorch.", "good")], hints_line(keys)

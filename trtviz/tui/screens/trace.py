@@ -1,0 +1,120 @@
+"""One node's whole way: from its source line, through each pass, to its TensorRT layers."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from textual.app import ComposeResult
+
+from compiler.graph.diff import node_line
+from compiler.graph.origin import Frame
+from compiler.graph.snapshot import Node, Snapshot
+from compiler.partition.result import Block
+from compiler.protocol.progress import Progress
+from trtviz.tui.kit.job_bar import JobBar
+from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.reader import Reader
+from trtviz.tui.model.node_matching import relatives
+from trtviz.tui.model.placement import look_of
+from trtviz.tui.model.workspace import Workspace
+from trtviz.tui.panes.inspection import heading
+
+AROUND = 4
+MAX_SOURCE_BYTES = 5_000_000
+MAX_NODES = 40
+
+
+class TraceScreen(Reader):
+    DEFAULT_CSS = "TraceScreen KeyBar { margin-top: 0; }"
+
+    def __init__(self, workspace: Workspace, node: Node) -> None:
+        partition = workspace.partition
+        self.workspace, self.bar = workspace, JobBar()
+        self.lowered = relatives(node, partition.snapshot.ops) if partition else []
+        self.lines = [*_source(node), *_passes(workspace, node), *self._placement()]
+        super().__init__(f"{node.name}, from source to layers", self.lines)
+
+    def body(self) -> ComposeResult:
+        yield from (self.document, self.bar)
+
+    def on_mount(self) -> None:
+        if self._engines() and self.workspace.is_settled:
+            self.bar.run("Converting", self._networks, self._add_layers)
+
+    def _engines(self) -> list[Block]:
+        block_of = self.workspace.partition.block_of if self.workspace.partition else {}
+        blocks = {block_of[node.name].name: block_of[node.name] for node in self.lowered}
+        return [block for block in blocks.values() if block.kind == "tensorrt"]
+
+    def _networks(self, progress: Progress) -> list[Snapshot]:
+        return [self.workspace.session.network(block, progress) for block in self._engines()]
+
+    def _add_layers(self, networks: list[Snapshot]) -> None:
+        names, top = {node.name for node in self.lowered}, self.document.top
+        layers = [layer for network in networks for layer in network.nodes if layer.note in names]
+        found = _nodes([layer._replace(note="") for layer in layers]) or [
+            [Span("  None: its value passes through as it is.", "muted")]
+        ]
+        self.document.show([*self.lines, *heading("TensorRT layers"), *found])
+        self.document.scroll_lines(top)
+
+    def _placement(self) -> Iterator[Line]:
+        partition = self.workspace.partition
+        if partition and self.lowered:
+            yield from heading("partitioned")
+            for node in self.lowered[:MAX_NODES]:
+                look, reason = look_of(node, partition), partition.reasons.get(node.name)
+                place = f"PyTorch. {reason.message} {reason.remedy}" if reason else look.word
+                yield [Span(f"  {look.glyph}  ", look.role), Span(f"{node.name}: {place}")]
+
+
+def _source(node: Node) -> Iterator[Line]:
+    if (frame := node.origin.source) is None:
+        yield [Span("The file holds no source line for this node.", "muted")]
+        return
+    yield [Span(_relative(frame), "bold"), Span(f" in {frame.function}", "muted")]
+    for number, text in _code_around(frame):
+        mark, role = ("▸", "bold") if number == frame.line else (" ", "muted")
+        yield [Span(f"{mark} {number:>5}  ", "key" if mark.strip() else "faint"), Span(text, role)]
+
+
+def _relative(frame: Frame) -> str:
+    try:
+        return str(frame).removeprefix(f"{Path.cwd()}/")
+    except OSError:  # the current folder was removed
+        return str(frame)
+
+
+def _code_around(frame: Frame) -> list[tuple[int, str]]:
+    """From the file, but only if it still has the very line that the archive holds."""
+    try:
+        path = Path(frame.file)
+        readable = path.is_file() and 0 < path.stat().st_size < MAX_SOURCE_BYTES
+        lines = path.read_text(errors="replace").expandtabs(4).split("\n") if readable else []
+    except (OSError, ValueError):
+        lines = []
+    if not (
+        frame.code and 0 < frame.line <= len(lines) and lines[frame.line - 1].strip() == frame.code
+    ):
+        return [(frame.line, frame.code)]
+    first = max(frame.line - AROUND, 1)
+    shown = textwrap.dedent("\n".join(lines[first - 1 : frame.line + AROUND]))
+    return list(enumerate(shown.split("\n"), first))
+
+
+def _passes(workspace: Workspace, node: Node) -> Iterator[Line]:
+    lowering, last = workspace.lowering, None
+    stages = [s.snapshot for s in lowering.stages if s.changed] if lowering else []
+    for snapshot in stages or [workspace.session.exported.snapshot]:
+        found = relatives(node, snapshot.nodes)
+        if (now := [(node_line(n), n.note) for n in found]) != last and (found or last):
+            yield from heading(snapshot.name)
+            yield from _nodes(found) or [[Span("  Removed.", "muted")]]
+            last = now
+
+
+def _nodes(nodes: Sequence[Node]) -> list[Line]:
+    return [
+        [Span("  "), Span(node_line(node)), Span(f"  {node.note}" if node.note else "", "muted")]
+        for node in nodes[:MAX_NODES]
+    ]

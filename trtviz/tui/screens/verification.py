@@ -1,0 +1,50 @@
+"""The result of verifying, for each output and each block."""
+
+from collections.abc import Iterator
+
+from textual.binding import Binding
+
+from compiler.protocol.results import Comparison, Verification
+from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.reader import Reader
+from trtviz.tui.model.pages import stage_title
+from trtviz.tui.panes.inspection import heading
+
+RUNNERS = {
+    "gpu": "Engines run on the GPU, against eager PyTorch.",
+    "emulator": "Emulated on the CPU, against eager PyTorch. No engine was built or run.",
+}
+
+
+class VerificationScreen(Reader):
+    BINDINGS = [Binding("B", "pass_on('B')", "Bisect")]
+
+    def __init__(self, result: Verification) -> None:
+        super().__init__(verdict(result), _lines(result))
+        if not result.passed:
+            self.HINTS = (("B", "find the node at fault"), *self.HINTS)
+
+
+def verdict(result: Verification) -> str:
+    where = "in the emulator" if result.runner == "emulator" else "on the GPU"
+    return f"Verification {'passed' if result.passed else 'failed'} {where}"
+
+
+def _lines(result: Verification) -> Iterator[Line]:
+    yield [Span(RUNNERS[result.runner], "muted")]
+    yield from ([Span(f"! {warning}", "warn")] for warning in result.warnings)
+    yield from heading("Outputs")
+    yield from (_line(output.name, output) for output in result.outputs)
+    if result.blocks:
+        yield from heading(
+            "Blocks: the worst value that leaves each, with the error that it inherited"
+        )
+    for block in result.blocks:
+        if block.worst:
+            yield _line(f"{stage_title(block.block)} {block.worst.name}", block.worst)
+
+
+def _line(label: str, comparison: Comparison) -> Line:
+    sign = Span("✓ ok    ", "good") if comparison.passed else Span("✗ FAIL  ", "bold bad")
+    limits = f" (atol {comparison.atol:.2g}, rtol {comparison.rtol:g})" if comparison.rtol else ""
+    return [sign, Span(f"{label:<18} ", "bold"), Span(str(comparison)), Span(limits, "muted")]
