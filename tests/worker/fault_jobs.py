@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from compiler.base import cache
 from compiler.protocol.progress import Step
 from compiler.protocol.requests import Job
-from compiler.worker.jobs.handlers import HANDLERS
+from compiler.worker.server import JobRunner
 
 
 def stuck(loaded, progress, settings, limit=None):
@@ -50,4 +50,8 @@ class Misbehave(Job):
     arguments: tuple = ()
 
 
-HANDLERS[Misbehave] = lambda *given, how, arguments: how(*given, *arguments)
+def _with_misbehaving(runner, own=JobRunner._handlers):
+    return {**own(runner), Misbehave: lambda *given, how, arguments: how(*given, *arguments)}
+
+
+JobRunner._handlers = _with_misbehaving

@@ -14,9 +14,9 @@ from trtviz.session.session import Session
 LOWERING = """
 from pathlib import Path
 from compiler.settings.options import Settings
-from compiler.worker.loaded_model import Workbench
+from compiler.worker.loaded_model import LoadedModel
 
-program = Workbench(Path(sys.argv[1]), Settings()).lowered(Settings()).program
+program = LoadedModel(Path(sys.argv[1]), Settings()).lowered(Settings()).program
 assert "torch._dynamo" not in sys.modules
 result = program.output.args[0]
 assert program.infer(torch.ops.aten.t.default, [result], {}).shape == (3, 2)

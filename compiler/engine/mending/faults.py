@@ -132,6 +132,8 @@ def _after_multiplications(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
 
 def _skips_an_output(kernel: Kernel) -> bool:
     """A kernel with several results can leave out those that it computes before a reshape."""
+    if "Resh" not in kernel.name:  # elsewhere, an output that is never stored is an empty one
+        return False
     signature, _, body = kernel.source.partition("{")
     passed = zip(VARIABLE.findall(signature), kernel.tensors("args"))
     uses = set(VARIABLE.findall(body))
