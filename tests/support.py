@@ -1,9 +1,6 @@
 """What most tests need: export a model, open it, and check it against eager PyTorch."""
 
 import copy
-import tempfile
-from itertools import count
-from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_flatten
@@ -16,32 +13,20 @@ from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
+from tools.exporting import Function, export, save
 from trtviz.session.session import Session
 
-_FOLDER = tempfile.TemporaryDirectory(prefix="trtviz-tests-")
-_NUMBERS = count()
-
-
-class Function(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
-def save(program):
-    path = Path(_FOLDER.name) / f"model{next(_NUMBERS)}.pt2"
-    torch.export.save(program, path)
-    return path
-
-
-def export(model, *inputs, dynamic=None):
-    """Save a module or a plain function. ``dynamic`` has one entry per input."""
-    if not isinstance(model, torch.nn.Module):
-        model, dynamic = Function(model), dynamic and (tuple(dynamic),)
-    return save(torch.export.export(model, copy.deepcopy(inputs), dynamic_shapes=dynamic))
+__all__ = [
+    "Function",
+    "assert_matches",
+    "check_converts",
+    "compiled",
+    "export",
+    "layer_kinds",
+    "save",
+    "session_of",
+    "sole_source",
+]
 
 
 def session_of(model, *inputs, dynamic=None, **settings):

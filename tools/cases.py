@@ -1,6 +1,6 @@
 """Tiny models that put a PyTorch -> TensorRT compiler in awkward situations.
 
-Usage: python cases.py OUTDIR [NAME ...]
+Usage: python -m tools.cases OUTDIR [NAME ...]
 
 Each ``case_<name>()`` returns a fresh, seeded, CPU, eval-mode ``Case``. Some
 cases mutate their inputs or buffers, so build a new one for every comparison.
@@ -639,7 +639,9 @@ def export_case(name: str) -> ExportedProgram:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description="Export the cases as OUTDIR/<name>.pt2.")
+    parser = argparse.ArgumentParser(
+        "python -m tools.cases", description="Export the cases as OUTDIR/<name>.pt2."
+    )
     parser.add_argument("outdir", type=Path)
     parser.add_argument("names", nargs="*", metavar="name", help="default: every case")
     options = parser.parse_args(argv)

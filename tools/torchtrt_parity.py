@@ -99,7 +99,9 @@ def compare(loaded, call, settings, limit):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        "python -m tools.torchtrt_parity", description=__doc__.splitlines()[0]
+    )
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--limit", type=float, default=150, help="seconds for each of its runs")
     options, total = parser.parse_args(), Counter()

@@ -39,14 +39,14 @@ class Lab:
     def warm_up(self) -> None:
         """So that neither side pays for compiling bytecode, or for reading its libraries."""
         run(python("compileall", "-q", ROOT / "compiler", ROOT / "trtviz", ROOT / "benchmarks"))
-        code = "import textual.app, compiler.targets.torchtrt.package as peer; peer.load_peer()"
+        code = "import textual.app, compiler.targets.torchtrt.package as p; p.load_torchtrt()"
         run([sys.executable, "-c", code])
 
     def model(self, name: str) -> Path:
         """Exported if it is missing, and read once, so that both sides find it in memory."""
         path = self._models / f"{name}.pt2"
         if not path.exists():
-            run([sys.executable, str(ZOO), str(self._models), name])
+            run(python("tools.zoo", self._models, name))
         with path.open("rb") as stream:
             while stream.read(1 << 24):
                 pass

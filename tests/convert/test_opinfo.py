@@ -8,8 +8,8 @@ import torch
 
 from compiler.convert import registry
 from compiler.device.gpus import pick_runner
-from tools.opinfo import harness as harness
-from tools.opinfo import pool, table
+from tools.opinfo import __main__ as table
+from tools.opinfo import harness, pool
 from tools.opinfo.gaps import GAPS
 
 SHARDS = 4

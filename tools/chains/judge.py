@@ -13,8 +13,8 @@ from compiler.engine.builder import build_engine
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
-from tests.support import export
 from tools.chains.generator import ALLOWED, chain_for
+from tools.exporting import export
 
 SETTINGS = Settings(min_block_size=1)
 CHAIN_SECONDS = 40

@@ -38,7 +38,7 @@ def _serve(connection, options):
     from compiler.device.gpus import pick_runner, target_gpu
     from compiler.device.library import load_library
     from compiler.settings.options import Settings
-    from tools.opinfo import harness as harness
+    from tools.opinfo import harness
 
     runner = pick_runner(Settings(runner=options.runner))
     setup = {

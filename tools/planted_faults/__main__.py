@@ -1,6 +1,6 @@
-"""Plant seeded faults in zoo models, bisect each, and print the table for docs/bisect.md.
+"""Plant seeded faults in zoo models, bisect each, and print a table of what was found.
 
-python -m tools.planted_faults.__main__ --models DIR --jobs 16
+python -m tools.planted_faults --models DIR --jobs 16
 """
 
 import argparse
@@ -27,7 +27,6 @@ from trtviz.bisection import bisect, node_errors
 from trtviz.cli.call import json_text
 from trtviz.session.session import Session
 
-ZOO = Path(__file__).parent.parent / "tools/zoo.py"
 MODELS = ("unet_small", "mobilenet_v2", "resnet50", "convnext_tiny", "segformer_b0", "lstm_tagger")
 SMALL = MODELS[:2]
 HANG_SECONDS = 20
@@ -214,7 +213,9 @@ def sample(chosen, count):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        "python -m tools.planted_faults", description=__doc__.splitlines()[0]
+    )
     parser.add_argument("--models", type=Path, metavar="DIR", help="keep the exported files here")
     parser.add_argument("--jobs", type=int, default=1, help="cases at once, each on one core")
     parser.add_argument("--sample", type=int, metavar="N", help="only N cases, spread over kinds")
@@ -229,7 +230,8 @@ def main():
     models = arguments.models or scratch
     try:
         if missing := {c.model for c in chosen if not (models / f"{c.model}.pt2").exists()}:
-            subprocess.run([sys.executable, ZOO, models, *missing], check=True, stdout=sys.stderr)
+            command = [sys.executable, "-m", "tools.zoo", models, *missing]
+            subprocess.run(command, check=True, stdout=sys.stderr)
         with ThreadPoolExecutor(arguments.jobs) as pool:
             rows = list(pool.map(lambda case: run_case(case, models, arguments.runner), chosen))
     finally:

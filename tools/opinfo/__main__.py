@@ -107,7 +107,7 @@ def _words(text):
 
 
 def _parser():
-    parser = argparse.ArgumentParser("python -m tools.opinfo.__main__", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.opinfo", description=__doc__)
     add = parser.add_argument
     add("--jobs", type=int, default=os.cpu_count(), help="worker processes")
     add("--samples", type=int, default=math.inf, help="samples per entry and dtype; default all")
