@@ -1,19 +1,21 @@
 """What most tests need: export a model, open it, and check it against eager PyTorch."""
 
 import copy
+import os
+import shutil
 
+import pytest
 import torch
 from torch.utils._pytree import tree_flatten
 
 from compiler.device.gpus import pick_runner
 from compiler.device.layers import layer_kind
-from compiler.program.compare import compare
-from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
 from tools.exporting import Function, export, save
+from tools.tolerances import allowance_for, difference
 from trtviz.session.session import Session
 
 __all__ = [
@@ -23,10 +25,15 @@ __all__ = [
     "compiled",
     "export",
     "layer_kinds",
+    "needs_dot",
     "save",
     "session_of",
     "sole_source",
 ]
+
+needs_dot = pytest.mark.skipif(
+    not shutil.which("dot") and os.environ.get("CI") != "true", reason="needs Graphviz"
+)
 
 
 def session_of(model, *inputs, dynamic=None, **settings):
@@ -49,10 +56,8 @@ def assert_matches(module, partition, model, *args, **kwargs):
     with exact_eager():
         actual, actual_tree = tree_flatten((module(*ours[0], **ours[1]), ours))
     assert len(actual) == len(expected), f"{actual_tree} is not {expected_tree}"
-    tolerance = tolerance_for(partition.snapshot, partition.settings, module.runner)
-    for index, pair in enumerate(zip(expected, actual)):
-        comparison = compare(f"value {index}", *pair, tolerance)
-        assert comparison.passed, f"{comparison.name}: {comparison}"
+    fault = difference(expected, actual, allowance_for(partition.snapshot, module.runner))
+    assert not fault, fault
 
 
 def sole_source(model, *inputs, dynamic=None):

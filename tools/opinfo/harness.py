@@ -15,14 +15,13 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from compiler.base.errors import first_line
 from compiler.engine.builder import build_engine
-from compiler.program.compare import compare
 from compiler.program.fakes import value_of
-from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
 from tools.opinfo.gaps import gap_for
+from tools.tolerances import allowance_for, difference
 
 DTYPES = {
     "fp32": torch.float32,
@@ -139,28 +138,21 @@ def _compiled_outcome(path, call, expected, gap, runner, build):
     for block in partition.engines if build and runner == "emulator" else ():
         build_engine(loaded.source(SETTINGS, block.nodes, block.name), keep=False)
     actual = _run(assemble(loaded, partition, runner), call)
-    tolerance = tolerance_for(partition.snapshot, SETTINGS, runner)
     if gap and gap.in_fp32:
         exact = call(*(x.float() if x.is_floating_point() else x for x in call.inputs()))
         expected = [x.to(like.dtype) for x, like in zip(exact, expected)]
     if gap and gap.applies(loaded.lowered(SETTINGS).program):
         expected, actual = gap.comparable(expected), gap.comparable(actual)
-    if difference := _difference(expected, actual, tolerance):
-        return Outcome("wrong", difference)
+    allowance = allowance_for(partition.snapshot, runner)
+    if fault := difference(_dense(expected), _dense(actual), allowance):
+        return Outcome("wrong", fault)
     if partition.reasons:
         return Outcome("declined", partition.reasons[partition.fallbacks[0]].message)
     return Outcome("tensorrt" if partition.engines else "trivial")
 
 
-def _difference(expected, actual, tolerance):
-    if len(actual) != len(expected):
-        return f"{len(actual)} results, not {len(expected)}"
-    for index, pair in enumerate(zip(expected, actual)):
-        wanted, got = (x.to_dense() if isinstance(x, torch.Tensor) else x for x in pair)
-        comparison = compare(f"result {index}", wanted, got, tolerance)
-        if not comparison.passed:
-            return f"result {index}: {comparison}"
-    return ""
+def _dense(results):
+    return [x.to_dense() if isinstance(x, torch.Tensor) else x for x in results]
 
 
 def _export_fault(path, call, expected):
