@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
@@ -5,8 +7,10 @@ from torch import nn, randn
 from torch.nn import functional
 
 from tests.convert.layer_cases import check
+from tests.support import layer_kinds
 
 quantized = torch.ops.quantized_decomposed
+INT8 = (-128, 127, torch.int8)
 GRIDS = [
     (0, -128, 127, torch.int8),
     (0, -127, 127, torch.int8),
@@ -73,3 +77,32 @@ def test_a_scale_that_is_an_input():
 
 def test_quantized_layers():
     check(QuantizedLayers(), randn(1, 16, 8, 16))
+
+
+def quantized_pair(x, zero_point=0):
+    levels = quantized.quantize_per_tensor(x, 0.03125, zero_point, *INT8)
+    return quantized.dequantize_per_tensor(levels, 0.03125, zero_point, *INT8)
+
+
+def fake_pair(x, zero_point=0):
+    return torch.fake_quantize_per_tensor_affine(x, 0.03125, zero_point, -128, 127)
+
+
+class QuantizedLinear(QuantizedLayers):
+    def __init__(self, pair):
+        super().__init__()
+        self.pair = pair
+
+    def forward(self, x):
+        matrix = quantized.dequantize_per_channel(self.matrix, self.scales, None, 0, *INT8)
+        return functional.linear(self.pair(x), matrix)
+
+
+@pytest.mark.parametrize("pair", [quantized_pair, fake_pair])
+@pytest.mark.parametrize("zero_point, expected", [(0, (1, 2)), (3, (0, 1))])
+def test_symmetric_int8_becomes_the_layers_that_tensorrt_fuses(pair, zero_point, expected):
+    """Arithmetic gives the same values, so only the network shows that int8 kernels can be used."""
+    model, x = QuantizedLinear(partial(pair, zero_point=zero_point)), randn(4, 16)
+    kinds = layer_kinds(model, x)
+    assert (kinds.count("QUANTIZE"), kinds.count("DEQUANTIZE")) == expected
+    check(model, x)
