@@ -37,16 +37,16 @@ def path_of(name):
 
 
 @cache
-def bench_of(name):
+def loaded_model(name):
     return LoadedModel(path_of(name), Settings())
 
 
 def split(name, **settings):
-    return bench_of(name).partition(Settings(**{"min_block_size": 1, **settings}))
+    return loaded_model(name).partition(Settings(**{"min_block_size": 1, **settings}))
 
 
 def module_of(name, partition):
-    return assemble(bench_of(name), partition, pick_runner(partition.settings))
+    return assemble(loaded_model(name), partition, pick_runner(partition.settings))
 
 
 def call(name, **settings):
@@ -200,7 +200,7 @@ def test_none_and_nested_outputs(how):
 
 def test_unbounded_dynamic_dim():
     name = "unbounded_dynamic_dim"
-    assert list(bench_of(name).ranges(Settings()).values()) == [Range(1, 5, 64)]
+    assert list(loaded_model(name).ranges(Settings()).values()) == [Range(1, 5, 64)]
     assert build(name)[0].inputs[0].profile == "min [1, 3], opt [5, 3], max [64, 3]"
     with pytest.raises(InputError, match="--shape-range"):
         check(name, split(name), torch.randn(200, 3))
@@ -301,13 +301,13 @@ def test_custom_output_type(monkeypatch):
 
 
 def test_baked_in_device():
-    program = bench_of("baked_in_device").exported_program(Settings())
+    program = loaded_model("baked_in_device").exported_program(Settings())
     outcome = Interpreter(torch.device("meta")).run(program, CASES["baked_in_device"]().args)
     assert outcome.results[0].is_meta
 
 
 def test_no_example_inputs():
-    (tokens, weights), warning = bench_of("no_example_inputs").example_inputs(Settings())
+    (tokens, weights), warning = loaded_model("no_example_inputs").example_inputs(Settings())
     assert "made up" in warning
     assert 0 <= tokens.min() < tokens.max() < 7
     check("no_example_inputs", split("no_example_inputs"), tokens, weights)

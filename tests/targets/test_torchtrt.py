@@ -25,7 +25,7 @@ from trtviz.snippet import torch_tensorrt_call
 installed = pytest.mark.skipif(
     importlib.util.find_spec("torch_tensorrt") is None, reason="needs Torch-TensorRT"
 )
-PEER = Settings(target="torch-tensorrt", min_block_size=1)
+TORCHTRT = Settings(target="torch-tensorrt", min_block_size=1)
 ROOT = Path(__file__).parents[2]
 
 
@@ -41,7 +41,7 @@ class Net(nn.Module):
 
 @pytest.fixture(scope="module")
 def session():
-    with Session(export(Net(), torch.randn(2, 4)), PEER) as session:
+    with Session(export(Net(), torch.randn(2, 4)), TORCHTRT) as session:
         yield session
 
 
@@ -62,9 +62,9 @@ def test_its_passes_are_the_stages_and_its_registry_gives_the_reasons(session):
 @installed
 def test_a_change_partitions_again_without_lowering(session):
     steps = []
-    session.partition(PEER.replace(partitioner="global"))
+    session.partition(TORCHTRT.replace(partitioner="global"))
     result = session.partition(
-        PEER.replace(exclude_ops="layer_norm", min_block_size=3), steps.append
+        TORCHTRT.replace(exclude_ops="layer_norm", min_block_size=3), steps.append
     )
     assert [step.text for step in steps] == ["Running Torch-TensorRT's adjacency partitioner"]
     assert result.reasons["native_layer_norm"].code == "excluded"
@@ -73,14 +73,14 @@ def test_a_change_partitions_again_without_lowering(session):
 
 @installed
 def test_one_node_can_be_tried_though_it_has_no_such_setting(session):
-    result = session.partition(PEER.replace(exclude_nodes="relu"))
+    result = session.partition(TORCHTRT.replace(exclude_nodes="relu"))
     assert ("relu" in result.reasons, "relu_1" in result.reasons) == (True, False)
     assert "exclude aten.relu.default, which takes 2 nodes" in result.warnings[0]
 
 
 @installed
 def test_its_autocast_keeps_a_listed_op_in_fp32(session):
-    lowered = session.lowering(PEER.replace(precision="fp16", fp32_ops="pow")).lowered
+    lowered = session.lowering(TORCHTRT.replace(precision="fp16", fp32_ops="pow")).lowered
     dtypes = {node.short_op: node.value.dtype for node in lowered.ops}
     assert (dtypes["pow"], dtypes["linear"]) == ("float32", "float16")
 
@@ -108,7 +108,7 @@ def test_without_a_gpu_it_says_that_it_needs_one(session, action):
 @pytest.mark.skipif(not gpu_problem(), reason="this machine has a GPU")
 @in_loop
 async def test_without_a_gpu_the_tui_offers_no_emulator_and_no_second_try():
-    with Session(export(Net(), torch.randn(2, 4)), PEER) as session:
+    with Session(export(Net(), torch.randn(2, 4)), TORCHTRT) as session:
         async with opened(session) as user:
             assert user.text.splitlines()[0].rstrip().endswith("no GPU")
             for key in "bv":
@@ -119,7 +119,7 @@ async def test_without_a_gpu_the_tui_offers_no_emulator_and_no_second_try():
 @installed
 @pytest.mark.parametrize("target", ["trtviz", "torch-tensorrt"])
 def test_the_snippet_spells_ops_as_it_lowers_them(session, target):
-    settings = PEER.replace(target=target, exclude_ops="layer_norm", exclude_nodes="relu")
+    settings = TORCHTRT.replace(target=target, exclude_ops="layer_norm", exclude_nodes="relu")
     code = torch_tensorrt_call(session, settings)
     assert "{'torch.ops.aten.native_layer_norm.default', 'torch.ops.aten.relu.default'}" in code
     assert code.startswith("# Torch-TensorRT cannot keep single nodes")
@@ -127,11 +127,12 @@ def test_the_snippet_spells_ops_as_it_lowers_them(session, target):
 
 @installed
 def test_the_snippet_runs(session):
-    settings = PEER.replace(exclude_ops="layer_norm", precision="fp16", fp32_ops="pow")
+    settings = TORCHTRT.replace(exclude_ops="layer_norm", precision="fp16", fp32_ops="pow")
     code = torch_tensorrt_call(session, settings)
     if gpu_problem():
         code = code.replace('"cuda"', '"cpu"').replace("    program,", "    program, dryrun=True,")
-        code = "from compiler.targets.torchtrt.package import load_peer; load_peer()\n" + code
+        loading = "from compiler.targets.torchtrt.package import load_torchtrt; load_torchtrt()\n"
+        code = loading + code
     code += "print(__import__('json').dumps([name for name, _ in compiled.named_children()]))"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -163,7 +164,7 @@ def test_on_a_gpu_bisect_finds_a_wrong_converter_of_its_own(tmp_path):
         "def wrong(ctx, target, args, kwargs, name):\n"
         "    return impl.unary.cosh(ctx, target, None, name, args[0])\n"
     )
-    with Session(export(Net(), torch.randn(2, 4)), PEER.replace(imports=str(plugin))) as opened:
+    with Session(export(Net(), torch.randn(2, 4)), TORCHTRT.replace(imports=str(plugin))) as opened:
         found = bisect(opened)
     assert ([culprit.name for culprit in found.culprits], found.fix_verified) == (["exp"], True)
 
