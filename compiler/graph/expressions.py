@@ -103,18 +103,6 @@ def holds(condition: str, symbols: Mapping[str, int]) -> bool:
         return False
 
 
-def agree(first: str, second: str, examples: Mapping[str, int]) -> bool:
-    """Whether two ways to write a size give the same, at the examples and at scattered points."""
-    names = sorted(set(symbols_in(first)))
-    if set(names) != set(symbols_in(second)) or not examples.keys() >= set(names):
-        return False
-    points = (
-        {name: examples[name] + step ** (index + 2) % 1009 for index, name in enumerate(names)}
-        for step in range(32)
-    )
-    return all(holds(f"({first}) == ({second})", point) for point in points)
-
-
 def symbols_in(expression: str) -> list[str]:
     return SYMBOL.findall(expression)
 

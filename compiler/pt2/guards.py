@@ -5,10 +5,10 @@ expressions, and never run.
 """
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from compiler.graph.expressions import MAX_LENGTH, agree, holds, symbols_in
+from compiler.graph.expressions import MAX_LENGTH, holds, symbols_in
 from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Node, Ref, Snapshot
 from compiler.pt2.input_paths import InputPaths
@@ -47,7 +47,7 @@ class Guards(NamedTuple):
     def warnings(self) -> tuple[str, ...]:
         if not self.unread:
             return ()
-        others = f", nor {len(self.unread) - 1} more" if self.unread[1:] else ""
+        others = f", nor {len(self.unread) - 1} more" if len(self.unread) > 1 else ""
         return (
             f"Cannot read the export's guard {self.unread[0][:200]!r}{others}. A call that breaks "
             "such an assumption is not refused, and its results may be wrong. Check it before "
@@ -65,13 +65,7 @@ def read_guards(
     # A guard that the example itself would break was misread.
     unread = {source: None for source, guard in found.items() if not holds(guard, examples)}
     read = dict.fromkeys(guard for source, guard in found.items() if source not in unread)
-    sizes = tensor_sizes(snapshot) if read else set()
-    kept = [
-        guard
-        for guard in read
-        if symbols_in(guard) and (guard in asserted or not _chose_strides(guard, sizes, examples))
-    ]
-    return Guards(tuple(kept), tuple(unread))
+    return Guards(tuple(filter(symbols_in, read)), tuple(unread))
 
 
 def tensor_sizes(snapshot: Snapshot) -> set[str]:
@@ -166,15 +160,3 @@ def _always_run(snapshot: Snapshot) -> Iterator[tuple[Node, Snapshot]]:
         if node.op.startswith("higher_order.wrap"):
             for body in node.bodies:
                 yield from _always_run(body)
-
-
-def _chose_strides(guard: str, sizes: set[str], examples: Mapping[str, int]) -> bool:
-    """Whether the guard only says that an axis of some tensor is not 1.
-
-    Tracing asks that of every size that it derives, to choose strides, which engines lack.
-    """
-    match ast.parse(guard, mode="eval").body:
-        case ast.Compare(left, [ast.NotEq()], [ast.Constant(1)]):
-            subject = ast.unparse(left)
-            return any(agree(subject, size, examples) for size in sizes)
-    return False

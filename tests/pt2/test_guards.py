@@ -115,6 +115,16 @@ def test_a_branch_on_sizes_is_guarded_or_asserted(condition, wrong, deferred):
         module(*map(torch.rand, wrong))
 
 
+def test_a_branch_on_a_derived_size_of_one_is_guarded():
+    def model(x):
+        return x[2:].cos() if x[2:].shape[0] == 1 else x[2:].sin()
+
+    partition, module = compiled(export(model, torch.rand(8), dynamic=[AUTO]), SMALL_BLOCKS)
+    assert_matches(module, partition, model, torch.rand(5))
+    with pytest.raises(InputError, match="is 3"):
+        module(torch.rand(3))
+
+
 def test_a_check_under_no_grad_holds_in_a_built_folder(tmp_path):
     def function(x, count):
         with torch.no_grad():
@@ -171,7 +181,7 @@ def test_a_guard_is_read_or_reported_and_never_run(unguarded, tmp_path, capsys, 
     assert not capsys.readouterr().out
 
 
-def test_a_guard_that_cannot_be_read_is_a_warning_of_the_analysis(unguarded, tmp_path):
+def test_a_guard_that_cannot_be_read_is_a_warning(unguarded, tmp_path):
     path = with_guards(unguarded, tmp_path, ["is_prime(L['args'][1])"])
     with pytest.warns(UserWarning, match="Cannot read the export's guard .*is_prime"):
         trtviz.compile(path, SMALL_BLOCKS)
