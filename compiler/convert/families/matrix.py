@@ -35,6 +35,16 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product + bias.to(x.dtype)
 
 
+def summing_dtype(dtype: torch.dtype, bias: Tensor | None) -> torch.dtype:
+    """The dtype in which to multiply and add ``bias``, for a result in ``dtype``.
+
+    Eager rounds once, after the sum. A product rounded to bf16 first loses what is left when the
+    bias cancels most of it. With a constant bias, the layer keeps the speed of bf16.
+    """
+    is_computed = bias is not None and bias.weight is None
+    return torch.float32 if dtype == torch.bfloat16 and is_computed else dtype
+
+
 def _transposed(x: Tensor) -> Tensor:
     return permute(x, [*range(x.rank - 2), -1, -2])
 
@@ -61,7 +71,7 @@ def matmul(net: Network, first: Tensor, second: Tensor, out_dtype: object = None
 
 @converter(aten.linear)
 def linear(net: Network, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return affine(x.to(net.dtype), weight, bias)
+    return affine(x.to(summing_dtype(net.dtype, bias)), weight, bias).to(net.dtype)
 
 
 @converter(aten.outer, aten.ger)
@@ -74,7 +84,9 @@ def outer(net: Network, first: Tensor, second: Tensor) -> Tensor:
 def addmm(
     net: Network, bias: Tensor, first: Tensor, second: Tensor, *, beta: Operand, alpha: Operand
 ) -> Tensor:
-    return _accumulate(bias, matmul(net, first, second), beta, alpha)
+    dtype = summing_dtype(net.dtype, bias)
+    product = multiply(first.to(dtype), second.to(dtype))
+    return _accumulate(bias, product, beta, alpha).to(net.dtype)
 
 
 @converter(aten.addbmm)
