@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from compiler.convert.registry import Decline
-from compiler.convert.tensor import Operand, Padding, Tensor
+from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.workarounds.hazards import Padding
 from compiler.convert.workarounds.padding_guard import guard_operands, padding_after
 from compiler.convert.workarounds.view_guard import guard_inputs, guard_output
 from compiler.device.dtypes import TORCH_DTYPES, TRT_DTYPES
@@ -57,7 +59,7 @@ class Network:
             return self.output(self.layer(kind, *args, **attributes))
         given = guard_operands(kind, guard_inputs(kind, args, attributes))
         y = self.output(self.layer(kind, *given, **attributes))
-        y.padding = padding_after(kind, given)
+        y.hazards.padding = padding_after(kind, given)
         return guard_output(kind, given, attributes, y)
 
     def layer(
@@ -82,7 +84,8 @@ class Network:
     def output(self, layer: Any, index: int = 0) -> Tensor:
         tensor = layer.get_output(index)
         y = Tensor(self, TORCH_DTYPES[tensor.dtype.name], tensor)
-        y.padding = Padding.ZERO if layer.type == self.trt.LayerType.SOFTMAX else Padding.FINITE
+        is_softmax = layer.type == self.trt.LayerType.SOFTMAX
+        y.hazards.padding = Padding.ZERO if is_softmax else Padding.FINITE
         return y
 
     def weighted_layer(
@@ -243,7 +246,9 @@ def promoted(*operands: Operand) -> torch.dtype:
         return 2 if dtype.is_floating_point else int(dtype != torch.bool)
 
     def standing(x: Operand) -> tuple[int, int]:
-        return kind(dtype_of(x)), (1 + (x.rank > 0) if isinstance(x, Tensor) else 0)
+        if not isinstance(x, Tensor):
+            return kind(dtype_of(x)), 0
+        return kind(x.dtype), 1 if x.rank == 0 else 2
 
     best = max(map(standing, operands))
     dtype, *others = (dtype_of(x) for x in operands if standing(x) == best)
@@ -268,8 +273,7 @@ def _decides(operation: str, x: Tensor) -> bool:
 def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The same TensorRT tensor, standing for another of torch's dtypes."""
     result = Tensor(x.network, dtype, x.trt)
-    result.shape, result.former_shapes = x.shape, x.former_shapes
-    result.is_confusable, result.copies, result.padding = x.is_confusable, x.copies, x.padding
+    result.shape, result.hazards = x.shape, copy.copy(x.hazards)
     return result
 
 

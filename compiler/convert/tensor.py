@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
+from compiler.convert.workarounds.hazards import Hazards
 from compiler.device.dtypes import DYNAMIC
 from compiler.program.weights import Weight
 
@@ -16,14 +16,6 @@ if TYPE_CHECKING:
     from compiler.convert.network import Network
 
 MAX_RANK = 8
-
-
-class Padding(IntEnum):
-    """What a tensor can hold where TensorRT has padded its sources with zeros."""
-
-    ZERO = 0
-    FINITE = 1
-    ANY = 2
 
 
 def _operator(operation: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -42,13 +34,7 @@ class Tensor:
     ) -> None:
         self.network, self.dtype, self.weight = network, dtype, weight
         self._trt = trt
-        self.is_confusable = False
-        """Whether it stems from a view that ``view_guard`` must isolate before a broadcast."""
-        self.former_shapes: frozenset[tuple[int, ...]] = frozenset()
-        """The shapes with an axis of size 1 that its sources had, before they were reshaped."""
-        self.copies = 1
-        """About how often a kernel that reads it repeats its earliest fused layer."""
-        self.padding = Padding.ZERO
+        self.hazards = Hazards()
 
     @property
     def trt(self) -> Any:

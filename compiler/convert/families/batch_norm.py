@@ -199,5 +199,5 @@ def _scaled(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     layer = net.weighted_layer("scale", images.batch, net.trt.ScaleMode.CHANNEL, weights=weights)
     layer.channel_axis = 1
     y = net.output(layer)
-    y.padding = max(y.padding, x.padding)
+    y.hazards.padding = max(y.hazards.padding, x.hazards.padding)
     return images.restore(y)

@@ -8,7 +8,8 @@ before the pointwise layers that make each operand. So ``(x + 1) @ (y + 2)`` gai
 from collections.abc import Sequence
 from typing import Any
 
-from compiler.convert.tensor import Padding, Tensor
+from compiler.convert.tensor import Tensor
+from compiler.convert.workarounds.hazards import Padding
 from compiler.convert.workarounds.unrolling import inner_axis
 from compiler.convert.workarounds.view_guard import RESHAPES, isolated, tensors_in
 from compiler.device.dtypes import DYNAMIC
@@ -31,8 +32,10 @@ def guard_operands(kind: str, args: Sequence[Any]) -> Sequence[Any]:
     length = first.shape[inner_axis(args)]
     if length != DYNAMIC and length % 2 == 0:
         return args
-    first, second = (isolated(x) if x.padding == Padding.ANY else x for x in (first, second))
-    if first.padding == second.padding == Padding.FINITE:
+    first, second = (
+        isolated(x) if x.hazards.padding == Padding.ANY else x for x in (first, second)
+    )
+    if first.hazards.padding == second.hazards.padding == Padding.FINITE:
         first = isolated(first)
     return first, first_read, second, second_read
 
@@ -41,12 +44,12 @@ def padding_after(kind: str, args: Sequence[Any]) -> Padding:
     """What the padding of a layer's result holds, if TensorRT moves it as far up as it can."""
     if kind in STOPPING:
         return Padding.ZERO
-    inherited = max((x.padding for x in tensors_in(args)), default=Padding.ZERO)
+    inherited = max((x.hazards.padding for x in tensors_in(args)), default=Padding.ZERO)
     if kind not in ("elementwise", "unary", "activation"):
         return inherited if kind in MOVING else max(inherited, Padding.FINITE)
     operation = args[-1].name
     if operation in ("DIV", "RECIP"):  # TensorRT never pads a divisor
-        return args[0].padding if operation == "DIV" else Padding.ZERO
+        return args[0].hazards.padding if operation == "DIV" else Padding.ZERO
     if operation == "POW" and _is_natural(args[1]):
         return max(inherited, Padding.FINITE)
     return max(inherited, OPERATIONS.get(operation, Padding.FINITE))

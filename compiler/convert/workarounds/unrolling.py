@@ -48,7 +48,7 @@ def growth(kind: str, length: int) -> int:
 
 def bounded(x: Tensor, factor: int) -> Tensor:
     """``x``, computed by a kernel of its own if ``factor`` times its copies would be too many."""
-    return x if x.copies * factor <= MOST_COPIES else cut(x)
+    return x if x.hazards.copies * factor <= MOST_COPIES else cut(x)
 
 
 def cut(x: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def guard_inputs(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) ->
     if length := unrolled_length(kind, args, settings):
         args = [bounded(x, growth(kind, length)) if isinstance(x, Tensor) else x for x in args]
     tensors = tensors_in(args)
-    at_risk = [x for x in tensors if x.is_confusable and _broadcasts(kind, x, tensors)]
+    at_risk = [x for x in tensors if x.hazards.is_confusable and _broadcasts(kind, x, tensors)]
     return [isolated(x) if x in at_risk else x for x in args] if at_risk else args
 
 
@@ -40,21 +40,25 @@ def guard_output(kind: str, args: Sequence[Any], settings: Mapping[str, Any], y:
     """A layer's result: isolated if that is needed whatever reads it, or else marked."""
     x, sources, length = args[0], tensors_in(args), unrolled_length(kind, args, settings)
     if length or kind not in KERNELS:
-        y.copies = max((source.copies for source in sources), default=1) * growth(kind, length)
+        copies = max((source.hazards.copies for source in sources), default=1)
+        y.hazards.copies = copies * growth(kind, length)
     if kind == "reduce":
-        y.is_confusable = bool(length)
+        y.hazards.is_confusable = bool(length)
         kept = tuple(1 if args[2] >> axis & 1 else n for axis, n in enumerate(x.shape))
-        y.former_shapes = frozenset([kept])
+        y.hazards.former_shapes = frozenset([kept])
     elif length:
         return isolated(y)
     elif kind in RESHAPES:
-        y.former_shapes = x.former_shapes | {x.shape} if 1 in x.shape else x.former_shapes
-        y.is_confusable = x.is_confusable or any(_moves_ones(s, y.shape) for s in y.former_shapes)
+        former = x.hazards.former_shapes | {x.shape} if 1 in x.shape else x.hazards.former_shapes
+        moves_ones = any(_moves_ones(shape, y.shape) for shape in former)
+        y.hazards.former_shapes = former
+        y.hazards.is_confusable = x.hazards.is_confusable or moves_ones
     elif kind not in (*KERNELS, "gather"):
-        inherits = any(source.is_confusable for source in sources)
-        y.is_confusable = inherits or (kind == "slice" and _is_stretched(y, x))
+        inherits = any(source.hazards.is_confusable for source in sources)
+        y.hazards.is_confusable = inherits or (kind == "slice" and _is_stretched(y, x))
         # TensorRT moves reshapes past elementwise layers, and then merges them.
-        y.former_shapes = frozenset().union(*(source.former_shapes for source in sources))
+        shapes = (shape for source in sources for shape in source.hazards.former_shapes)
+        y.hazards.former_shapes = frozenset(shapes)
     return y
 
 
@@ -92,5 +96,6 @@ def isolated(x: Tensor) -> Tensor:
         y = gather(x, shape.index(DYNAMIC), arange(net, size(x, shape.index(DYNAMIC))))
     else:  # TensorRT would drop a gather along an axis of one element
         y = gather(expand(x, [2, *shape[1:]]), 0, arange(net, 1))
-    y.shape, y.copies = shape, 2 * x.copies  # the kernel shares no work across the gather
+    y.shape = shape
+    y.hazards.copies = 2 * x.hazards.copies  # the kernel shares no work across the gather
     return y
