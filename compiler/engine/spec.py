@@ -93,7 +93,7 @@ class EngineSpec:
         records = [self.snapshot[name] for name in self.names]
         return digest(
             [(node.op, wired(node.args), wired(node.kwargs)) for node in records],
-            [self.snapshot[name].value[:3] for name in number],
+            [self.snapshot[name].value.type for name in number],
             [self.profile(name) for name in inputs],
             [self.nodes[name].meta["weight"].digest for name in weights],
             [number[name] for name in outputs],

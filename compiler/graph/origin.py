@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 FRAME = re.compile(r'^ *File "(.*)", line (\d{1,9}), in (.*)(?:\n(?! *File ")(.*))?', re.MULTILINE)
 INSIDE_TORCH = re.compile(r"(^|-packages[/\\]|pytorch[/\\])torch[/\\]|^<")
+AUTOCAST = "autocast"
+"""``Origin.made_by`` for the casts and the converted weights that autocast adds."""
 
 
 class Frame(NamedTuple):

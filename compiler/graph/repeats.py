@@ -103,7 +103,7 @@ def _numbered_modules(snapshot: Snapshot) -> dict[str, dict[int, list[Node]]]:
 def _runs(container: str, items: dict[int, list[Node]], label: Label) -> Iterator[Repeat]:
     def likeness(entry: tuple[int, int]) -> Hashable:
         position, index = entry  # their difference is constant while no item is missing
-        return index - position, tuple((n.op, n.value[:3], label(n)) for n in items[index])
+        return index - position, tuple((n.op, n.value.type, label(n)) for n in items[index])
 
     for _, run in groupby(enumerate(sorted(items)), likeness):
         indices = tuple(index for _, index in run)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from compiler.graph.origin import NO_ORIGIN, Origin
+from compiler.graph.origin import AUTOCAST, NO_ORIGIN, Origin
 from compiler.graph.values import NO_VALUE, Value
 
 GETITEM = "operator.getitem"
+ENGINE_NAMESPACE = "engine"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,15 @@ class Node(NamedTuple):
     @property
     def short_op(self) -> str:
         return short_op(self.op)
+
+    @property
+    def is_inserted_cast(self) -> bool:
+        """Whether it is a cast that autocast put in, rather than one of the model's own."""
+        return self.kind == "op" and self.origin.made_by == AUTOCAST
+
+    @property
+    def is_engine_call(self) -> bool:
+        return self.op.startswith(f"{ENGINE_NAMESPACE}.")
 
     @property
     def bodies(self) -> list[Snapshot]:
@@ -117,6 +127,11 @@ def short_op(op: str) -> str:
     """``aten.relu.default`` as ``relu``."""
     parts = op.split(".")
     return parts[1] if len(parts) > 1 else op
+
+
+def engine_op(block_name: str) -> str:
+    """The op of the node that runs a block's engine."""
+    return f"{ENGINE_NAMESPACE}.{block_name}"
 
 
 def leaves(arguments: Iterable[Argument]) -> Iterator[Argument]:

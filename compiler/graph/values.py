@@ -49,6 +49,15 @@ class Value(NamedTuple):
     strides: tuple[Size, ...] = ()
     """As exported. Empty when the tensor is contiguous or a pass made it."""
 
+    @property
+    def type(self) -> tuple[str, str, tuple[Size, ...]]:
+        """The kind, dtype and shape. Two tensors of one type can take each other's place."""
+        return self.kind, self.dtype, self.shape
+
+    @property
+    def without_strides(self) -> Value:
+        return self._replace(strides=()) if self.strides else self
+
     def __str__(self) -> str:
         if self.kind == "tensor":
             short = DATA_TYPES[self.dtype].short if self.dtype in DATA_TYPES else self.dtype

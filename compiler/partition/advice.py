@@ -1,23 +1,25 @@
 """What to fix first. Every figure comes from really partitioning again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
 from compiler.base.text import plural
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Snapshot, short_op
-from compiler.partition.partitioners import PARTITIONERS, IndexGraph, block_sizes
+from compiler.partition.partitioners import PARTITIONERS, block_sizes, engine_sizes
 from compiler.partition.rules import blocked_nodes, producer_of
-from compiler.partition.split import EXEMPT, problem_of
+from compiler.partition.split import EXEMPT, index_graph
 from compiler.settings.options import Settings
 
 MAX_PAIRED_OPS = 12
 MAX_PAIRS = 5
 
 
-class Outcome(NamedTuple):
+class Coverage(NamedTuple):
+    """How many engines a partition has, and how many nodes are in them."""
+
     engines: int
     in_tensorrt: int
 
@@ -27,8 +29,8 @@ class Blocker(NamedTuple):
 
     ops: tuple[str, ...]
     nodes: tuple[str, ...]
-    now: Outcome
-    after: Outcome
+    now: Coverage
+    after: Coverage
     reason: Reason
     sources: tuple[str, ...]
 
@@ -83,10 +85,10 @@ def caveats(settings: Settings) -> list[str]:
 
 def rank_blockers(lowering: LoweredModel, settings: Settings) -> list[Blocker]:
     blocked = blocked_nodes(lowering, settings)
-    now, snapshot = _outcome(lowering, settings, blocked), lowering.lowered
+    now, snapshot = _coverage(lowering, settings, blocked), lowering.lowered
     blockers = []
     for op, names in _by_op(snapshot, blocked).items():
-        after = _outcome(lowering, settings, blocked.keys() - names)
+        after = _coverage(lowering, settings, blocked.keys() - names)
         sources = {str(frame): None for name in names if (frame := snapshot[name].origin.source)}
         blockers.append(Blocker((op,), tuple(names), now, after, blocked[names[0]], tuple(sources)))
     return sorted(blockers, key=_rank)
@@ -94,28 +96,17 @@ def rank_blockers(lowering: LoweredModel, settings: Settings) -> list[Blocker]:
 
 def sweep(lowering: LoweredModel, settings: Settings) -> Iterator[SweepPoint]:
     """Every block size at which the result changes, from 1 up to the first with no engine left."""
-    problem = problem_of(lowering, settings, blocked_nodes(lowering, settings))
+    graph = index_graph(lowering, settings, blocked_nodes(lowering, settings))
     size, last = 1, None
     while size < EXEMPT:
-        minimum = _Minimum(size)
-        sized = problem._replace(minimum=minimum)
-        if (outcome := _measure(sized, PARTITIONERS[settings.partitioner](sized))) != last:
-            yield SweepPoint(size, *outcome)
-        size, last = minimum.least_passed + 1, outcome
-
-
-class _Minimum(int):
-    """A block size that notes the least size that passes ``size >= minimum``.
-
-    Up to that one, a partitioner decides everything the same way, so a sweep need not try them.
-    """
-
-    least_passed = EXEMPT
-
-    def __le__(self, size: int) -> bool:
-        if passes := int(self) <= size:
-            self.least_passed = min(self.least_passed, size)
-        return passes
+        sized = graph._replace(minimum=size)
+        slots, accepted_sizes = PARTITIONERS[settings.partitioner](sized)
+        engines = engine_sizes(block_sizes(sized, slots), size)
+        if (coverage := _measure(slots, engines)) != last:
+            yield SweepPoint(size, coverage.engines, coverage.in_tensorrt)
+        # Nothing changes until a block that was large enough no longer is.
+        unchanged_up_to = min([*accepted_sizes, *engines.values()], default=EXEMPT)
+        size, last = unchanged_up_to + 1, coverage
 
 
 def _pairs(lowering: LoweredModel, settings: Settings, singles: list[Blocker]) -> list[Blocker]:
@@ -124,7 +115,7 @@ def _pairs(lowering: LoweredModel, settings: Settings, singles: list[Blocker]) -
     pairs = []
     for first, second in combinations(commonest, 2):
         nodes, now = first.nodes + second.nodes, first.now
-        after = _outcome(lowering, settings, blocked.keys() - nodes)
+        after = _coverage(lowering, settings, blocked.keys() - nodes)
         apart = sum(max(now.engines - single.after.engines, 0) for single in (first, second))
         gained_apart = sum(single.after.in_tensorrt - now.in_tensorrt for single in (first, second))
         gains_more = after.in_tensorrt - now.in_tensorrt > gained_apart
@@ -137,7 +128,8 @@ def _pairs(lowering: LoweredModel, settings: Settings, singles: list[Blocker]) -
 
 
 def _both(first: Reason, second: Reason) -> Reason:
-    message, remedy = (" ".join(dict.fromkeys(texts)) for texts in zip(first[1:], second[1:]))
+    message = " ".join(dict.fromkeys([first.message, second.message]))
+    remedy = " ".join(dict.fromkeys([first.remedy, second.remedy]))
     return Reason(first.code, message, remedy)
 
 
@@ -154,12 +146,11 @@ def _rank(blocker: Blocker) -> tuple[int, int, str]:
     return min(blocker.after.engines, blocker.now.engines), -blocker.after.in_tensorrt, blocker.op
 
 
-def _outcome(lowering: LoweredModel, settings: Settings, blocked: Iterable[str]) -> Outcome:
-    problem = problem_of(lowering, settings, set(blocked))
-    return _measure(problem, PARTITIONERS[settings.partitioner](problem))
+def _coverage(lowering: LoweredModel, settings: Settings, blocked: Iterable[str]) -> Coverage:
+    graph = index_graph(lowering, settings, set(blocked))
+    slots = PARTITIONERS[settings.partitioner](graph).slots
+    return _measure(slots, engine_sizes(block_sizes(graph, slots), graph.minimum))
 
 
-def _measure(problem: IndexGraph, slots: list[int]) -> Outcome:
-    sizes = block_sizes(problem, slots)
-    engines = {slot for slot, size in sizes.items() if slot & 1 and size >= problem.minimum}
-    return Outcome(len(engines), sum(slot in engines for slot in slots))
+def _measure(slots: list[int], engines: Collection[int]) -> Coverage:
+    return Coverage(len(engines), sum(slot in engines for slot in slots))

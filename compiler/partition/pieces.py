@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from compiler.graph.snapshot import GETITEM, Node
 from compiler.partition.partitioners import IndexGraph, adjacency
 from compiler.partition.result import Block, Partition
+from compiler.partition.rules import producer_of
 
 
 class Piece(NamedTuple):
@@ -18,11 +18,6 @@ class Piece(NamedTuple):
     """What the engine gives; None for a piece that is not an engine."""
     whole: bool = False
     """It is a block of the partition, just as a build would make it."""
-
-
-def is_cast(node: Node) -> bool:
-    """Whether autocast put the node in. Such a node goes with the one that reads it."""
-    return node.kind == "op" and node.origin.made_by == "autocast"
 
 
 class Cutter:
@@ -39,7 +34,7 @@ class Cutter:
 
     def source(self, name: str) -> str:
         """The node whose value this one is, leaving casts aside."""
-        while is_cast(node := self.snapshot[name]):
+        while (node := self.snapshot[name]).is_inserted_cast:
             name = node.inputs[0]
         return name
 
@@ -47,15 +42,17 @@ class Cutter:
         return [self.source(other) for other in self.snapshot[name].inputs]
 
     def head(self, name: str) -> str:
-        node = self.snapshot[self.source(name)]
-        while node.op == GETITEM and self.snapshot[node.inputs[0]].kind == "op":
-            node = self.snapshot[node.inputs[0]]
-        return node.name
+        """The model's own node that a cast or a ``getitem`` is part of."""
+        return producer_of(self.snapshot, self.snapshot[self.source(name)]).name
 
     def with_parts(self, heads: Iterable[str]) -> set[str]:
         """Some nodes, and the ``getitem`` nodes that take their results apart."""
         wanted = set(heads)
-        return {n.name for n in self.snapshot.ops if not is_cast(n) and self.head(n.name) in wanted}
+        return {
+            n.name
+            for n in self.snapshot.ops
+            if not n.is_inserted_cast and self.head(n.name) in wanted
+        }
 
     def between(self, ends: Collection[str], within: Sequence[str]) -> tuple[str, ...]:
         """``ends``, and those nodes of ``within`` that lie on a path from one end to another."""
@@ -87,7 +84,11 @@ class Cutter:
         """Some of a block's nodes with the casts that they read. ``watch`` makes all outputs."""
         inside = set(names)
         read = inside | {source for name in names for source in self.snapshot[name].inputs}
-        nodes = [n for n in block.nodes if n in inside or (n in read and is_cast(self.snapshot[n]))]
+        nodes = [
+            n
+            for n in block.nodes
+            if n in inside or (n in read and self.snapshot[n].is_inserted_cast)
+        ]
         outputs = tuple(
             name
             for name in names
@@ -98,10 +99,12 @@ class Cutter:
             yield Piece(block.name, tuple(nodes), outputs, len(nodes) == len(block.nodes))
 
     def _runs(self, block: Block, chosen: Collection[str]) -> list[list[str]]:
-        names = [name for name in block.nodes if not is_cast(self.snapshot[name])]
+        names = [name for name in block.nodes if not self.snapshot[name].is_inserted_cast]
         number = {name: index for index, name in enumerate(names)}
         inputs = [[number[s] for s in self.sources(name) if s in number] for name in names]
-        slots = adjacency(IndexGraph(inputs, (), [name in chosen for name in names], (), (), 0))
+        slots = adjacency(
+            IndexGraph(inputs, (), [name in chosen for name in names], (), (), 0)
+        ).slots
         runs: dict[int, list[str]] = {}
         for name, slot in zip(names, slots):
             runs.setdefault(slot, []).append(name)
@@ -109,4 +112,4 @@ class Cutter:
 
     def _users(self, name: str) -> Iterator[str]:
         for user in self.snapshot.users[name]:
-            yield from self._users(user) if is_cast(self.snapshot[user]) else [user]
+            yield from self._users(user) if self.snapshot[user].is_inserted_cast else [user]

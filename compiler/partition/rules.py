@@ -13,7 +13,7 @@ Findings = Iterator[tuple[Node, Reason]]
 
 
 def blocked_nodes(lowering: LoweredModel, settings: Settings) -> dict[str, Reason]:
-    """Each node that cannot be in an engine. What no setting could cure is told first."""
+    """Each node that cannot be in an engine. A reason that no setting lifts comes first."""
     snapshot, reasons = lowering.lowered, dict[str, Reason]()
     for rule in (_unconvertible, _unbuildable, _excluded, _declined_dtype, _batch_axis):
         for node, reason in rule(lowering, settings):
@@ -46,6 +46,7 @@ def unmatched_warnings(lowering: LoweredModel, settings: Settings) -> Iterator[s
 
 
 def producer_of(snapshot: Snapshot, node: Node) -> Node:
+    """For a ``getitem``, the op whose results it takes apart. Any other node is its own."""
     while node.op == GETITEM and snapshot[node.inputs[0]].kind == "op":
         node = snapshot[node.inputs[0]]
     return node

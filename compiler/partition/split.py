@@ -1,53 +1,61 @@
-"""Partitioning: from an analysis and settings to blocks."""
+"""Partitioning: from a lowered model and settings to blocks."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from compiler.base.text import listed, plural
 from compiler.graph.lowered import LoweredModel, Reason
-from compiler.graph.snapshot import GETITEM
 from compiler.partition.matching import OpMatcher
-from compiler.partition.partitioners import PARTITIONERS, IndexGraph, block_sizes
+from compiler.partition.partitioners import (
+    PARTITIONERS,
+    IndexGraph,
+    block_sizes,
+    engine_sizes,
+    is_engine_slot,
+)
 from compiler.partition.result import Block, Partition, Placement, block_name
-from compiler.partition.rules import blocked_nodes, unmatched_warnings
+from compiler.partition.rules import blocked_nodes, producer_of, unmatched_warnings
 from compiler.settings.options import OPTIONS, Settings
 
 EXEMPT = 1 << 40
 """The weight of a node on the single-node list: enough for any minimum."""
 
 
-class Wiring(NamedTuple):
-    """The part of a problem that no setting changes, worked out once per analysis."""
+class _Topology(NamedTuple):
+    """The part of an ``IndexGraph`` that no setting changes, worked out once per lowered model."""
 
     names: list[str]
     inputs: list[list[int]]
     users: list[list[int]]
     attached: list[bool]
+    producers: list[int]
+    """For a ``getitem``, the op whose results it takes apart; for any other node, itself."""
     weights: list[int]
 
 
-_WIRINGS: WeakKeyDictionary[LoweredModel, Wiring] = WeakKeyDictionary()
+_TOPOLOGIES: WeakKeyDictionary[LoweredModel, _Topology] = WeakKeyDictionary()
 
 
 def partition(lowering: LoweredModel, settings: Settings) -> Partition:
     reasons = blocked_nodes(lowering, settings)
-    problem = problem_of(lowering, settings, reasons)
-    slots = PARTITIONERS[settings.partitioner](problem)
-    sizes, names = block_sizes(problem, slots), _wiring(lowering).names
+    graph = index_graph(lowering, settings, reasons)
+    slots = PARTITIONERS[settings.partitioner](graph).slots
+    sizes, topology = block_sizes(graph, slots), _topology(lowering)
+    engines, names = engine_sizes(sizes, graph.minimum), topology.names
     members: dict[int, list[int]] = defaultdict(list)
     for node, slot in enumerate(slots):
         members[slot].append(node)
     runs: list[tuple[Placement, list[int]]] = []
     for slot, nodes in sorted(members.items()):
-        if slot & 1 and sizes[slot] >= problem.minimum:
+        if slot in engines:
             runs.append(("tensorrt", nodes))
             continue
-        if slot & 1:
-            reason = _too_small(problem, names, nodes, sizes[slot])
+        if is_engine_slot(slot):
+            reason = _too_small(graph, topology, nodes, sizes[slot])
             reasons.update((names[node], reason) for node in nodes)
         if runs and runs[-1][0] == "torch":
             runs[-1][1].extend(nodes)
@@ -62,16 +70,18 @@ def partition(lowering: LoweredModel, settings: Settings) -> Partition:
     )
 
 
-def problem_of(lowering: LoweredModel, settings: Settings, blocked: Container[str]) -> IndexGraph:
-    wiring = _wiring(lowering)
-    supported = [name not in blocked for name in wiring.names]
+def index_graph(lowering: LoweredModel, settings: Settings, blocked: Container[str]) -> IndexGraph:
+    topology = _topology(lowering)
+    supported = [name not in blocked for name in topology.names]
     minimum = 0 if settings.require_full_compilation else settings.min_block_size
-    weights = _weights(lowering, settings, wiring.weights)
-    return IndexGraph(wiring.inputs, wiring.users, supported, weights, wiring.attached, minimum)
+    weights = _weights(lowering, settings, topology.weights)
+    return IndexGraph(
+        topology.inputs, topology.users, supported, weights, topology.attached, minimum
+    )
 
 
-def _wiring(lowering: LoweredModel) -> Wiring:
-    if lowering not in _WIRINGS:
+def _topology(lowering: LoweredModel) -> _Topology:
+    if lowering not in _TOPOLOGIES:
         ops = lowering.lowered.ops
         number = {node.name: index for index, node in enumerate(ops)}
         inputs = [[number[name] for name in node.inputs if name in number] for node in ops]
@@ -79,10 +89,11 @@ def _wiring(lowering: LoweredModel) -> Wiring:
         for user, sources in enumerate(inputs):
             for source in sources:
                 users[source].append(user)
-        attached = [node.op == GETITEM and node.inputs[0] in number for node in ops]
+        producers = [number[producer_of(lowering.lowered, node).name] for node in ops]
+        attached = [producer != index for index, producer in enumerate(producers)]
         weights = [int(lowering.verdicts[node.name].computes) for node in ops]
-        _WIRINGS[lowering] = Wiring(list(number), inputs, users, attached, weights)
-    return _WIRINGS[lowering]
+        _TOPOLOGIES[lowering] = _Topology(list(number), inputs, users, attached, producers, weights)
+    return _TOPOLOGIES[lowering]
 
 
 def _weights(lowering: LoweredModel, settings: Settings, plain: list[int]) -> list[int]:
@@ -95,24 +106,17 @@ def _weights(lowering: LoweredModel, settings: Settings, plain: list[int]) -> li
     ]
 
 
-def _too_small(
-    problem: IndexGraph, names: Sequence[str], nodes: Iterable[int], size: int
-) -> Reason:
-    around = {other for node in nodes for other in (*problem.inputs[node], *problem.users[node])}
-    cutters = sorted({_head(problem, node) for node in around if not problem.supported[node]})
-    message = f"Its block has {plural(size, 'compute node')}; min_block_size is {problem.minimum}."
+def _too_small(graph: IndexGraph, topology: _Topology, nodes: Iterable[int], size: int) -> Reason:
+    around = {other for node in nodes for other in (*graph.inputs[node], *graph.users[node])}
+    blocked = {topology.producers[node] for node in around if not graph.supported[node]}
+    cutters = [topology.names[node] for node in sorted(blocked)]
+    message = f"Its block has {plural(size, 'compute node')}; min_block_size is {graph.minimum}."
     remedies = [f"lower min_block_size to {size}" if size else "list one op with --single-node-op"]
     if cutters:
-        message += f" It is cut off by {listed(names[node] for node in cutters)}."
-        remedies.append(f"get {names[cutters[0]]} into TensorRT")
+        message += f" It is cut off by {listed(cutters)}."
+        remedies.append(f"get {cutters[0]} into TensorRT")
     remedy = ", or ".join(remedies)
     return Reason("small_block", message, f"{remedy[0].upper()}{remedy[1:]}.")
-
-
-def _head(problem: IndexGraph, node: int) -> int:
-    while problem.attached[node]:
-        node = problem.inputs[node][0]
-    return node
 
 
 def _warnings(lowering: LoweredModel, settings: Settings) -> Iterator[str]:

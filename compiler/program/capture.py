@@ -102,5 +102,7 @@ def _same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
 
 def _equivalent(new: Node, old: Node) -> bool:
     """True when a node merely had an input replaced by one of the same name."""
-    same_value = new.value[:4] == old.value[:4] and new.value.kind != "tuple"
+    same_value = (
+        new.value.without_strides == old.value.without_strides and new.value.kind != "tuple"
+    )
     return same_value and new._replace(value=old.value) == old and repr(new.args) == repr(old.args)

@@ -33,7 +33,7 @@ TOLERANCES = {
 def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Comparison:
     """Integers and bools must be equal. So must shapes, dtypes, and where NaN and inf are."""
     wanted, got = value_of(expected), value_of(actual)
-    if wanted[:3] != got[:3]:
+    if wanted.type != got.type:
         return Comparison(
             name, False, math.inf, problem=f"it is {got or None}, not {wanted or None}"
         )

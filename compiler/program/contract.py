@@ -50,7 +50,8 @@ class InputContract:
     def _check_tensor(self, node: Node, value: Any, seen: Seen) -> None:
         wanted, given = node.value, value_of(value)
         fixed = all(a == b or isinstance(a, str) for a, b in zip(wanted.shape, given.shape))
-        if not (fixed and given[:2] == wanted[:2] and len(given.shape) == len(wanted.shape)):
+        same_dtype = given.kind == wanted.kind and given.dtype == wanted.dtype
+        if not (fixed and same_dtype and len(given.shape) == len(wanted.shape)):
             found = given if isinstance(value, torch.Tensor) else type(value).__name__
             raise InputError(f"The input {node.name} must be {wanted}, as exported, not {found}.")
         for axis, size in enumerate(wanted.shape):

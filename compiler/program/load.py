@@ -62,7 +62,7 @@ def _stored(exported: Exported, store: WeightStore, node: Node) -> Stored:
             f"{archive.path} holds its weights in one pickle, as torch {exported.torch_version} "
             "wrote them. Export it with torch 2.11 or newer, or open it with --view-only."
         )
-    if stored is None or stored.value[:3] != node.value[:3]:
+    if stored is None or stored.value.type != node.value.type:
         raise archive.damaged(f"the weight {node.args[0]} is missing or misshapen")
     return stored
 

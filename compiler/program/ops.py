@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from compiler.base.errors import InputError
+from compiler.graph.snapshot import engine_op
 from compiler.program import own_ops  # noqa: F401  (registers our own ops)
 from compiler.program.op_sources import TORCH_MODULES, likely_module, register_torch_ops
 from compiler.program.private import import_dynamo, parameters
@@ -92,7 +93,7 @@ def op_name(op: object) -> str:
     if isinstance(op, str):
         return op
     # The cache would keep an engine, and its GPU memory, for ever.
-    return f"engine.{op.__name__}" if isinstance(op, Engine) else _op_name(op)
+    return engine_op(op.__name__) if isinstance(op, Engine) else _op_name(op)
 
 
 @cache
@@ -142,6 +143,19 @@ def base_name(op: object) -> str:
     """``relu`` for any overload of ``aten.relu``; empty for an op that is not ATen's."""
     namespace, _, rest = op_name(op).partition(".")
     return rest.partition(".")[0] if namespace == "aten" else ""
+
+
+def is_quantization(op: object) -> bool:
+    """Whether it quantizes, dequantizes or computes on quantized values.
+
+    No schema says so, and libraries bring such ops of their own, so the name has to tell.
+    """
+    name = op_name(op)
+    return "quantize" in name or "fake_quant" in name
+
+
+def is_dequantization(op: object) -> bool:
+    return "dequantize" in op_name(op)
 
 
 def arguments(node: fx.Node) -> dict[str, Any]:

@@ -210,6 +210,13 @@ def origin_of(node: fx.Node) -> Origin:
     return node.meta.get("origin", NO_ORIGIN)
 
 
+def producer_of(node: fx.Node) -> fx.Node:
+    """For a ``getitem``, the op whose results it takes apart. Any other node is its own."""
+    while node.target is operator.getitem and node.all_input_nodes[0].op == "call_function":
+        node = node.all_input_nodes[0]
+    return node
+
+
 def is_op(node: object, *ops: Op | str) -> bool:
     """Whether ``node`` calls one of ``ops``, each an overload or a whole op."""
     return isinstance(node, fx.Node) and node.op == "call_function" and _matches(node.target, ops)

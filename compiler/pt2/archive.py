@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from compiler.base.errors import InputError, did_you_mean
 from compiler.base.text import listed, scaled
@@ -34,6 +34,14 @@ ZIP_ERRORS = (
 CHUNK_BYTES = 1 << 20
 NODE_KEY = b'"target"'
 LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+class _FileStatus(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+    """Unlike ``modified``, this also moves when the file is renamed or unlinked."""
+    inode: int
 
 
 class Archive:
@@ -64,7 +72,7 @@ class Archive:
     def identity(self) -> str:
         """Differs whenever the content does: the checksums, the size and the times of change."""
         checksums = zlib.crc32(repr([(m.CRC, m.file_size) for m in self.members.values()]).encode())
-        return f"{self.program}:{checksums}:{self._status}"
+        return f"{self.program}:{checksums}:{tuple(self._status)}"
 
     def is_current(self) -> bool:
         try:
@@ -74,7 +82,8 @@ class Archive:
 
     def is_intact(self) -> bool:
         """False once this very file has been written to; renaming another over it does no harm."""
-        return _status(os.fstat(self.fileno()))[:2] == self._status[:2]
+        now = _status(os.fstat(self.fileno()))
+        return now.size == self._status.size and now.modified == self._status.modified
 
     def member(self, name: str) -> zipfile.ZipInfo | None:
         return self.members.get(self.root + name)
@@ -111,7 +120,7 @@ class Archive:
         member = self._required(name)
         if member.file_size > limit:
             raise self.over_limit(f"holds more than {scaled(limit, 'B')} in {name}")
-        packed = min(member.compress_size, self._status[0])
+        packed = min(member.compress_size, self._status.size)
         if member.file_size > MAX_EXPANSION * packed + SMALL_BYTES:
             raise self.over_limit(f"holds {name}, which unpacks more than {MAX_EXPANSION}-fold")
         return self.read(name)
@@ -197,7 +206,7 @@ class Archive:
         raise self.damaged(f"{name} is missing")
 
     def _data_offset(self, member: zipfile.ZipInfo) -> int:
-        is_inside = 0 <= member.header_offset < self._status[0]
+        is_inside = 0 <= member.header_offset < self._status.size
         header = (
             os.pread(self.fileno(), LOCAL_HEADER.size, member.header_offset) if is_inside else b""
         )
@@ -205,7 +214,7 @@ class Archive:
             raise self.damaged(f"{member.filename} has no header")
         _, name_length, extra_length = LOCAL_HEADER.unpack(header)
         offset = member.header_offset + LOCAL_HEADER.size + name_length + extra_length
-        if offset + member.file_size > self._status[0]:
+        if offset + member.file_size > self._status.size:
             raise self.damaged(f"{member.filename} is cut short")
         return offset
 
@@ -231,8 +240,8 @@ def changed(path: Path) -> InputError:
     return InputError(f"{path} has changed since it was opened. Open it again.")
 
 
-def _status(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+def _status(status: os.stat_result) -> _FileStatus:
+    return _FileStatus(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 def _open_zip(path: Path) -> zipfile.ZipFile:

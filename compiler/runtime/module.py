@@ -8,7 +8,7 @@ import torch
 
 from compiler.base.errors import InputError
 from compiler.graph.ranges import Ranges
-from compiler.graph.snapshot import Node, Snapshot
+from compiler.graph.snapshot import Node, Snapshot, engine_op
 from compiler.program.contract import InputContract
 from compiler.program.interpret import Interpreter
 from compiler.program.load import WeightSource, load_snapshot
@@ -42,7 +42,7 @@ class CompiledModule(FrozenModule):
             content = weights(node).tensor()
             return Weight.of(content if node.kind == "state" else content.to(device))
 
-        own_ops = {f"engine.{name}": engine for name, engine in engines.items()}
+        own_ops = {engine_op(name): engine for name, engine in engines.items()}
         program = load_snapshot(graph, own_weight, None, own_ops)
         super().__init__(device, _float_dtypes(graph, exported), is_in_training(program))
         self.engines, self.signature, self.program = engines, signature, program
@@ -92,10 +92,10 @@ class CompiledModule(FrozenModule):
         """The copy has its own state. Engines and weights never change, so both use the same."""
         shared = (self.engines, self.program, self._interpreter, *self.program.placeholders)
         memo.update({id(part): part for part in shared})
-        twin = memo[id(self)] = object.__new__(type(self))
+        duplicate = memo[id(self)] = object.__new__(type(self))
         with compiling_modes():
-            vars(twin).update(copy.deepcopy(vars(self), memo))
-        return twin
+            vars(duplicate).update(copy.deepcopy(vars(self), memo))
+        return duplicate
 
     def _run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         if self._shortcut and (results := self._shortcut(inputs)) is not None:

@@ -1,4 +1,4 @@
-"""Judging each node: support is tried, by really adding the node's layers to a network."""
+"""Converts each distinct node into a scratch network, to learn whether it is supported."""
 
 import operator
 from collections.abc import Hashable, Mapping
@@ -73,13 +73,14 @@ def _signature(
             return type(argument), argument
         value = snapshot[argument.name].value
         if not (weight := weight_of(nodes[argument.name])):
-            return value[:5]
+            return value.without_strides
         # Indices and masks can decide the matter; of floats, only a lone number ever does.
         decides = weight.shape.numel() == 1 or not weight.dtype.is_floating_point
-        return value[:3], id(weight) if decides else None
+        return value.type, id(weight) if decides else None
 
     used = frozenset(user.args[1] for user in node.users) if record.value.kind == "tuple" else None
-    return record.op, describe(record.args), describe(record.kwargs), record.value[:5], used
+    call = record.op, describe(record.args), describe(record.kwargs)
+    return call, record.value.without_strides, used
 
 
 def _verdict(
@@ -87,7 +88,7 @@ def _verdict(
     record: Node,
     snapshot: Snapshot,
     library: Library | None,
-    end: ConverterCrash | None,
+    crash: ConverterCrash | None,
 ) -> Verdict:
     plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
     if node.target is operator.getitem:
@@ -95,8 +96,8 @@ def _verdict(
     values = [record.value, *(snapshot[name].value for name in record.inputs)]
     if reason := _missing(node, record) or _unfit(values):
         return plain._replace(reason=reason)
-    if end:
-        return _failed(plain, f"The converter for {record.op} cost a worker. {end.message}")
+    if crash:
+        return _failed(plain, f"The converter for {record.op} cost a worker. {crash.message}")
     try:
         if library:
             trial(library, node)
@@ -119,12 +120,11 @@ def _failed(plain: Verdict, message: str) -> Verdict:
 def _computes(node: fx.Node, record: Node) -> int:
     if steps := unrolled_steps(node):
         return steps
-    if record.value.kind not in ("tensor", "tuple") or record.origin.made_by == "autocast":
-        return False
-    is_view = may_alias(node.target) and not mutates(node.target)
-    return record.short_op not in VIEW_COPIES and (
-        not is_view or record.short_op in COPYING_ALIASES
-    )
+    if record.value.kind not in ("tensor", "tuple") or record.is_inserted_cast:
+        return 0
+    aliases = may_alias(node.target) and not mutates(node.target)
+    is_view = aliases and record.short_op not in COPYING_ALIASES
+    return 0 if is_view or record.short_op in VIEW_COPIES else 1
 
 
 def _missing(node: fx.Node, record: Node) -> Reason | None:

@@ -15,7 +15,14 @@ from torch import fx
 from compiler.base.errors import CheckFailed, first_line
 from compiler.lowering.rewriting.sizes import has_symbolic_argument
 from compiler.program.fakes import size_of
-from compiler.program.ops import as_list, base_name, draws_numbers, op_name, written_by
+from compiler.program.ops import (
+    as_list,
+    base_name,
+    draws_numbers,
+    is_quantization,
+    op_name,
+    written_by,
+)
 from compiler.program.private_lowering import runs_on_cpu
 from compiler.program.program import Program, fake_of, signature, weight_of
 from compiler.program.weights import Weight
@@ -52,7 +59,7 @@ def _can_fold(node: fx.Node) -> bool:
 def _is_foldable_op(op: Any) -> bool:
     """A user's op may have effects of its own. TensorRT must see Q/DQ. A weight is dense."""
     name = base_name(op)
-    is_special = "quantize" in name or "fake_quant" in name or "sparse" in name
+    is_special = is_quantization(op) or "sparse" in name
     return bool(name) and not is_special and runs_on_cpu(op)
 
 

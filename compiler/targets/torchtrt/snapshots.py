@@ -23,8 +23,7 @@ class Recorder:
         nodes = []
         for node in _Reader(module, self, name).nodes():
             old = self.last.by_name.get(node.name)
-            same = old and old[:6] == node[:6] and str(old.value) == str(node.value)
-            nodes.append(old if old and same else node)
+            nodes.append(old if old and _is_unchanged(old, node) else node)
         unchanged = len(nodes) == len(self.last.nodes) and all(
             map(operator.is_, nodes, self.last.nodes)
         )
@@ -105,3 +104,9 @@ def _first_name(node: fx.Node) -> str:
     while sources:
         name, sources = sources[0].name, sources[0].from_node
     return name
+
+
+def _is_unchanged(old: Node, new: Node) -> bool:
+    """Whether it is the same call with the same result, whatever its origin, note and strides."""
+    same_call = new._replace(value=old.value, origin=old.origin, note=old.note) == old
+    return same_call and str(old.value) == str(new.value)

@@ -111,7 +111,7 @@ def exact_eager() -> Iterator[None]:
 def _eager_name(lowered: Snapshot, exported: Snapshot, name: str) -> str:
     """The exported node with the same value: a replacement keeps the name of what it replaces."""
     node = lowered[name]
-    while node.origin.made_by == "autocast" and node.name not in exported and node.inputs:
+    while node.is_inserted_cast and node.name not in exported and node.inputs:
         node = lowered[node.inputs[0]]
     same = node.name in exported and exported[node.name].value.shape == node.value.shape
     return node.name if same else ""

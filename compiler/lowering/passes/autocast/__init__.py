@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.graph.origin import AUTOCAST
 from compiler.lowering.passes.autocast.limits import Limits, takes_any_precision
 from compiler.lowering.passes.autocast.over_range import RangeRules
 from compiler.lowering.passes.autocast.precisions import PRECISIONS, float_dtypes, short_name
 from compiler.lowering.passes.autocast.rules import Rules
 from compiler.program.ops import arguments, set_argument
-from compiler.program.program import Program, fake_of, origin_of, weight_of
+from compiler.program.program import Program, fake_of, origin_of, producer_of, weight_of
 from compiler.program.weights import Weight
 
 
@@ -25,7 +26,7 @@ def autocast(program: Program) -> None:
     choices = {node: _choose(node, limits, rules, over_range) for node in ops}
     caster = _Caster(program)
     for node in ops:
-        dtype, note = choices[_producer(node)]
+        dtype, note = choices[producer_of(node)]
         caster.convert(node, dtype)
         if note and float_dtypes(node, with_inputs=node.target is not operator.getitem):
             node.meta["note"] = note
@@ -49,12 +50,6 @@ def _choose(
     ):
         return torch.float32, f"fp32: {cause}"
     return limits.low, short_name(limits.low)
-
-
-def _producer(node: fx.Node) -> fx.Node:
-    while node.target is operator.getitem and node.all_input_nodes[0].op == "call_function":
-        node = node.all_input_nodes[0]
-    return node
 
 
 class _Caster:
@@ -108,7 +103,7 @@ class _Caster:
                 cast.meta["note"] = f"{short_name(dtype)}: cast for {user.name}"
         # With no exported ops, a cast is not mistaken for the op that it serves.
         origin = origin_of(source if served.op == "output" else served)
-        cast.meta["origin"] = origin._replace(ops=(), made_by="autocast")
+        cast.meta["origin"] = origin._replace(ops=(), made_by=AUTOCAST)
         cast.meta["val"] = self._retyped(fake_of(source), dtype)
         return cast
 

@@ -19,7 +19,9 @@ from compiler.program.ops import (
     arguments,
     base_name,
     draws_numbers,
+    is_dequantization,
     is_pointwise,
+    is_quantization,
     may_alias,
     op_name,
     written_by,
@@ -58,7 +60,7 @@ class Limits:
             return "only an assert reads it, which rounding could make fail"
         if op.startswith("higher_order."):
             return "the graphs that it holds stay as written"
-        if "quantize" in op or any("dequantize" in op_name(n.target) for n in _sources(node)):
+        if is_quantization(op) or any(is_dequantization(x.target) for x in _sources(node)):
             return "quantized layers stay as written, so that TensorRT can fuse them"
         if not op.startswith(("aten.", "trtviz.")):
             return "a custom op gets the dtypes that it was exported with"

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compiler.device.gpus import pick_runner
-from compiler.partition.pieces import Cutter, Piece, is_cast
+from compiler.partition.pieces import Cutter, Piece
 from compiler.program.compare import Tolerance, compare, magnitude
 from compiler.program.ops import is_random, mutates
 from compiler.protocol.bisecting import NodeError, NodeErrors, Sample, Span
@@ -50,7 +50,7 @@ def measure(
 def out_of_range(pair: PrecisionPair) -> set[str]:
     """The nodes in low precision that read or give values which that precision cannot hold."""
     cutter, values, found = pair.cutter, pair.start(), set()
-    names = [node.name for node in cutter.snapshot.ops if not is_cast(node)]
+    names = [node.name for node in cutter.snapshot.ops if not node.is_inserted_cast]
     reads, sizes = pair.count_reads(names), {name: _size(x) for name, x in values.items()}
     with torch.no_grad(), exact_eager():
         for name in names:
@@ -79,7 +79,7 @@ class _Walk:
 
     def follow(self, piece: Piece) -> None:
         for name in piece.nodes:
-            if self.waiting and not is_cast(self.pair.cutter.snapshot[name]):
+            if self.waiting and not self.pair.cutter.snapshot[name].is_inserted_cast:
                 self._visit(name, in_engine=piece.outputs is not None)
                 self.waiting.discard(name)
             self.pair.release(name, self.reads, self.actual, self.expected, self._own)

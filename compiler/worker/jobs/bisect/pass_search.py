@@ -38,6 +38,9 @@ class _Form(NamedTuple):
     weights: tuple[object, ...]
     record: Node
 
+    def computes_as(self, other: "_Form | None") -> bool:
+        return other is not None and (self.call, self.weights) == (other.call, other.weights)
+
 
 def failing_pass(model: LoadedModel, settings: Settings) -> Finding | None:
     """The pass that raises an error, if that is why lowering fails."""
@@ -116,8 +119,9 @@ class _PassSearch:
         raise _Found
 
     def _rewritten(self) -> list[str]:
-        known = self.before
-        return [n for n, form in self.after.items() if n not in known or form[:2] != known[n][:2]]
+        return [
+            name for name, form in self.after.items() if not form.computes_as(self.before.get(name))
+        ]
 
     def _run(self, program: Program) -> Outcome:
         return watched_run(self.interpreter, program, self.inputs)[0]
@@ -173,6 +177,6 @@ def _forms(program: Program) -> dict[str, _Form]:
 
 
 def _differs(expected: Any, actual: Any, tolerance: Tolerance) -> bool:
-    if not isinstance(expected, torch.Tensor) or value_of(expected)[:3] != value_of(actual)[:3]:
+    if not isinstance(expected, torch.Tensor) or value_of(expected).type != value_of(actual).type:
         return False
     return not compare("", expected, actual, tolerance).passed
