@@ -12,18 +12,18 @@ from compiler.graph.values import Value
 from compiler.program.fakes import dtype_name
 
 
-def network_snapshot(source: EngineSpec) -> Snapshot:
+def network_snapshot(spec: EngineSpec) -> Snapshot:
     """One node per layer. Its ``note`` is the name of the lowered node that it was made for."""
-    network = source.network()
+    network = spec.network()
     definition, nodes, producers = network.definition, [], {}
-    for index, name in enumerate(source.boundary.inputs):
+    for index, name in enumerate(spec.boundary.inputs):
         producers[definition.get_input(index).name] = name
-        nodes.append(Node(name, "input", "input", value=source.snapshot[name].value))
+        nodes.append(Node(name, "input", "input", value=spec.snapshot[name].value))
     for layer in typed_layers(network.trt, definition):
-        nodes.append(_layer_node(network, source.snapshot, layer, producers))
+        nodes.append(_layer_node(network, spec.snapshot, layer, producers))
         producers.update({layer.get_output(i).name: layer.name for i in range(layer.num_outputs)})
     results = (Ref(producers[definition.get_output(i).name]) for i in range(definition.num_outputs))
-    return Snapshot(f"{source.name}.network", (*nodes, output_node(results)))
+    return Snapshot(f"{spec.name}.network", (*nodes, output_node(results)))
 
 
 def _layer_node(network: Network, lowered: Snapshot, layer: Any, producers: dict[str, str]) -> Node:

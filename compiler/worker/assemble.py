@@ -58,8 +58,8 @@ def assemble(
                 limit=settings.build_timeout,
             )
         )
-        source = model.source(settings, block.nodes, block.name)
-        engines[block.name] = engine_for(source, runner, settings.cuda_graphs)
+        spec = model.engine_spec(settings, block.nodes, block.name)
+        engines[block.name] = engine_for(spec, runner, settings.cuda_graphs)
     nodes = model.lowered(settings).nodes
     return CompiledModule(
         executable_graph(partition),
@@ -72,11 +72,11 @@ def assemble(
     )
 
 
-def engine_for(source: EngineSpec, runner: str, cuda_graphs: bool = False) -> Engine:
+def engine_for(spec: EngineSpec, runner: str, cuda_graphs: bool = False) -> Engine:
     """On the emulator nothing is built, so the builder's own faults do not show."""
-    outputs = [source.snapshot[name].value for name in source.boundary.outputs]
+    outputs = [spec.snapshot[name].value for name in spec.boundary.outputs]
     if runner == "emulator":
-        return EmulatedEngine(source.name, source.network(), outputs)
+        return EmulatedEngine(spec.name, spec.network(), outputs)
     return GpuEngine(
-        source.name, source.library, build_engine(source).plan, outputs, source.key, cuda_graphs
+        spec.name, spec.library, build_engine(spec).plan, outputs, spec.key, cuda_graphs
     )

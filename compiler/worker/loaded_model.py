@@ -101,7 +101,7 @@ class LoadedModel:
     def partition(self, settings: Settings, progress: Progress = silent) -> Partition:
         return self.lowered(settings, progress).partition(settings, progress)
 
-    def source(self, settings: Settings, names: Sequence[str], title: str) -> EngineSpec:
+    def engine_spec(self, settings: Settings, names: Sequence[str], title: str) -> EngineSpec:
         """Some nodes of the lowered graph, ready to be converted and built."""
         lowered = self.lowered(settings)
         if not settings.abilities.has_emulator:
@@ -116,6 +116,8 @@ class LoadedModel:
             converter_code=digest(self._converter_code, lowered.lowering.library),
             other_builder=lowered.builder,
         )
+
+    source = engine_spec
 
     @property
     def _converter_code(self) -> str:

@@ -90,13 +90,13 @@ class TorchTensorRTLowering:
             self._partitions[key] = self._partition(settings)
         return dataclasses.replace(self._partitions[key], settings=settings)
 
-    def build(self, source: EngineSpec) -> memoryview:
+    def build(self, spec: EngineSpec) -> memoryview:
         """One block through its converters and builder, with the names that our runtime binds."""
         its_settings = dataclasses.replace(
             self._its_settings, min_block_size=1, torch_executed_ops=set()
         )
         try:
-            compiled = self.torchtrt.compile_module(self._cut_out(source), its_settings)
+            compiled = self.torchtrt.compile_module(self._cut_out(spec), its_settings)
             [engine] = (
                 m for name, m in compiled.named_children() if name.startswith(ENGINE_PREFIX)
             )
@@ -104,7 +104,7 @@ class TorchTensorRTLowering:
             return memoryview(plan)
         except Exception as error:
             raise BuildFailed(
-                f"Torch-TensorRT could not build {source.name}: {first_line(error)}"
+                f"Torch-TensorRT could not build {spec.name}: {first_line(error)}"
             ) from error
 
     def _partition(self, settings: Settings) -> Partition:
@@ -139,13 +139,13 @@ class TorchTensorRTLowering:
         tensor = attribute(self.module, self._nodes[node.name])
         return Weight(tensor.dtype, tensor.shape, lambda: tensor.detach().cpu())
 
-    def _cut_out(self, source: EngineSpec) -> fx.GraphModule:
-        graph, (inputs, weights, outputs) = fx.Graph(), source.boundary
+    def _cut_out(self, spec: EngineSpec) -> fx.GraphModule:
+        graph, (inputs, weights, outputs) = fx.Graph(), spec.boundary
         made = {}
         for index, name in enumerate(inputs):
             made[name] = graph.placeholder(f"input{index}")
             made[name].meta = dict(self._nodes[name].meta)
-        for name in (*weights, *source.names):
+        for name in (*weights, *spec.names):
             made[name] = graph.node_copy(self._nodes[name], lambda node: made[node.name])
         graph.output(tuple(made[name] for name in outputs))
         return fx.GraphModule(self.module, graph)

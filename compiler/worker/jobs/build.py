@@ -18,7 +18,7 @@ from compiler.worker.loaded_model import LoadedModel
 def network(model: LoadedModel, progress: Progress, settings: Settings, block: Block) -> Snapshot:
     model.lowered(settings, progress)
     progress(Step(f"Converting {block.name}"))
-    return network_snapshot(model.source(settings, block.nodes, block.name))
+    return network_snapshot(model.engine_spec(settings, block.nodes, block.name))
 
 
 def build(
@@ -30,20 +30,20 @@ def build(
         progress(
             Step(f"Building {block.name}", index, len(blocks), started, settings.build_timeout)
         )
-        result = try_build(model.source(settings, block.nodes, block.name))
+        result = try_build(model.engine_spec(settings, block.nodes, block.name))
         finished = BuildFinished(block, result)
         progress(Step(f"Finished {block.name}", index + 1, len(blocks), finished))
 
 
-def try_build(source: EngineSpec, keep: bool = True) -> EngineResult:
-    inputs, _, outputs = source.boundary
+def try_build(spec: EngineSpec, keep: bool = True) -> EngineResult:
+    inputs, _, outputs = spec.boundary
     result = EngineResult(
-        source.name,
-        inputs=tuple(map(source.port, inputs)),
-        outputs=tuple(map(source.port, outputs)),
+        spec.name,
+        inputs=tuple(map(spec.port, inputs)),
+        outputs=tuple(map(spec.port, outputs)),
     )
     try:
-        built = build_engine(source, keep)
+        built = build_engine(spec, keep)
     except ConversionFailed as error:
         return result._replace(fault="convert", message=str(error))
     except BuildFailed as error:

@@ -47,23 +47,23 @@ def fused_graph(
     pick_runner(settings.replace(runner="gpu"))
     model.lowered(settings, progress)
     progress(Step(f"Inspecting {block.name}", limit=settings.build_timeout))
-    source = model.source(settings, block.nodes, block.name)
-    engine = GpuEngine(source.name, source.library, build_engine(source).plan, [], source.key)
-    producers = {f"input{index}": name for index, name in enumerate(source.boundary.inputs)}
-    nodes = [Node(n, "input", "input", value=source.snapshot[n].value) for n in producers.values()]
-    for index, layer in enumerate(fused_layers(engine, source)):
-        nodes.append(_node(f"layer_{index}", layer, producers, source.snapshot))
+    spec = model.engine_spec(settings, block.nodes, block.name)
+    engine = GpuEngine(spec.name, spec.library, build_engine(spec).plan, [], spec.key)
+    producers = {f"input{index}": name for index, name in enumerate(spec.boundary.inputs)}
+    nodes = [Node(n, "input", "input", value=spec.snapshot[n].value) for n in producers.values()]
+    for index, layer in enumerate(fused_layers(engine, spec)):
+        nodes.append(_node(f"layer_{index}", layer, producers, spec.snapshot))
         producers.update(dict.fromkeys(layer.outputs, nodes[-1].name))
-    results = (producers.get(f"output{index}") for index in range(len(source.boundary.outputs)))
+    results = (producers.get(f"output{index}") for index in range(len(spec.boundary.outputs)))
     return Snapshot(f"{block.name}.engine", (*nodes, output_node(Ref(n) for n in results if n)))
 
 
-def fused_layers(engine: GpuEngine, source: EngineSpec) -> Iterator[FusedLayer]:
+def fused_layers(engine: GpuEngine, spec: EngineSpec) -> Iterator[FusedLayer]:
     inspector = engine.engine.create_engine_inspector()
     inspector.execution_context = engine.context
-    text = inspector.get_engine_information(source.library.trt.LayerInformationFormat.JSON)
+    text = inspector.get_engine_information(spec.library.trt.LayerInformationFormat.JSON)
     # An engine from the cache may have been built for an identical block with other names.
-    renamed = dict(zip(build_engine(source).layer_names, source.names))
+    renamed = dict(zip(build_engine(spec).layer_names, spec.names))
     for layer in json.loads(text, strict=False)["Layers"]:
         # Other compilers give only a layer's name, which holds the names of its nodes.
         details: Any = {"Name": layer, "Metadata": layer} if isinstance(layer, str) else layer

@@ -113,8 +113,8 @@ class _Parts:
     def _engine_layers(self, block: Block, call: fx.Node) -> Iterator[LayerTime]:
         engine = self.module.engines[block.name]
         assert isinstance(engine, GpuEngine)
-        source = self.model.source(self.settings, block.nodes, block.name)
-        nodes = {layer.name: layer.nodes for layer in fused_layers(engine, source)}
+        spec = self.model.engine_spec(self.settings, block.nodes, block.name)
+        nodes = {layer.name: layer.nodes for layer in fused_layers(engine, spec)}
         inputs = [self.values[node] for node in call.all_input_nodes]
         for name, times in _layer_samples(engine, inputs).items():
             yield _layer_time(

@@ -29,23 +29,23 @@ class Candidate:
     def __init__(self, model: LoadedModel, settings: Settings, piece: Piece, fresh: bool) -> None:
         """``fresh`` forbids a cached engine, which would hide a fault that comes and goes."""
         assert piece.outputs is not None
-        block = model.source(settings, piece.nodes, piece.title)
-        self._source = _Cutout(**vars(block), outputs=piece.outputs)
+        block = model.engine_spec(settings, piece.nodes, piece.title)
+        self._spec = _Cutout(**vars(block), outputs=piece.outputs)
         self._keep = piece.whole and not fresh
-        self.inputs = self._source.boundary.inputs
+        self.inputs = self._spec.boundary.inputs
 
     def build(self) -> memoryview:
         return self._plan
 
     def load(self, runner: str) -> Engine:
         """A function from the values of ``inputs`` to those of the piece's outputs."""
-        source = self._source
+        spec = self._spec
         if runner != "gpu":
-            return engine_for(source, runner)
-        outputs = [source.snapshot[name].value for name in source.outputs]
-        key = source.key if self._keep else ""
-        return GpuEngine(source.name, source.library, self._plan, outputs, key)
+            return engine_for(spec, runner)
+        outputs = [spec.snapshot[name].value for name in spec.outputs]
+        key = spec.key if self._keep else ""
+        return GpuEngine(spec.name, spec.library, self._plan, outputs, key)
 
     @cached_property
     def _plan(self) -> memoryview:
-        return build_engine(self._source, self._keep).plan
+        return build_engine(self._spec, self._keep).plan
