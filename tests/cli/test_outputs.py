@@ -69,7 +69,7 @@ def refused(trtviz, monkeypatch, tmp_path):
     def run(command):
         before = files()
         with monkeypatch.context() as patch:
-            patch.setattr(Session, "analysis", lambda *_, **__: pytest.fail("It began to work."))
+            patch.setattr(Session, "lowering", lambda *_, **__: pytest.fail("It began to work."))
             ran = trtviz(*command.split())
         assert (ran.status, files()) == (2, before), ran.err
         return ran.err

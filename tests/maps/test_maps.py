@@ -201,7 +201,7 @@ def test_a_model_that_cannot_be_lowered_gets_its_exported_graph(draw, monkeypatc
     def refuse(*_):
         raise CheckFailed("No such op.")
 
-    monkeypatch.setattr(Written, "_analyse", refuse)
+    monkeypatch.setattr(Written, "_lower", refuse)
     picture = draw(Written(SPLIT), detail="blocks")
     assert picture.result.stage == "exported" and "No such op." in picture.result.warnings[0]
     with pytest.raises(CheckFailed):

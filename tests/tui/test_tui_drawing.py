@@ -72,7 +72,7 @@ def test_text_fits_its_width_and_wrapping_loses_nothing(text, width):
     assert "".join(rows).replace(" ", "") == plain(line).replace(" ", "")
 
 
-def drawn_analysis(layers=3):
+def drawn_lowering(layers=3):
     """Made by hand, so that no release of torch, pass or path changes the pictures."""
     value, last = Value("tensor", "float32", (1, 16, 64)), "x"
     nodes = [Node("x", "input", "input", value=value)]
@@ -111,7 +111,7 @@ def _bypassed(node):
 
 @pytest.mark.parametrize("width", [2, 3, 40, 500])
 def test_the_strip_never_hides_a_fallback(width):
-    blocks = partition(drawn_analysis(40), Settings())
+    blocks = partition(drawn_lowering(40), Settings())
     pieces = pieces_of(blocks, [name for block in blocks.blocks for name in block.nodes], width)
     assert len(pieces) == width
     assert {piece.target for piece in pieces if piece.share < 1} == {"lgamma_1"}
@@ -131,7 +131,7 @@ def test_picture(snap_compare, tmp_path, monkeypatch, size, keys):
         monkeypatch.setattr(f"{module}.gpu_name", lambda: None)
     for variable in ("NO_COLOR", "COLORFGBG"):
         monkeypatch.delenv(variable, raising=False)
-    session, lowering = split_session(tmp_path), drawn_analysis()
+    session, lowering = split_session(tmp_path), drawn_lowering()
     session.exported = SimpleNamespace(snapshot=lowering.stages[0].snapshot, symbols=())
-    monkeypatch.setattr(session, "_analyse", lambda *_: lowering)
+    monkeypatch.setattr(session, "_lower", lambda *_: lowering)
     assert snap_compare(TrtvizApp(session), terminal_size=size, run_before=act)
