@@ -66,7 +66,7 @@ def stack_of(layers, middle="lgamma", width=lambda layer: 4):
     return graph(*nodes, op("tanh", last))
 
 
-def lowering_of(*snapshots, unsupported=UNSUPPORTED):
+def analysis_of(*snapshots, unsupported=UNSUPPORTED):
     def verdict(node):
         reason = Reason("no_converter", f"Nothing converts {node.op}.", f"Rewrite {node.short_op}.")
         return Verdict(reason if node.short_op in unsupported else None)
@@ -86,7 +86,7 @@ class Written(Session):
     def __init__(self, *snapshots, **settings):
         super().__init__(any_model(), Settings(**settings), in_process=True)
         self.exported = SimpleNamespace(snapshot=snapshots[0], symbols=(), warnings=())
-        self.written = lowering_of(*snapshots)
+        self.written = analysis_of(*snapshots)
 
     def _lower(self, settings, progress):
         return self.written
