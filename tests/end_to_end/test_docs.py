@@ -1,5 +1,6 @@
 """The manual, checked against the product."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -8,9 +9,12 @@ from pathlib import Path
 import pytest
 
 from compiler.settings.options import OPTIONS
+from trtviz.cli.call import Parser
+from trtviz.cli.main import COMMANDS
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+FOLDERS = r"(?:\.ci|benchmarks|compiler|docs|examples|screenshots|tests|tools|trtviz)"
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -29,6 +33,43 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_named_source_paths_exist(page):
+    paths = re.findall(rf"(?<![\w./-]){FOLDERS}/[\w./*-]*", page.read_text())
+    assert [path for path in paths if not any(ROOT.glob(path.rstrip("./")))] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_modules_that_are_run_exist(page):
+    for module in re.findall(rf"python -m ({FOLDERS}[\w.]*)", page.read_text()):
+        path = ROOT.joinpath(*module.split("."))
+        assert path.with_suffix(".py").exists() or (path / "__main__.py").exists(), module
+
+
+def flags_of(command):
+    parser = Parser()
+    importlib.import_module(f"trtviz.cli.{command}").add_arguments(parser)
+    return {"--json", "--debug", "--help", *re.findall(r"--[\w-]+", parser.format_help())}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_take_the_flags_that_they_are_shown_with(page):
+    for command, rest in re.findall(r"\btrtviz (\w+) ([^`#\n]*)", page.read_text()):
+        if command in COMMANDS:
+            assert set(re.findall(r"--[\w-]+", rest)) <= flags_of(command), f"{command} {rest}"
+
+
+def test_every_page_is_in_the_readme():
+    readme = prose(ROOT / "README.md")
+    others = [page.relative_to(ROOT).as_posix() for page in PAGES if page.name != "README.md"]
+    assert [page for page in others if f"]({page})" not in readme] == []
+
+
+def test_every_command_is_listed():
+    listed = re.findall(r"^\| `trtviz ([a-z]+)", prose(ROOT / "docs/commands.md"), re.MULTILINE)
+    assert {"open", *listed} == set(COMMANDS)
 
 
 def test_every_setting_is_listed_with_its_flag():
