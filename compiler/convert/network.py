@@ -32,7 +32,7 @@ class Requirement(NamedTuple):
 
 
 class Network:
-    """``trt`` is the TensorRT module, and ``definition`` its ``INetworkDefinition``."""
+    """A network being built. ``trt`` is TensorRT, and ``definition`` the ``INetworkDefinition``."""
 
     def __init__(self, library: Library, trial: bool = False) -> None:
         self.library, self.trt = library, library.trt

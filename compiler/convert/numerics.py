@@ -165,7 +165,7 @@ def sign_bit(x: Tensor) -> Tensor:
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The constant term comes first."""
+    """A polynomial in ``x``. Its coefficients begin with the constant term."""
     total = x * coefficients[-1]
     for coefficient in reversed(coefficients[1:-1]):
         total = (total + coefficient) * x

@@ -60,7 +60,7 @@ def vector(net: Network, values: Sequence[Size]) -> Tensor:
 
 
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    """One size may be -1."""
+    """``x`` in another shape, in which one size may be -1."""
     if not are_fixed(shape):
         inputs = {1: vector(x.network, shape)}
         return x.network.add("shuffle", x, inputs=inputs, zero_is_placeholder=False)

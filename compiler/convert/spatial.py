@@ -15,6 +15,8 @@ from compiler.convert.shaping import (
 )
 from compiler.convert.tensor import Size, Tensor
 
+Ints = Sequence[int]
+
 
 class Images:
     """A tensor as TensorRT's sliding layers want it: batched, with two or three spatial axes."""
@@ -24,21 +26,26 @@ class Images:
         if not x.dtype.is_floating_point:
             raise Decline(f"TensorRT has no such layer for {x.dtype}", "Cast to float32 first.")
         self.count = count
-        self._added = [0] * (x.rank == count + 1) + [-1] * (count == 1)
+        self._added: list[int] = []
+        if x.rank == count + 1:  # it has no batch axis
+            self._added.append(0)
+        if count == 1:
+            self._added.append(-1)
         for axis in self._added:
             x = unsqueeze(x, axis)
         self.batch = x
 
     def setting(self, values: Sequence[int], neutral: int) -> tuple[int, ...]:
         """One value per spatial axis of ``batch``. An added axis gets ``neutral``."""
-        return (*per_axis(values, self.count), *[neutral] * (self.count == 1))
+        given = tuple(per_axis(values, self.count))
+        return (*given, neutral) if self.count == 1 else given
 
     def restore(self, result: Tensor) -> Tensor:
         return squeeze(result, self._added)
 
 
 def per_axis(values: Sequence[int], count: int) -> list[int]:
-    """torch lets one value stand for every axis."""
+    """One value for each of ``count`` axes. torch lets a single value stand for them all."""
     if not are_fixed(values):
         raise Decline("TensorRT needs fixed window sizes, strides and padding", shape=True)
     return list(values) * (count if len(values) == 1 else 1)

@@ -27,7 +27,10 @@ def _operator(operation: str, swapped: bool = False) -> Callable[[Tensor, Operan
 
 
 class Tensor:
-    """Operators broadcast and promote. ``/`` truncates integers; ``==`` is ``equals``."""
+    """A value in a network, or a constant.
+
+    Operators broadcast and promote. ``/`` truncates integers; for ``==``, call ``equals``.
+    """
 
     def __init__(
         self, network: Network, dtype: torch.dtype, trt: Any = None, weight: Weight | None = None

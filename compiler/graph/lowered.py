@@ -60,7 +60,7 @@ class LoweredModel:
     """The TensorRT that judged the nodes, with its version; empty if support is unchecked."""
     warnings: tuple[str, ...] = ()
     symbols: tuple[Symbol, ...] = ()
-    """The dynamic sizes as exported, so that a cached analysis spares reading the graph."""
+    """The dynamic sizes as exported, so that a cached lowering spares reading the graph."""
 
     @property
     def lowered(self) -> Snapshot:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from compiler.base.errors import InputError, did_you_mean
 from compiler.graph.allowed_sizes import MAX_CORNER_SYMBOLS, TURNING, allowed_point, trimmed
 from compiler.graph.expressions import evaluate, holds, symbols_in
-from compiler.graph.values import Size
+from compiler.graph.values import SizeExpression
 
 UNBOUNDED_FACTOR = 8
 UNBOUNDED_FLOOR = 64
@@ -103,14 +103,14 @@ def parse_override(text: str) -> tuple[str, int, int | None, int]:
     return found[1], low, opt, high
 
 
-def range_of(size: Size, ranges: Ranges) -> Range:
+def range_of(size: SizeExpression, ranges: Ranges) -> Range:
     """The range of a derived size."""
     if isinstance(size, int):
         return Range(size, size, size)
     return _derived(size, tuple((name, ranges[name]) for name in sorted(set(symbols_in(size)))))
 
 
-def axis_range(size: Size, ranges: Ranges) -> Range:
+def axis_range(size: SizeExpression, ranges: Ranges) -> Range:
     """The range of a tensor's axis. ``s0 - s1`` is negative only where no call can be."""
     return Range(*(max(bound, 0) for bound in range_of(size, ranges)))
 

@@ -35,7 +35,7 @@ class Named:
 Argument: TypeAlias = (
     "bool | int | float | str | Ref | Named | Snapshot | tuple[Argument, ...] | None"
 )
-Kind: TypeAlias = Literal["input", "weight", "state", "op", "output"]
+NodeKind: TypeAlias = Literal["input", "weight", "state", "op", "output"]
 
 
 class Node(NamedTuple):
@@ -46,7 +46,7 @@ class Node(NamedTuple):
     """
 
     name: str
-    kind: Kind
+    kind: NodeKind
     op: str
     args: tuple[Argument, ...] = ()
     kwargs: tuple[tuple[str, Argument], ...] = ()

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-Size = int | str
+SizeExpression = int | str
 """A fixed size, or an expression of symbols such as ``2*s0``."""
+FixedShape = tuple[int, ...]
 
 
 class DataType(NamedTuple):
@@ -42,15 +43,15 @@ DATA_TYPES = {
 class Value(NamedTuple):
     kind: Literal["tensor", "int", "float", "bool", "tuple", "none"]
     dtype: str = ""
-    shape: tuple[Size, ...] = ()
+    shape: tuple[SizeExpression, ...] = ()
     expression: str = ""
     """What a scalar equals, in symbols."""
     items: tuple[Value, ...] = ()
-    strides: tuple[Size, ...] = ()
+    strides: tuple[SizeExpression, ...] = ()
     """As exported. Empty when the tensor is contiguous or a pass made it."""
 
     @property
-    def type(self) -> tuple[str, str, tuple[Size, ...]]:
+    def type(self) -> tuple[str, str, tuple[SizeExpression, ...]]:
         """The kind, dtype and shape. Two tensors of one type can take each other's place."""
         return self.kind, self.dtype, self.shape
 

@@ -78,7 +78,8 @@ def lowering_pass(
     def register(added: F) -> F:
         if any(existing.name == added.__name__ for existing in PASSES):
             raise InputError(f"There is already a pass called {added.__name__}. Rename yours.")
-        PASSES.insert(position(after or before or DEFAULT_PLACE) + bool(after), Pass(added))
+        place = position(after) + 1 if after else position(before or DEFAULT_PLACE)
+        PASSES.insert(place, Pass(added))
         return added
 
     return register(function) if function else register

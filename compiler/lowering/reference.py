@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.program.interpret import Interpreter, Observer, Outcome
+from compiler.program.interpret import Interpreter, NodeObserver, Outcome
 from compiler.program.ops import is_random
 from compiler.program.program import Program
 
 
-def reference_run(program: Program, observe: Observer | None = None) -> Outcome:
+def reference_run(program: Program, observe: NodeObserver | None = None) -> Outcome:
     """A run on the CPU. A random op draws the same numbers whichever others a pass removed."""
 
     def follow(node: fx.Node, value: Any) -> None:

@@ -18,7 +18,7 @@ class _Before(NamedTuple):
 
 
 class Repair:
-    """Made before the pass runs, to tell afterwards what it touched."""
+    """Completes the nodes that a pass touched. Made before the pass runs, to tell which."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -90,9 +90,12 @@ class Repair:
 
     def _keeps_value(self, node: fx.Node) -> bool:
         """Whether the node only had inputs replaced by others of the same dtype and shape."""
-        if (known := self._before.get(node)) is None or node.target is not known.call[0]:
+        if (known := self._before.get(node)) is None:
             return False
-        old = fx.map_arg(known.call[1:], lambda source: value_of(self._before[source].fake))
+        target, args, kwargs = known.call
+        if node.target is not target:
+            return False
+        old = fx.map_arg((args, kwargs), lambda source: value_of(self._before[source].fake))
         new = fx.map_arg((node.args, node.kwargs), lambda source: value_of(source.meta["val"]))
         return repr(old) == repr(new)
 

@@ -9,10 +9,8 @@ from compiler.graph.expressions import evaluate
 from compiler.graph.lowered import LoweredModel
 from compiler.graph.ranges import Ranges
 from compiler.graph.snapshot import Node, Ref, leaves
-from compiler.graph.values import DATA_TYPES, Value
+from compiler.graph.values import DATA_TYPES, FixedShape, Value
 from compiler.partition.result import Block, Partition
-
-Shape = tuple[int, ...]
 
 
 class BlockCost(NamedTuple):
@@ -42,7 +40,7 @@ class CostModel:
     def __init__(self, lowering: LoweredModel, ranges: Ranges) -> None:
         self.lowering, self.snapshot = lowering, lowering.lowered
         self._sizes = {name: span.opt for name, span in ranges.items()}
-        self._shapes: dict[Value, Shape] = {}
+        self._shapes: dict[Value, FixedShape] = {}
 
     @cached_property
     def flops(self) -> dict[str, int]:
@@ -64,8 +62,15 @@ class CostModel:
     def block(self, partition: Partition, block: Block) -> BlockCost:
         inputs, weights, outputs = partition.boundary(block)
         flops = sum(map(self.flops.__getitem__, block.nodes))
-        traffic = len(inputs), self.bytes(inputs), len(outputs), self.bytes(outputs)
-        return BlockCost(len(block.nodes), flops, self.bytes(weights), *traffic)
+        return BlockCost(
+            nodes=len(block.nodes),
+            flops=flops,
+            weight_bytes=self.bytes(weights),
+            tensors_in=len(inputs),
+            bytes_in=self.bytes(inputs),
+            tensors_out=len(outputs),
+            bytes_out=self.bytes(outputs),
+        )
 
     def bytes(self, names: Iterable[str]) -> int:
         parts = (part for name in names for part in self.snapshot[name].value.parts())
@@ -73,7 +78,7 @@ class CostModel:
             prod(self.shape(p)) * DATA_TYPES[p.dtype].bytes for p in parts if p.dtype in DATA_TYPES
         )
 
-    def shape(self, value: Value) -> Shape:
+    def shape(self, value: Value) -> FixedShape:
         """A size that depends on tensor data counts as 1."""
         if value not in self._shapes:
             self._shapes[value] = tuple(map(self._size, value.shape))
@@ -109,8 +114,8 @@ def crossing_values(partition: Partition) -> list[str]:
     return list(crossing)
 
 
-def _product(operand: int) -> Callable[[Node, Shape, list[Shape]], int]:
-    def multiply_adds(node: Node, result: Shape, operands: list[Shape]) -> int:
+def _product(operand: int) -> Callable[[Node, FixedShape, list[FixedShape]], int]:
+    def multiply_adds(node: Node, result: FixedShape, operands: list[FixedShape]) -> int:
         # The fused products end with two flags, for reading each operand transposed.
         transposed = node.op.startswith("trtviz.") and node.args[-2]
         return prod(result) * (
@@ -120,21 +125,21 @@ def _product(operand: int) -> Callable[[Node, Shape, list[Shape]], int]:
     return multiply_adds
 
 
-def _convolution(node: Node, result: Shape, operands: list[Shape]) -> int:
+def _convolution(node: Node, result: FixedShape, operands: list[FixedShape]) -> int:
     transposed = "transpose" in node.op or (len(node.args) > 7 and node.args[6] is True)
     return prod(operands[0] if transposed else result) * prod(operands[1][1:])
 
 
-def _attention(node: Node, result: Shape, operands: list[Shape]) -> int:
+def _attention(node: Node, result: FixedShape, operands: list[FixedShape]) -> int:
     query, key = operands[:2]
     return (prod(query) + prod(result)) * key[-2]
 
 
-def _recurrent(node: Node, result: Shape, operands: list[Shape]) -> int:
+def _recurrent(node: Node, result: FixedShape, operands: list[FixedShape]) -> int:
     return prod(result[:-1]) * sum(prod(shape) for shape in operands[1:] if len(shape) == 2)
 
 
-def _einsum(node: Node, result: Shape, operands: list[Shape]) -> int:
+def _einsum(node: Node, result: FixedShape, operands: list[FixedShape]) -> int:
     inputs, _, output = str(node.args[0]).replace(" ", "").partition("->")
     summed: dict[str, int] = {}
     for term, shape in zip(inputs.split(","), operands):
@@ -145,7 +150,7 @@ def _einsum(node: Node, result: Shape, operands: list[Shape]) -> int:
 
 
 LOOKUPS = ("embedding", "index", "index_select", "gather", "take")
-MULTIPLY_ADDS: dict[str, Callable[[Node, Shape, list[Shape]], int]] = {
+MULTIPLY_ADDS: dict[str, Callable[[Node, FixedShape, list[FixedShape]], int]] = {
     **dict.fromkeys(["linear", "matmul", "mm", "bmm", "mv", "dot"], _product(0)),
     **dict.fromkeys(["addmm", "baddbmm", "addmv"], _product(1)),
     **dict.fromkeys(["convolution", "_convolution", "conv1d", "conv2d", "conv3d"], _convolution),

@@ -38,7 +38,7 @@ class OpMatcher:
 
 
 class ModuleMatcher:
-    """A glob matches a module's path or class, and with it everything inside the module."""
+    """Tells which globs match the path or class of a module that a node is inside."""
 
     def __init__(self, globs: Iterable[str]) -> None:
         self.globs = tuple(globs)

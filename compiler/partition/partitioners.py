@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class IndexGraph(NamedTuple):
-    """Nodes are numbered in execution order."""
+    """A graph as the partitioners see it, with its nodes numbered in execution order."""
 
     inputs: Sequence[Sequence[int]]
     users: Sequence[Sequence[int]]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.graph.snapshot import Argument, Kind, Named, Node, Ref, Snapshot, referenced
+from compiler.graph.snapshot import Argument, Named, Node, NodeKind, Ref, Snapshot, referenced
 from compiler.program.fakes import value_of
 from compiler.program.ops import op_name
 from compiler.program.program import Body, Program, origin_of
@@ -75,10 +75,12 @@ def plain_argument(argument: Any) -> Argument:
     raise TypeError(f"a node cannot take a {type(argument).__name__} as an argument")
 
 
-def _kind(node: fx.Node) -> Kind:
+def _kind(node: fx.Node) -> NodeKind:
     if node.op == "placeholder":
         return "state" if "weight" in node.meta else "input"
-    return "weight" if node.op == "get_attr" else "output" if node.op == "output" else "op"
+    if node.op == "get_attr":
+        return "weight"
+    return "output" if node.op == "output" else "op"
 
 
 def _state(node: fx.Node) -> tuple[Any, ...]:

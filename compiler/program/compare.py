@@ -14,7 +14,7 @@ CHUNK = 1 << 22
 
 
 class Tolerance(NamedTuple):
-    """An element passes within ``atol + rtol * |expected|``."""
+    """How far an element may be off: ``atol + rtol * |expected|``."""
 
     rtol: float
     share: float = 0.0
@@ -81,18 +81,18 @@ def _elementwise(
     index = worst[1]
     place = tuple(int(axis) for axis in torch.unravel_index(torch.tensor(index), expected.shape))
     problem = "NaN or inf in other places than eager has them" if math.isinf(largest) else ""
-    values = float(wanted[index]), float(got[index])
     return Comparison(
         name,
-        not mismatches,
-        largest,
-        place,
-        *values,
-        atol,
-        rtol,
-        mismatches,
-        wanted.numel(),
-        problem,
+        passed=not mismatches,
+        max_abs_error=largest,
+        worst_index=place,
+        expected=float(wanted[index]),
+        actual=float(got[index]),
+        atol=atol,
+        rtol=rtol,
+        mismatches=mismatches,
+        elements=wanted.numel(),
+        problem=problem,
     )
 
 

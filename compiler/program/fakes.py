@@ -1,6 +1,6 @@
 """Fake values, which carry a node's dtype and shape in ``meta["val"]``, to and from plain data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import reduce
 from itertools import count
 from typing import Any
@@ -9,10 +9,10 @@ import torch
 
 from compiler.graph.expressions import FUNCTIONS, evaluate, symbols_in
 from compiler.graph.ranges import Symbol
-from compiler.graph.values import NO_VALUE, Size, Value
+from compiler.graph.values import NO_VALUE, SizeExpression, Value
 from compiler.program import private
+from compiler.pt2.stored_sizes import SymbolLimits
 
-Bounds = Mapping[str, tuple[int | None, int | None]]
 SYMBOLIC_FUNCTIONS = {
     **FUNCTIONS,
     "Max": lambda *terms: reduce(torch.sym_max, terms),
@@ -25,7 +25,7 @@ SYMBOLIC_FUNCTIONS = {
 class Fakes:
     """Makes the fake values of one program. Equal values share one, so none is ever written."""
 
-    def __init__(self, symbols: Iterable[Symbol] = (), bounds: Bounds | None = None) -> None:
+    def __init__(self, symbols: Iterable[Symbol] = (), bounds: SymbolLimits | None = None) -> None:
         self.mode = private.new_fake_mode()
         self.symbols = tuple(symbols)
         self._examples = {symbol.name: symbol.example for symbol in self.symbols}
@@ -82,7 +82,7 @@ class Fakes:
         device = "cpu" if symbolic else "meta"
         return private.fake_tensor(self.mode, template, symbolic)
 
-    def _scalar(self, size: Size, kind: str = "int") -> Any:
+    def _scalar(self, size: SizeExpression, kind: str = "int") -> Any:
         try:
             symbols = {name: self._symbol(name) for name in symbols_in(str(size))}
             return evaluate(size, symbols, SYMBOLIC_FUNCTIONS)
@@ -112,7 +112,7 @@ def value_of(fake: Any) -> Value:
     return NO_VALUE
 
 
-def size_of(size: int | torch.SymInt) -> Size:
+def size_of(size: int | torch.SymInt) -> SizeExpression:
     if isinstance(size, int):
         return size
     text = str(size)

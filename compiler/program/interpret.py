@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 Values = dict[fx.Node, Any]
 Schedule = list[tuple[fx.Node, list[int] | None, list[fx.Node]]]
 """Each op, the memory order that its result must have, and the values to let go after it."""
-Observer = Callable[[fx.Node, Any], None]
+NodeObserver = Callable[[fx.Node, Any], None]
 
 
 class Outcome(NamedTuple):
@@ -37,7 +37,7 @@ class Interpreter:
         self._weights: Values | None = {} if keep_weights else None
 
     def run(
-        self, program: Program, inputs: Sequence[Any], observe: Observer | None = None
+        self, program: Program, inputs: Sequence[Any], observe: NodeObserver | None = None
     ) -> Outcome:
         """Run on copies of ``inputs``, and of the buffers as they were exported.
 
@@ -60,7 +60,7 @@ class Interpreter:
         }
 
     def run_from(
-        self, program: Program, values: Values, observe: Observer | None = None
+        self, program: Program, values: Values, observe: NodeObserver | None = None
     ) -> list[Any]:
         """Run with these very placeholder values, which the model may write."""
         written = {node: values[node] for node in values if node.name in program.output.kwargs}

@@ -16,6 +16,8 @@ from compiler.program.op_sources import TORCH_MODULES, likely_module, register_t
 from compiler.program.private import import_dynamo, parameters
 
 Op = Callable[..., Any]
+Arguments = dict[str, Any]
+"""A call's arguments, by their names in the schema."""
 _OPERATORS = (
     "getitem add sub mul truediv floordiv mod pow neg pos abs eq ne lt le gt ge not_ and_ or_ xor "
     "lshift rshift"
@@ -158,7 +160,7 @@ def is_dequantization(op: object) -> bool:
     return "dequantize" in op_name(op)
 
 
-def arguments(node: fx.Node) -> dict[str, Any]:
+def arguments(node: fx.Node) -> Arguments:
     """A node's arguments by their names in the schema, with the defaults filled in."""
     return named_arguments(node.target, node.args, node.kwargs)
 

@@ -34,7 +34,10 @@ class Body:
 
 
 class Program:
-    """Placeholders are the inputs and the buffers that the model writes. ``get_attr`` is a weight.
+    """A model's graph, open to rewriting.
+
+    Placeholders are the inputs and the buffers that the model writes. ``get_attr`` is a weight.
+
 
     In ``node.meta``, ``val`` is the fake value, ``origin`` the provenance, ``note`` a remark for
     the user, and ``weight`` the content of a weight or the first content of a written buffer.

@@ -57,7 +57,7 @@ class Weight:
 
 
 class WeightsMissing(InputError):
-    """A weight cannot be had: it is on the meta device, or damaged. Analysis goes on without."""
+    """A weight cannot be had: it is on the meta device, or damaged. Lowering goes on without."""
 
 
 class WeightStore:

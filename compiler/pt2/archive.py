@@ -182,7 +182,7 @@ class Archive:
             return stream.read(member.file_size)
 
     def _fill(self, name: str, buffer: memoryview, offset: int) -> None:
-        """One read gives 2 GB at most."""
+        """Fill the buffer, in as many reads as it takes: one gives 2 GB at most."""
         while buffer:
             try:
                 count = os.preadv(self.fileno(), [buffer], offset)

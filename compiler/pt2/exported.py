@@ -17,8 +17,8 @@ from compiler.pt2.guards import read_guards
 from compiler.pt2.input_paths import InputPaths
 from compiler.pt2.reader import GraphReader, OverLimit, tensor_value
 from compiler.pt2.stored_sizes import (
-    Bounds,
     NotArithmetic,
+    SymbolLimits,
     read_bounds,
     read_symbols,
     replace_code,
@@ -66,7 +66,7 @@ class Exported:
     snapshot: Snapshot
     signature: Signature
     symbols: tuple[Symbol, ...]
-    bounds: Bounds
+    bounds: SymbolLimits
     """The exported range of every symbol, data-dependent ones too."""
     weights: Mapping[str, Stored]
     """By the weight's path in the model."""

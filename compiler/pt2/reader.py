@@ -19,7 +19,7 @@ from compiler.graph.snapshot import (
     output_node,
     referenced,
 )
-from compiler.graph.values import NO_VALUE, Size, Value
+from compiler.graph.values import NO_VALUE, SizeExpression, Value
 from compiler.pt2.stored_sizes import MAX_SIZE, scalar_expression
 
 MAX_DEPTH = 32
@@ -161,8 +161,9 @@ class GraphReader:
             return content["name"], tensor_value(self.graph["tensor_values"][content["name"]])
         if tag in ("as_sym_int", "as_sym_float", "as_sym_bool") and "as_name" in content:
             name = content["as_name"]
-            expression = scalar_expression(self.graph[f"{tag[3:]}_values"][name])
-            return name, Value(tag[7:], expression=expression)  # type: ignore[arg-type]
+            kind = tag.removeprefix("as_sym_")
+            expression = scalar_expression(self.graph[f"sym_{kind}_values"][name])
+            return name, Value(kind, expression=expression)  # type: ignore[arg-type]
         if (items := _list_items(stored)) is not None:
             return "", Value("tuple", items=tuple(self._result(item)[1] for item in items))
         return (content["name"] if tag == "as_custom_obj" else ""), NO_VALUE
@@ -187,7 +188,7 @@ class GraphReader:
 @lru_cache(maxsize=4096)
 def _op_name(target: str) -> str:
     name = target.removeprefix("torch.ops.")
-    name = name[1:] if name.startswith("_operator.") else name
+    name = name.removeprefix("_") if name.startswith("_operator.") else name
     return name if "." in name else f"unknown.{name}"
 
 
@@ -236,7 +237,9 @@ def tensor_value(meta: Any) -> Value:
 
 
 @lru_cache(maxsize=4096)
-def _tensor_value(dtype: str, shape: tuple[Size, ...], strides: tuple[Size, ...]) -> Value:
+def _tensor_value(
+    dtype: str, shape: tuple[SizeExpression, ...], strides: tuple[SizeExpression, ...]
+) -> Value:
     if len(shape) > MAX_RANK:
         raise OverLimit(f"has a tensor of more than {MAX_RANK} axes")
     fixed = [size for size in shape if isinstance(size, int)]
@@ -246,7 +249,7 @@ def _tensor_value(dtype: str, shape: tuple[Size, ...], strides: tuple[Size, ...]
     return Value("tensor", dtype, shape, strides=() if _contiguous(shape, strides) else strides)
 
 
-def _contiguous(shape: tuple[Size, ...], strides: tuple[Size, ...]) -> bool:
+def _contiguous(shape: tuple[SizeExpression, ...], strides: tuple[SizeExpression, ...]) -> bool:
     """False too where the sizes are symbolic, in which case the strides are simply kept."""
     expected = 1
     for size, stride in zip(reversed(shape), reversed(strides)):
@@ -256,7 +259,7 @@ def _contiguous(shape: tuple[Size, ...], strides: tuple[Size, ...]) -> bool:
     return True
 
 
-def _size(stored: Any) -> Size:
+def _size(stored: Any) -> SizeExpression:
     if "as_int" in stored:
         return int(stored["as_int"])
     expression = scalar_expression(stored)

@@ -11,7 +11,7 @@ from compiler.graph.ranges import Symbol, range_of, resolve_ranges
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.values import Value
 
-Bounds = Mapping[str, tuple[int | None, int | None]]
+SymbolLimits = Mapping[str, tuple[int | None, int | None]]
 MAX_SIZE = 2**63
 MAX_EXPRESSION_DEPTH = 100
 FIRST_STAND_IN = 900_000
@@ -41,7 +41,7 @@ def replace_code(graph: Any) -> list[str]:
     return list(stand_ins)
 
 
-def read_bounds(constraints: Any) -> Bounds:
+def read_bounds(constraints: Any) -> SymbolLimits:
     bounds = {
         name: (_bound(limits["min_val"]), _bound(limits["max_val"]))
         for name, limits in constraints.items()
@@ -52,7 +52,7 @@ def read_bounds(constraints: Any) -> Bounds:
     return bounds
 
 
-def read_symbols(graph: Any, snapshot: Snapshot, bounds: Bounds) -> tuple[Symbol, ...]:
+def read_symbols(graph: Any, snapshot: Snapshot, bounds: SymbolLimits) -> tuple[Symbol, ...]:
     """The dynamic sizes of the inputs. Raises a built-in error if a size cannot be computed."""
     hints, labels = _hints(graph, snapshot), dict[str, str]()
     for node in (node for node in snapshot.nodes if node.kind == "input"):
@@ -97,7 +97,7 @@ def _bound(limit: Any) -> int | None:
     return None if limit is None or abs(limit) >= MAX_SIZE // 2 else int(limit)
 
 
-def _minimum(name: str, bounds: Bounds) -> int:
+def _minimum(name: str, bounds: SymbolLimits) -> int:
     """For ``32 * Dim(min=1)``, export stores 2 for the symbol, and the truth for the multiple."""
     stored = max(bounds.get(name, (None, None))[0] or 0, 0)
     derived = {size: low for size, (low, _) in bounds.items() if symbols_in(size) == [name]}

@@ -17,7 +17,7 @@ TRAINING_ARGUMENTS = ("train", "training", "dropout_p")
 
 
 class FrozenModule(WatchedModule):
-    """A request that changes nothing succeeds. Any other is refused, with the way to get it."""
+    """A module that refuses every request that would change it, and says what to do instead."""
 
     def __init__(self, device: torch.device, dtypes: Iterable[torch.dtype], training: bool) -> None:
         """``dtypes`` are those that a cast of the original model would have met."""

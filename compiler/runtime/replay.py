@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-Run = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
+EngineFunction = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
 
 
 class Replay:
-    """A graph has fixed addresses, so inputs are copied in, and results are copied out."""
+    """A recorded run. Its addresses are fixed, so inputs are copied in, and results out."""
 
-    def __init__(self, run: Run, inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(self, run: EngineFunction, inputs: Sequence[torch.Tensor]) -> None:
         """``run`` must have been called once, so that it has done its lazy set-up."""
         caller, side = torch.cuda.current_stream(), torch.cuda.Stream()
         with torch.inference_mode(False):  # or the buffers could not be written outside that mode

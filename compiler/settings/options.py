@@ -15,7 +15,7 @@ from compiler.graph.ranges import parse_override
 from compiler.graph.values import DATA_TYPES
 from compiler.settings.targets import ABILITIES, Abilities
 
-Phase = Literal["load", "lower", "partition", "build", "run"]
+SettingPhase = Literal["load", "lower", "partition", "build", "run"]
 """The first step that a setting affects. Changing it repeats that step and the later ones."""
 
 
@@ -27,18 +27,18 @@ class Option(NamedTuple):
     kind: type
     """bool, int, float, str or tuple (of strings)."""
     default: Any
-    phase: Phase
+    phase: SettingPhase
     help: str
     metavar: str
     choices: tuple[str, ...]
     minimum: float
 
 
-def _option(default: Any, phase: Phase, help: str, **details: Any) -> Any:
+def _option(default: Any, phase: SettingPhase, help: str, **details: Any) -> Any:
     return field(default=default, metadata={"phase": phase, "help": help, **details})
 
 
-def _list(flag: str, metavar: str, phase: Phase, help: str, **details: Any) -> Any:
+def _list(flag: str, metavar: str, phase: SettingPhase, help: str, **details: Any) -> Any:
     return _option((), phase, help, flag=flag, metavar=metavar, **details)
 
 
@@ -151,7 +151,7 @@ class Settings:
         names = (name for name in OPTIONS if getattr(self, name) != getattr(base, name))
         return {name: getattr(self, name) for name in names}
 
-    def of(self, *phases: Phase) -> tuple[tuple[str, Any], ...]:
+    def of(self, *phases: SettingPhase) -> tuple[tuple[str, Any], ...]:
         """The settings of some phases, as a key."""
         names = [option.name for option in OPTIONS.values() if option.phase in phases]
         if self.validate_passes and "lower" in phases:  # the passes are judged by the tolerances

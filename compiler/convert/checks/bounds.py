@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from compiler.graph.expressions import evaluate, symbols_in
-from compiler.program.ops import arguments, base_name
+from compiler.program.ops import Arguments, arguments, base_name
 from compiler.program.private_bounds import is_at_most
 from compiler.program.program import fake_of, weight_of
 
@@ -17,7 +17,7 @@ MAX_DEPTH = 32
 
 
 class Bounds(NamedTuple):
-    """Both ends are included. Each is an int, or an expression of dynamic sizes."""
+    """The least and greatest value, both included. Each is an int or an expression of sizes."""
 
     low: Any
     high: Any
@@ -35,7 +35,7 @@ class Bounds(NamedTuple):
 
 
 class Prover:
-    """Reasons only from the nodes of one block, since its engine also serves every equal block."""
+    """Works out bounds, from one block's nodes only: its engine also serves every equal block."""
 
     def __init__(self, block: Container[fx.Node]) -> None:
         self._block = block
@@ -133,14 +133,13 @@ def _either(choices: Iterable[Bounds]) -> Bounds:
     return Bounds(_least(*lows), _greatest(*highs))
 
 
-Arguments = dict[str, Any]
-Rule = Callable[[Prover, Arguments], Bounds | None]
-_RULES: dict[str, Rule] = {}
+BoundsRule = Callable[[Prover, Arguments], Bounds | None]
+_RULES: dict[str, BoundsRule] = {}
 """For nodes that read no floats. Each is given the arguments by their names in the schema."""
 
 
-def _rule(names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def _rule(names: str) -> Callable[[BoundsRule], BoundsRule]:
+    def register(function: BoundsRule) -> BoundsRule:
         _RULES.update(dict.fromkeys(names.split(), function))
         return function
 

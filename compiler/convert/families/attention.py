@@ -14,7 +14,7 @@ from compiler.convert.workarounds.unrolling import LONGEST_UNROLLED
 from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
-Results = list[Tensor | None]
+AttentionResults = list[Tensor | None]
 
 
 @converter(aten.scaled_dot_product_attention)
@@ -56,7 +56,7 @@ def flash_for_cpu(
     *,
     attn_mask: Tensor | None,
     scale: Operand | None,
-) -> Results:
+) -> AttentionResults:
     return efficient(net, query, key, value, attn_mask, False, dropout, is_causal, scale=scale)
 
 
@@ -70,7 +70,7 @@ def flash(
     is_causal: bool,
     *,
     scale: Operand | None,
-) -> Results:
+) -> AttentionResults:
     """This kernel alone aligns its causal mask with the last key."""
     if is_causal and (query.shape[-2] != key.shape[-2] or query.shape[-2] == DYNAMIC):
         mask = _causal_bias(query, key, size(key, -2) - size(query, -2))
@@ -90,7 +90,7 @@ def efficient(
     is_causal: bool,
     *,
     scale: Operand | None,
-) -> Results:
+) -> AttentionResults:
     """The other results serve the backward pass; a node whose users read them is declined."""
     y = attention(net, query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=True)
     return [y, *[None] * (len(net.result) - 1)]

@@ -22,7 +22,7 @@ from compiler.device.dtypes import DYNAMIC
 from compiler.program.weights import Weight
 
 aten = ops.aten
-Results = tuple[Tensor | None, ...]
+NormResults = tuple[Tensor | None, ...]
 LARGEST_OFFSET = 32
 """In deviations. Folding a mean that is further from 0 cancels too many digits of fp16 or bf16."""
 
@@ -43,7 +43,7 @@ def native_batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-) -> Results:
+) -> NormResults:
     if training:
         _require_no_update(mean, variance)
         return without_statistics(net, x, weight, bias, training, momentum, eps)
@@ -61,7 +61,7 @@ def without_training(
     variance: Tensor,
     momentum: float,
     eps: float,
-) -> Results:
+) -> NormResults:
     x = x.to(net.dtype)
     y = _folded(x, weight, bias, mean, variance, eps)
     y = _standardized(x, weight, bias, mean, variance, eps) if y is None else y
@@ -79,7 +79,7 @@ def without_statistics(
     training: bool,
     momentum: float,
     eps: float,
-) -> Results:
+) -> NormResults:
     mean, variance = _batch_moments(x)
     y = _standardized(x, weight, bias, mean, variance, eps)
     return y, mean, inverse_deviation(variance, eps), None
@@ -96,7 +96,7 @@ def functional(
     training: bool,
     momentum: float,
     eps: float,
-) -> Results:
+) -> NormResults:
     if not training:
         results = without_training(net, x, weight, bias, mean, variance, momentum, eps)
         return *results[:3], mean, variance

@@ -36,7 +36,7 @@ def exact_copysign(net: Network, x: Operand, y: Operand) -> Tensor:
 
 
 def copysign(x: Tensor, y: Tensor) -> Tensor:
-    """It takes a NaN in ``y`` as positive."""
+    """The magnitude of ``x`` with the sign of ``y``. A NaN in ``y`` counts as positive."""
     return where(is_negative(y), -abs(x), abs(x))
 
 

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,12 +11,11 @@ from torch.nn import functional
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import along, arange, gather, reshape, size, window
-from compiler.convert.spatial import Images, per_axis
+from compiler.convert.spatial import Images, Ints, per_axis
 from compiler.convert.tensor import Tensor
 from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
-Ints = Sequence[int]
 
 
 @converter(aten.conv1d, aten.conv2d, aten.conv3d, aten._convolution_mode)

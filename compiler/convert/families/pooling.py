@@ -13,12 +13,11 @@ from compiler.convert.network import Network
 from compiler.convert.numerics import is_nan, where
 from compiler.convert.registry import converter
 from compiler.convert.shaping import along, arange, size, unsqueeze
-from compiler.convert.spatial import Images, per_axis
+from compiler.convert.spatial import Images, Ints, per_axis
 from compiler.convert.tensor import Size, Tensor
 from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
-Ints = Sequence[int]
 
 LARGEST_VOLUME = 99_999
 """Of a window of TensorRT's pooling layer."""

@@ -157,7 +157,9 @@ def _require_unrollable(length: int, layers: int) -> None:
 def _grouped(parameters: Sequence[Tensor], count: int, has_biases: bool) -> list[Weights]:
     each = len(parameters) // count
     groups = (parameters[start : start + each] for start in range(0, len(parameters), each))
-    return [Weights(*g) if has_biases else Weights(*g[:2], None, None, *g[2:]) for g in groups]  # type: ignore[call-arg]
+    if has_biases:
+        return [Weights(*group) for group in groups]
+    return [Weights(first, hidden, None, None, *rest) for first, hidden, *rest in groups]
 
 
 def _as_state(hidden: Tensor | State) -> State:

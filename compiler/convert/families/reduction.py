@@ -20,7 +20,7 @@ OF_NOTHING = {"SUM": 0, "PROD": 1, "AVG": float("nan")}
 
 
 def axes_of(x: Tensor, dims: Dims) -> list[int]:
-    """To torch, no axes mean all of them."""
+    """The axes to reduce over. To torch, an empty list means all of them."""
     chosen = [dims] if isinstance(dims, int) else dims or range(x.rank)
     return [axis_of(dim, x.rank) for dim in chosen] if x.rank else []
 

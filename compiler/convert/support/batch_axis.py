@@ -65,7 +65,8 @@ def touches_batch_axis(node: fx.Node) -> bool:
     if name in ("index", "index_put"):
         return given["indices"][0] is not None
     if axes := _axes(given):
-        return any(axis % (source.dim() + (name in ADD_AN_AXIS)) == 0 for axis in axes)
+        rank = source.dim() + 1 if name in ADD_AN_AXIS else source.dim()
+        return any(axis % rank == 0 for axis in axes)
     if name in ALL_AXES_BY_DEFAULT and "other" not in given:
         return True
     if is_pointwise(node.target):

@@ -44,7 +44,7 @@ def judge(
     progress: Progress,
     fatal: Mapping[str, ConverterCrash],
 ) -> dict[str, Verdict]:
-    """With no library, a node counts as supported if it has a converter."""
+    """A verdict on each op. With no library, a node is supported if it has a converter."""
     known: dict[Hashable, Verdict] = {}
     verdicts, nodes = {}, program.by_name()
     limit = max(program.settings.build_timeout, LEAST_LIMIT)

@@ -23,4 +23,4 @@ class Hazards:
     copies: int = 1
     """For ``unrolling``: about how often a kernel repeats its earliest fused layer to read it."""
     padding: Padding = Padding.ZERO
-    """For ``padding_guard``."""
+    """For ``padding_guard``: what it would hold where its sources are padded."""

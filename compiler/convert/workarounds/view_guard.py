@@ -18,13 +18,12 @@ from compiler.convert.shaping import arange, expand, gather, size
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.unrolling import NORMS, bounded, growth, unrolled_length
 from compiler.device.dtypes import DYNAMIC
+from compiler.graph.values import FixedShape
 
 RESHAPES = ("shuffle", "squeeze", "unsqueeze")
 BROADCASTING = ("elementwise", "select", "parametric_relu", *NORMS)
 KERNELS = ("matrix_multiply", "convolution_nd", "deconvolution_nd", "reduce", "cumulative", "shape")
 """Unless it is unrolled, what reads one of these does not reach through it to its input."""
-
-Shape = tuple[int, ...]
 
 
 def guard_inputs(kind: str, args: Sequence[Any], settings: Mapping[str, Any]) -> Sequence[Any]:
@@ -77,7 +76,7 @@ def _is_stretched(x: Tensor, other: Tensor) -> bool:
     return any(ours == 1 != theirs for ours, theirs in zip(x.shape, other.shape))
 
 
-def _moves_ones(before: Shape, after: Shape) -> bool:
+def _moves_ones(before: FixedShape, after: FixedShape) -> bool:
     """Whether a reshape only moves or drops axes of size 1. One that adds axes is safe."""
     rest_before, rest_after = ([n for n in shape if n != 1] for shape in (before, after))
     is_same_rest = bool(rest_after) and rest_before == rest_after

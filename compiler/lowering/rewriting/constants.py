@@ -94,7 +94,7 @@ class ConstantFolder:
         self._kept_bytes = 0
 
     def add(self, node: fx.Node) -> None:
-        """Nodes come in order."""
+        """Fold one node. Nodes must be given in execution order."""
         key = node.target, signature((node.args, tuple(node.kwargs.items())), self._operand)
         if key not in self._equal:
             args, kwargs = fx.map_arg((node.args, node.kwargs), self._operand)

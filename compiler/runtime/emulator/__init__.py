@@ -14,6 +14,6 @@ from compiler.runtime.emulator import (  # noqa: F401
     windows,
 )
 from compiler.runtime.emulator.interpreter import emulate
-from compiler.runtime.emulator.step import EmulatorError
+from compiler.runtime.emulator.layer_step import EmulatorError
 
 __all__ = ["EmulatorError", "emulate"]

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import (
-    Step,
+from compiler.runtime.emulator.layer_step import (
+    LayerStep,
     along,
     integers,
     require,
@@ -13,13 +12,14 @@ from compiler.runtime.emulator.step import (
     require_same_dtype,
     torch_dtype,
 )
+from compiler.runtime.emulator.registry import emulates
 
 # One index tensor for each leading axis of the data. They broadcast together.
 Coordinates = list[Tensor]
 
 
 @emulates("GATHER")
-def gather(step: Step) -> Tensor:
+def gather(step: LayerStep) -> Tensor:
     data, indices = step.operand(), _indices(step.operand(1))
     mode, batch_rank = step.layer.mode.name, step.layer.num_elementwise_dims
     if mode == "ND":
@@ -66,7 +66,7 @@ def _nd_coordinates(data: Tensor, indices: Tensor, batch_rank: int) -> Coordinat
     return [*_positions(batch, indices.dim() - 1), *indices.unbind(-1)]
 
 
-def _read(step: Step, data: Tensor, coordinates: Coordinates) -> Tensor:
+def _read(step: LayerStep, data: Tensor, coordinates: Coordinates) -> Tensor:
     """Negative indices count from the end of a static axis, and those out of range read zero."""
     declared = tuple(step.layer.get_input(0).shape)
     inside, clamped = torch.tensor(True), []
@@ -89,7 +89,7 @@ def _read(step: Step, data: Tensor, coordinates: Coordinates) -> Tensor:
 
 
 @emulates("SCATTER")
-def scatter(step: Step) -> Tensor:
+def scatter(step: LayerStep) -> Tensor:
     data, indices, updates = step.operand(), _indices(step.operand(1)), step.operand(2)
     require_same_dtype(data, updates)
     if step.layer.mode.name == "ND":
@@ -115,7 +115,7 @@ def _write(data: Tensor, coordinates: Coordinates, updates: Tensor) -> Tensor:
 
 
 @emulates("ONE_HOT")
-def one_hot(step: Step) -> Tensor:
+def one_hot(step: LayerStep) -> Tensor:
     indices, (off, on) = _indices(step.operand()), step.operand(1)
     depth = integers(step.operand(2))[0]
     require(depth > 0, f"the depth is {depth}, but must be positive")
@@ -125,5 +125,5 @@ def one_hot(step: Step) -> Tensor:
 
 
 @emulates("NON_ZERO")
-def non_zero(step: Step) -> Tensor:
+def non_zero(step: LayerStep) -> Tensor:
     return step.operand().nonzero().T.to(torch_dtype(step.layer.get_output(0).dtype))

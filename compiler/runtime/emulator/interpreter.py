@@ -10,8 +10,14 @@ import torch
 from torch import Tensor
 
 from compiler.device.layers import layer_kind, read_setting, typed_layers
+from compiler.runtime.emulator.layer_step import (
+    EmulatorError,
+    LayerStep,
+    WeightLookup,
+    require,
+    torch_dtype,
+)
 from compiler.runtime.emulator.registry import run_layer
-from compiler.runtime.emulator.step import EmulatorError, Step, WeightLookup, require, torch_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +123,7 @@ def _bind_inputs(definition: Any, inputs: Sequence[Tensor]) -> dict[str, Tensor]
 def _run(node: _Node, values: dict[str, Tensor], weights: WeightLookup) -> tuple[Tensor, ...]:
     inputs = [None if name is None else values[name] for name in node.inputs]
     try:
-        results = run_layer(node.kind, Step(node.layer, inputs, weights))
+        results = run_layer(node.kind, LayerStep(node.layer, inputs, weights))
         for index, result in enumerate(results):
             _check(node.layer.get_output(index), result, f"output {index}")
     except (RuntimeError, ValueError, IndexError) as error:

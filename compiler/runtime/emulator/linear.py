@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from compiler.device.layers import read_setting
-from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import (
-    Step,
+from compiler.runtime.emulator.layer_step import (
+    LayerStep,
     require,
     require_broadcastable,
     require_broadcastable_to,
     require_same_dtype,
 )
+from compiler.runtime.emulator.registry import emulates
 
 
 @emulates("MATRIX_MULTIPLY", in_fp32=True)
-def matrix_multiply(step: Step) -> Tensor:
+def matrix_multiply(step: LayerStep) -> Tensor:
     first, second = step.layer.op0.name, step.layer.op1.name
     left, right = _as_matrix(step.operand(0), first, -2), _as_matrix(step.operand(1), second, -1)
     require_same_dtype(left, right)
@@ -36,12 +36,12 @@ def _as_matrix(value: Tensor, operation: str, vector_axis: int) -> Tensor:
 
 
 @emulates("EINSUM", in_fp32=True)
-def einsum(step: Step) -> Tensor:
+def einsum(step: LayerStep) -> Tensor:
     return torch.einsum(step.layer.equation, *step.operands())
 
 
 @emulates("ATTENTION_INPUT", in_fp32=True)
-def attention(step: Step) -> Tensor:
+def attention(step: LayerStep) -> Tensor:
     """The whole of an `IAttention`, which does not scale its scores."""
     query, key, value = (step.operand(index) for index in range(3))
     plain = query.dim() == key.dim() == 4 and all(extra is None for extra in step.inputs[4:])
@@ -55,7 +55,7 @@ def attention(step: Step) -> Tensor:
     return scores @ value
 
 
-def _apply_mask(step: Step, scores: Tensor) -> Tensor:
+def _apply_mask(step: LayerStep, scores: Tensor) -> Tensor:
     mask, causal = step.optional(3), _causal_kind(step)
     if causal != "NONE":
         require(mask is None, "attention cannot be both causal and masked")
@@ -68,7 +68,7 @@ def _apply_mask(step: Step, scores: Tensor) -> Tensor:
     return scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
 
 
-def _causal_kind(step: Step) -> str:
+def _causal_kind(step: LayerStep) -> str:
     # Older releases have only the flag.
     settings = step.layer.attention
     kind = read_setting(settings, "causal_kind")
@@ -76,5 +76,5 @@ def _causal_kind(step: Step) -> str:
 
 
 @emulates("ATTENTION_OUTPUT")
-def attention_output(step: Step) -> Tensor:
+def attention_output(step: LayerStep) -> Tensor:
     return step.operand()

@@ -5,18 +5,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from compiler.device.layers import read_setting
-from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import (
-    Step,
+from compiler.runtime.emulator.layer_step import (
+    LayerStep,
     along,
     masked_axes,
     require,
     require_broadcastable_to,
 )
+from compiler.runtime.emulator.registry import emulates
 
 
 @emulates("SCALE", in_fp32=True)
-def scale(step: Step) -> Tensor:
+def scale(step: LayerStep) -> Tensor:
     value = step.operand()
     for role, apply in (("scale", torch.mul), ("shift", torch.add), ("power", torch.pow)):
         weights = step.weights(role)
@@ -25,7 +25,7 @@ def scale(step: Step) -> Tensor:
     return value
 
 
-def _coefficient_shape(step: Step) -> tuple[int, ...]:
+def _coefficient_shape(step: LayerStep) -> tuple[int, ...]:
     mode = step.layer.mode.name
     if mode == "UNIFORM":
         return ()
@@ -34,7 +34,7 @@ def _coefficient_shape(step: Step) -> tuple[int, ...]:
 
 
 @emulates("NORMALIZATION", in_fp32=True)
-def normalization(step: Step) -> Tensor:
+def normalization(step: LayerStep) -> Tensor:
     value, gain, bias = step.operands()
     require(gain.shape == bias.shape, "the scale and bias differ in shape")
     axes, groups = masked_axes(step.layer.axes, value.dim()), step.layer.num_groups
@@ -68,7 +68,7 @@ def _per_channel(per_group: Tensor, groups: int, value: Tensor) -> Tensor:
 
 
 @emulates("LRN", in_fp32=True)
-def local_response_normalization(step: Step) -> Tensor:
+def local_response_normalization(step: LayerStep) -> Tensor:
     layer, value = step.layer, step.operand()
     images = value.reshape(-1, *value.shape[-3:])
     result = functional.local_response_norm(

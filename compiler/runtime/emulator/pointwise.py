@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import (
-    Step,
+from compiler.runtime.emulator.layer_step import (
+    LayerStep,
     require,
     require_broadcastable,
     require_broadcastable_to,
     require_same_dtype,
     torch_dtype,
 )
+from compiler.runtime.emulator.registry import emulates
 
 
 def _divide(left: Tensor, right: Tensor) -> Tensor:
@@ -82,12 +82,12 @@ _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
 
 
 @emulates("IDENTITY")
-def identity(step: Step) -> Tensor:
+def identity(step: LayerStep) -> Tensor:
     return step.operand()
 
 
 @emulates("CAST")
-def cast(step: Step) -> Tensor:
+def cast(step: LayerStep) -> Tensor:
     value, dtype = step.operand(), torch_dtype(step.layer.to_type)
     if value.is_floating_point() and not dtype.is_floating_point and dtype != torch.bool:
         return _truncate(value.double(), dtype)
@@ -104,7 +104,7 @@ def _truncate(value: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 @emulates("ELEMENTWISE", in_fp32=True)
-def elementwise(step: Step) -> Tensor:
+def elementwise(step: LayerStep) -> Tensor:
     left, right = step.operands()
     operation = step.layer.op.name
     require_same_dtype(left, right)
@@ -116,7 +116,7 @@ def elementwise(step: Step) -> Tensor:
 
 
 @emulates("UNARY", in_fp32=True)
-def unary(step: Step) -> Tensor:
+def unary(step: LayerStep) -> Tensor:
     operation = step.layer.op.name
     function: Callable[[Tensor], Tensor]
     function = getattr(torch, _UNARY_NAMES.get(operation, operation.lower()))
@@ -124,19 +124,19 @@ def unary(step: Step) -> Tensor:
 
 
 @emulates("ACTIVATION", in_fp32=True)
-def activation(step: Step) -> Tensor:
+def activation(step: LayerStep) -> Tensor:
     return _ACTIVATIONS[step.layer.type.name](step.operand(), step.layer.alpha, step.layer.beta)
 
 
 @emulates("PARAMETRIC_RELU", in_fp32=True)
-def parametric_relu(step: Step) -> Tensor:
+def parametric_relu(step: LayerStep) -> Tensor:
     value, slopes = step.operands()
     require_broadcastable_to(slopes, value.shape)
     return torch.where(value >= 0, value, value * slopes)
 
 
 @emulates("SELECT")
-def select(step: Step) -> Tensor:
+def select(step: LayerStep) -> Tensor:
     condition, chosen, otherwise = step.operands()
     require(condition.dtype == torch.bool, f"the condition is {condition.dtype}, not bool")
     require_same_dtype(chosen, otherwise)

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from compiler.runtime.emulator.layer_step import LayerStep, along, require, torch_dtype
 from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import Step, along, require, torch_dtype
 
 
 @emulates("QUANTIZE")
-def quantize(step: Step) -> Tensor:
+def quantize(step: LayerStep) -> Tensor:
     dtype = torch_dtype(step.layer.to_type)
     scaled = step.operand().float() / _scale(step)
     if dtype.is_floating_point:
@@ -18,11 +18,11 @@ def quantize(step: Step) -> Tensor:
 
 
 @emulates("DEQUANTIZE")
-def dequantize(step: Step) -> Tensor:
+def dequantize(step: LayerStep) -> Tensor:
     return (step.operand().float() * _scale(step)).to(torch_dtype(step.layer.to_type))
 
 
-def _scale(step: Step) -> Tensor:
+def _scale(step: LayerStep) -> Tensor:
     value, scale, zero_point = step.operand(), step.operand(1).float(), step.optional(2)
     require(zero_point is None or not zero_point.float().any(), "the zero point must be zero")
     require((scale > 0).all(), "the scale must be positive")

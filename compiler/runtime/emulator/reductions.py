@@ -5,21 +5,21 @@ import math
 import torch
 from torch import Tensor
 
-from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import (
-    Step,
+from compiler.runtime.emulator.layer_step import (
+    LayerStep,
     integers,
     masked_axes,
     require,
     single_axis,
     torch_dtype,
 )
+from compiler.runtime.emulator.registry import emulates
 
 _LARGEST_K = 3840
 
 
 @emulates("REDUCE", in_fp32=True)
-def reduce(step: Step) -> Tensor:
+def reduce(step: LayerStep) -> Tensor:
     value, operation = step.operand(), step.layer.op.name
     require(value.dtype != torch.bool, "a reduction does not take bool")
     axes = masked_axes(step.layer.axes, value.dim())
@@ -56,13 +56,13 @@ def _neutral(operation: str, dtype: torch.dtype) -> float:
 
 
 @emulates("SOFTMAX", in_fp32=True)
-def softmax(step: Step) -> Tensor:
+def softmax(step: LayerStep) -> Tensor:
     value = step.operand()
     return value.softmax(single_axis(step.layer.axes, value.dim()))
 
 
 @emulates("TOPK")
-def top_k(step: Step) -> tuple[Tensor, Tensor]:
+def top_k(step: LayerStep) -> tuple[Tensor, Tensor]:
     value, dynamic_k = step.operand(), step.optional(1)
     axis = single_axis(step.layer.axes, value.dim())
     k = step.layer.k if dynamic_k is None else integers(dynamic_k)[0]
@@ -75,7 +75,7 @@ def top_k(step: Step) -> tuple[Tensor, Tensor]:
 
 
 @emulates("CUMULATIVE", in_fp32=True)
-def cumulative(step: Step) -> Tensor:
+def cumulative(step: LayerStep) -> Tensor:
     value, axis = step.operand(), integers(step.operand(1))[0]
     if step.layer.reverse:
         value = value.flip(axis)

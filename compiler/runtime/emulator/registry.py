@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from compiler.runtime.emulator.step import Step, require, require_same_dtype, widen
+from compiler.runtime.emulator.layer_step import LayerStep, require, require_same_dtype, widen
 
-Result = Tensor | tuple[Tensor, ...]
-LayerFunction = Callable[[Step], Result]
+LayerResult = Tensor | tuple[Tensor, ...]
+LayerFunction = Callable[[LayerStep], LayerResult]
 
 _FUNCTIONS: dict[str, LayerFunction] = {}
 
@@ -27,12 +27,12 @@ def emulates(kind: str, *, in_fp32: bool = False) -> Callable[[LayerFunction], L
     return register
 
 
-def run_layer(kind: str, step: Step) -> tuple[Tensor, ...]:
+def run_layer(kind: str, step: LayerStep) -> tuple[Tensor, ...]:
     require(kind in _FUNCTIONS, "the emulator does not know this layer type")
     return _as_tuple(_FUNCTIONS[kind](step))
 
 
-def _run_in_fp32(function: LayerFunction, step: Step) -> Result:
+def _run_in_fp32(function: LayerFunction, step: LayerStep) -> LayerResult:
     floats = [value for value in step.inputs if value is not None and value.is_floating_point()]
     if not floats:
         return function(step)
@@ -51,5 +51,5 @@ def _run_in_fp32(function: LayerFunction, step: Step) -> Result:
     return tuple(value.to(dtype) if value.is_floating_point() else value for value in results)
 
 
-def _as_tuple(result: Result) -> tuple[Tensor, ...]:
+def _as_tuple(result: LayerResult) -> tuple[Tensor, ...]:
     return (result,) if isinstance(result, Tensor) else tuple(result)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compiler.runtime.emulator.layer_step import LayerStep, along, require
 from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import Step, along, require
 
 _RESIZABLE_AXES = {"NEAREST": 3, "LINEAR": 3, "CUBIC": 2}
 _GRID_INTERPOLATIONS = {"NEAREST": "nearest", "LINEAR": "bilinear", "CUBIC": "bicubic"}
@@ -15,7 +15,7 @@ _GRID_PADDINGS = {"FILL": "zeros", "CLAMP": "border", "REFLECT": "reflection"}
 
 
 @emulates("RESIZE", in_fp32=True)
-def resize(step: Step) -> Tensor:
+def resize(step: LayerStep) -> Tensor:
     value, mode = step.operand(), step.layer.resize_mode.name
     shape = step.dimensions(1, "shape") or _scaled_shape(value, step.layer.scales)
     require(len(shape) == value.dim(), f"ranks differ: {tuple(value.shape)} and {tuple(shape)}")
@@ -89,7 +89,7 @@ def _cubic(distance: Tensor, coefficient: float) -> Tensor:
 
 
 @emulates("GRID_SAMPLE", in_fp32=True)
-def grid_sample(step: Step) -> Tensor:
+def grid_sample(step: LayerStep) -> Tensor:
     layer, mode = step.layer, step.layer.sample_mode.name
     require(mode in _GRID_PADDINGS, f"grid sampling has no {mode} mode")
     return functional.grid_sample(

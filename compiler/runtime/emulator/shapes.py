@@ -7,12 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compiler.runtime.emulator.layer_step import (
+    LayerStep,
+    along,
+    integers,
+    require,
+    require_same_dtype,
+)
 from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import Step, along, integers, require, require_same_dtype
 
 
 @emulates("SHUFFLE")
-def shuffle(step: Step) -> Tensor:
+def shuffle(step: LayerStep) -> Tensor:
     value = _permute(step.operand(), step.layer.first_transpose)
     shape = step.dimensions(1, "reshape_dims")
     if shape is not None:
@@ -44,7 +50,7 @@ def _distinct_axes(axes: list[int], rank: int) -> list[int]:
 
 
 @emulates("SQUEEZE")
-def squeeze(step: Step) -> Tensor:
+def squeeze(step: LayerStep) -> Tensor:
     value = step.operand()
     for axis in sorted(_distinct_axes(integers(step.operand(1)), value.dim()), reverse=True):
         require(value.shape[axis] == 1, f"axis {axis} has length {value.shape[axis]}, not 1")
@@ -53,7 +59,7 @@ def squeeze(step: Step) -> Tensor:
 
 
 @emulates("UNSQUEEZE")
-def unsqueeze(step: Step) -> Tensor:
+def unsqueeze(step: LayerStep) -> Tensor:
     value, axes = step.operand(), integers(step.operand(1))
     for axis in sorted(_distinct_axes(axes, value.dim() + len(axes))):
         value = value.unsqueeze(axis)
@@ -61,7 +67,7 @@ def unsqueeze(step: Step) -> Tensor:
 
 
 @emulates("CONCATENATION")
-def concatenation(step: Step) -> Tensor:
+def concatenation(step: LayerStep) -> Tensor:
     values = step.operands()
     require_same_dtype(*values)
     # torch.cat would skip an empty vector of the wrong rank.
@@ -70,14 +76,14 @@ def concatenation(step: Step) -> Tensor:
 
 
 @emulates("PADDING")
-def padding(step: Step) -> Tensor:
+def padding(step: LayerStep) -> Tensor:
     top, left = step.layer.pre_padding_nd
     bottom, right = step.layer.post_padding_nd
     return functional.pad(step.operand(), (left, right, top, bottom))
 
 
 @emulates("SLICE")
-def slice_(step: Step) -> Tensor:
+def slice_(step: LayerStep) -> Tensor:
     value, mode = step.operand(), step.layer.mode.name
     require(mode == "FILL" or step.optional(4) is None, f"a fill value is an error in {mode} mode")
     starts = step.required_dimensions(1, "start")
@@ -98,7 +104,9 @@ def slice_(step: Step) -> Tensor:
     return value
 
 
-def _slice_axis(step: Step, value: Tensor, axis: int, start: int, size: int, stride: int) -> Tensor:
+def _slice_axis(
+    step: LayerStep, value: Tensor, axis: int, start: int, size: int, stride: int
+) -> Tensor:
     length, last = value.shape[axis], start + (size - 1) * stride
     inside = 0 <= start < length and 0 <= last < length
     if inside and stride > 0:

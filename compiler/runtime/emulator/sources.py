@@ -5,12 +5,18 @@ import math
 import torch
 from torch import Tensor
 
+from compiler.runtime.emulator.layer_step import (
+    EmulatorError,
+    LayerStep,
+    along,
+    require,
+    torch_dtype,
+)
 from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import EmulatorError, Step, along, require, torch_dtype
 
 
 @emulates("CONSTANT")
-def constant(step: Step) -> Tensor:
+def constant(step: LayerStep) -> Tensor:
     shape = tuple(step.layer.shape)
     if math.prod(shape) == 0:
         return torch.empty(shape, dtype=torch_dtype(step.layer.get_output(0).dtype))
@@ -21,12 +27,12 @@ def constant(step: Step) -> Tensor:
 
 
 @emulates("SHAPE")
-def shape_of(step: Step) -> Tensor:
+def shape_of(step: LayerStep) -> Tensor:
     return torch.tensor(step.operand().shape, dtype=torch.int64)
 
 
 @emulates("FILL")
-def fill(step: Step) -> Tensor:
+def fill(step: LayerStep) -> Tensor:
     operation = step.layer.operation.name
     require(operation == "LINSPACE", f"the emulator cannot reproduce {operation}")
     shape = step.required_dimensions(0, "shape")
@@ -40,7 +46,7 @@ def fill(step: Step) -> Tensor:
     return result
 
 
-def _fill_parameter(step: Step, index: int, setting: str, dtype: torch.dtype) -> Tensor:
+def _fill_parameter(step: LayerStep, index: int, setting: str, dtype: torch.dtype) -> Tensor:
     value = step.optional(index)
     if value is not None:
         return value.to(dtype)
@@ -49,6 +55,6 @@ def _fill_parameter(step: Step, index: int, setting: str, dtype: torch.dtype) ->
 
 
 @emulates("ASSERTION")
-def assertion(step: Step) -> tuple[Tensor, ...]:
+def assertion(step: LayerStep) -> tuple[Tensor, ...]:
     require(step.operand().all(), f"assertion failed: {step.layer.message}")
     return ()

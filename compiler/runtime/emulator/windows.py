@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compiler.runtime.emulator.layer_step import EmulatorError, LayerStep, along, require
 from compiler.runtime.emulator.registry import emulates
-from compiler.runtime.emulator.step import EmulatorError, Step, along, require
 
 # The padding before and after each spatial axis.
-Padding = list[tuple[int, int]]
+PadWidths = list[tuple[int, int]]
 
 
 @emulates("CONVOLUTION", in_fp32=True)
-def convolution(step: Step) -> Tensor:
+def convolution(step: LayerStep) -> Tensor:
     layer, value = step.layer, _batch_of_images(step)
     kernel = _kernel(step, layer.num_output_maps, value.shape[1] // layer.num_groups)
     spans = _spans(layer)
@@ -27,7 +27,7 @@ def convolution(step: Step) -> Tensor:
 
 
 @emulates("DECONVOLUTION", in_fp32=True)
-def deconvolution(step: Step) -> Tensor:
+def deconvolution(step: LayerStep) -> Tensor:
     layer, value = step.layer, _batch_of_images(step)
     kernel = _kernel(step, value.shape[1], layer.num_output_maps // layer.num_groups)
     spans, stride, dilation = _spans(layer), tuple(layer.stride_nd), tuple(layer.dilation_nd)
@@ -40,7 +40,7 @@ def deconvolution(step: Step) -> Tensor:
 
 
 @emulates("POOLING", in_fp32=True)
-def pooling(step: Step) -> Tensor:
+def pooling(step: LayerStep) -> Tensor:
     layer, value = step.layer, step.operand()
     rank = len(layer.window_size_nd)
     require(value.dim() > rank, f"rank {value.dim()} is too low for a {rank}-D window")
@@ -78,25 +78,25 @@ def _window_sums(layer: Any, padded: Tensor) -> Tensor:
     return pool(padded, window, tuple(layer.stride_nd), divisor_override=1)
 
 
-def _batch_of_images(step: Step) -> Tensor:
+def _batch_of_images(step: LayerStep) -> Tensor:
     value, rank = step.operand(), len(step.layer.kernel_size_nd) + 2
     require(value.dim() == rank, f"the input has rank {value.dim()}, not {rank}")
     return value
 
 
-def _parameter(step: Step, index: int, role: str) -> Tensor | None:
+def _parameter(step: LayerStep, index: int, role: str) -> Tensor | None:
     value = step.optional(index)
     return step.weights(role) if value is None else value
 
 
-def _kernel(step: Step, *channels: int) -> Tensor:
+def _kernel(step: LayerStep, *channels: int) -> Tensor:
     kernel = _parameter(step, 1, "kernel")
     if kernel is None:
         raise EmulatorError("its kernel is missing")
     return kernel.reshape(*channels, *step.layer.kernel_size_nd)
 
 
-def _add_bias(step: Step, value: Tensor) -> Tensor:
+def _add_bias(step: LayerStep, value: Tensor) -> Tensor:
     bias = _parameter(step, 2, "bias")
     if bias is None:
         return value
@@ -109,13 +109,13 @@ def _spans(layer: Any) -> tuple[int, ...]:
     return tuple(1 + dilation * (size - 1) for size, dilation in pairs)
 
 
-def _padding(layer: Any, value: Tensor, spans: tuple[int, ...]) -> Padding:
+def _padding(layer: Any, value: Tensor, spans: tuple[int, ...]) -> PadWidths:
     axes = zip(value.shape[2:], layer.stride_nd, spans, strict=True)
     same = [(length - 1) // stride * stride + span - length for length, stride, span in axes]
     return _explicit_or_same(layer, same)
 
 
-def _explicit_or_same(layer: Any, same_totals: list[int]) -> Padding:
+def _explicit_or_same(layer: Any, same_totals: list[int]) -> PadWidths:
     mode = layer.padding_mode.name
     if mode.startswith("EXPLICIT"):
         return list(zip(layer.pre_padding, layer.post_padding, strict=True))
@@ -124,7 +124,7 @@ def _explicit_or_same(layer: Any, same_totals: list[int]) -> Padding:
     return halves if mode == "SAME_UPPER" else [(more, less) for less, more in halves]
 
 
-def _overhang(layer: Any, padded: Tensor, spans: tuple[int, ...]) -> Padding:
+def _overhang(layer: Any, padded: Tensor, spans: tuple[int, ...]) -> PadWidths:
     """Room for the partial last window that rounding up adds.
 
     PyTorch's `ceil_mode` drops that window if it starts in the padding; TensorRT keeps it.
@@ -135,6 +135,6 @@ def _overhang(layer: Any, padded: Tensor, spans: tuple[int, ...]) -> Padding:
     return [(0, (span - length) % stride) for length, stride, span in axes]
 
 
-def _pad(value: Tensor, padding: Padding, fill: float = 0) -> Tensor:
+def _pad(value: Tensor, padding: PadWidths, fill: float = 0) -> Tensor:
     amounts = [amount for pair in reversed(padding) for amount in pair]
     return functional.pad(value, amounts, value=fill) if any(amounts) else value

@@ -22,7 +22,7 @@ RTX_FOR_TORCH = {"2.11": "1.4", "2.13": "1.5", "2.14": "1.6"}
 DISTRIBUTIONS = ("torch-tensorrt-rtx", "torch-tensorrt")
 NAME = "trtviz_name"
 """The key in ``node.meta`` under which a node's name survives Torch-TensorRT's copying."""
-Pass = Callable[[fx.GraphModule, Any], fx.GraphModule]
+GraphPass = Callable[[fx.GraphModule, Any], fx.GraphModule]
 
 
 class TorchTensorRT:
@@ -36,7 +36,7 @@ class TorchTensorRT:
         program: Any,
         inputs: list[Any],
         options: dict[str, Any],
-        wrap: Callable[[Pass, bool], Pass],
+        wrap: Callable[[GraphPass, bool], GraphPass],
     ) -> tuple[fx.GraphModule, Any]:
         """Its own ``compile``, up to where it would partition: the lowered graph and its settings.
 

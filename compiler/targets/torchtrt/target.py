@@ -29,7 +29,7 @@ from compiler.targets.target import Lowered, OpenModel
 from compiler.targets.torchtrt import options
 from compiler.targets.torchtrt.archive import load_with_torch
 from compiler.targets.torchtrt.blocks import ENGINE_PREFIX, read_blocks, with_stranded
-from compiler.targets.torchtrt.package import NAME, Pass, load_torchtrt
+from compiler.targets.torchtrt.package import NAME, GraphPass, load_torchtrt
 from compiler.targets.torchtrt.snapshots import Recorder, attribute
 from compiler.targets.torchtrt.verdicts import judge
 
@@ -46,7 +46,7 @@ class TorchTensorRTCompiler:
         progress: Progress,
         observers: Iterable[Observer],
     ) -> Lowered:
-        """Its passes cannot be observed."""
+        """Lower with Torch-TensorRT's own passes, which cannot be observed."""
         made = TorchTensorRTLowering(model, settings, progress)
         lowering = dataclasses.replace(made.lowering, symbols=model.exported.symbols)
         return Lowered(made.program, lowering, made.program.by_name(), made.partition, made.build)
@@ -156,17 +156,15 @@ class _Journal:
 
     def __init__(self, exported: Snapshot, settings: Settings, progress: Progress) -> None:
         self.settings, self.progress, self.recorder = settings, progress, Recorder(exported)
-        self.stages, self.names, self.doing = (
-            [Stage("exported", exported)],
-            list[str](),
-            "its set-up",
-        )
-        self.warnings = (
-            "--validate-passes does not apply to Torch-TensorRT.",
-        ) * settings.validate_passes
+        self.stages = [Stage("exported", exported)]
+        self.names: list[str] = []
+        self.doing = "its set-up"
+        self.warnings: tuple[str, ...] = ()
+        if settings.validate_passes:
+            self.warnings = ("--validate-passes does not apply to Torch-TensorRT.",)
         self._since = time.perf_counter()
 
-    def wrap(self, step: Pass, late: bool) -> Pass:
+    def wrap(self, step: GraphPass, late: bool) -> GraphPass:
         count = sum(name.rstrip("_0123456789") == step.__name__ for name in self.names)
         name = f"{step.__name__}_{count + 1}" if count else step.__name__
         self.names.append(name)

@@ -126,11 +126,11 @@ def _layer_samples(engine: GpuEngine, inputs: Sequence[Any]) -> dict[str, list[f
     """TensorRT's own times. A profiler cannot be taken off again, so the engine is timed last."""
     trt, samples = engine.library.trt, defaultdict(list)
 
-    class Recorder(trt.IProfiler):  # type: ignore[misc, name-defined]
+    class LayerTimer(trt.IProfiler):  # type: ignore[misc, name-defined]
         def report_layer_time(self, name: str, milliseconds: float) -> None:
             samples[name].append(milliseconds)
 
-    engine.context.profiler = Recorder()
+    engine.context.profiler = LayerTimer()
     for _ in range(LAYER_RUNS):
         engine.enqueue(inputs)
         torch.cuda.synchronize()

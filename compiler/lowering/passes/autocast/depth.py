@@ -7,18 +7,18 @@ from typing import Any
 from torch import fx
 
 from compiler.graph.snapshot import short_op
+from compiler.graph.values import FixedShape
 from compiler.lowering.passes.autocast.precisions import tensors_in
 from compiler.program.fakes import Fakes
 from compiler.program.ops import arguments, op_name
 from compiler.program.program import fake_of
 
-Shape = tuple[int, ...]
-Depth = Callable[[dict[str, Any], Shape, Shape], int]
+Depth = Callable[[dict[str, Any], FixedShape, FixedShape], int]
 """From the arguments by name (a tensor as its shape), the first input's shape and the result's."""
 
 
 def depth_of_reduction(node: fx.Node, fakes: Fakes) -> int:
-    """At the example's sizes."""
+    """How many elements go into one of the result, at the example's sizes."""
     return depth_at(node, fakes.example)
 
 
@@ -38,25 +38,25 @@ def depth_at(node: fx.Node, value: Callable[[Any], Any]) -> int:
     return depth(named, tuple(map(value, first)), tuple(map(value, result)))
 
 
-def _shrinkage(_: dict[str, Any], first: Shape, result: Shape) -> int:
+def _shrinkage(_: dict[str, Any], first: FixedShape, result: FixedShape) -> int:
     return math.ceil(math.prod(first) / max(math.prod(result), 1))
 
 
-def _along_axis(named: dict[str, Any], first: Shape, _: Shape) -> int:
+def _along_axis(named: dict[str, Any], first: FixedShape, _: FixedShape) -> int:
     return first[named["dim"]] if first else 1
 
 
-def _product(named: dict[str, Any], first: Shape, _: Shape) -> int:
+def _product(named: dict[str, Any], first: FixedShape, _: FixedShape) -> int:
     if named.get("transpose_first"):
         return first[-2]
     return (named.get("mat1") or named.get("batch1") or named.get("mat") or first)[-1]
 
 
-def _convolution(named: dict[str, Any], *_: Shape) -> int:
+def _convolution(named: dict[str, Any], *_: FixedShape) -> int:
     return _transposed(named) if named.get("transposed") else math.prod(named["weight"][1:])
 
 
-def _transposed(named: dict[str, Any], *_: Shape) -> int:
+def _transposed(named: dict[str, Any], *_: FixedShape) -> int:
     channels, _outputs, *kernel = named["weight"]
     return channels // named["groups"] * math.prod(kernel)
 
@@ -65,7 +65,7 @@ def _window(rank: int) -> Depth:
     return lambda named, *_: math.prod((list(named["kernel_size"]) * rank)[:rank])
 
 
-def _einsum(named: dict[str, Any], *_: Shape) -> int:
+def _einsum(named: dict[str, Any], *_: FixedShape) -> int:
     terms, arrow, kept = named["equation"].replace(" ", "").partition("->")
     sizes: dict[str, int] = {}
     for term, shape in zip(terms.split(","), named["tensors"]):
@@ -76,7 +76,7 @@ def _einsum(named: dict[str, Any], *_: Shape) -> int:
     return math.prod(sizes[letter] for letter in summed)
 
 
-def _group(named: dict[str, Any], first: Shape, _: Shape) -> int:
+def _group(named: dict[str, Any], first: FixedShape, _: FixedShape) -> int:
     return math.prod(first[1:]) // (named.get("num_groups") or named["group"])
 
 

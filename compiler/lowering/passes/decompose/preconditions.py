@@ -6,9 +6,7 @@ from typing import Any
 
 from torch import Tensor, ops
 
-from compiler.program.ops import base_name, named_arguments
-
-Arguments = dict[str, Any]
+from compiler.program.ops import Arguments, base_name, named_arguments
 
 
 def with_preconditions(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:

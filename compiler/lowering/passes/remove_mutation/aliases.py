@@ -21,7 +21,7 @@ META = torch.device("meta")
 
 
 class Aliasing:
-    """Decided before any node is replaced, since a replacement has other strides."""
+    """Which nodes are views. Made before any is replaced, as a replacement has other strides."""
 
     def __init__(self, program: Program) -> None:
         self._fakes = program.fakes

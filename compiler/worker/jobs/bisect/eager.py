@@ -17,7 +17,8 @@ def eager_run(model: LoadedModel, settings: Settings, runner: str) -> tuple[Prog
     key = settings.of("load"), file_stamps([settings.inputs] if settings.inputs else []), runner
     if model not in _KEPT or _KEPT[model][0] != key:
         exported, inputs = model.exported_program(settings), model.example_inputs(settings).values
-        exported.example_inputs = list  # it refers to the workbench, which would then never go
+        exported.example_inputs = list  # it refers to the model, which could then never be freed
         outcome, _ = watched_run(Interpreter(device_of(runner)), exported, inputs)
         _KEPT[model] = key, exported, outcome
-    return _KEPT[model][1:]
+    _, exported, outcome = _KEPT[model]
+    return exported, outcome

@@ -14,8 +14,8 @@ from compiler.protocol.bisecting import NodeError, NodeErrors, Sample, Span
 from compiler.protocol.progress import Progress, Step
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
-from compiler.worker.jobs.bisect.piece_engine import Candidate
-from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, Values
+from compiler.worker.jobs.bisect.piece_engine import PieceEngine
+from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
 from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
 
@@ -38,7 +38,7 @@ def measure(
             step = Step("Measuring each node", len(chosen) - len(walk.waiting), len(chosen))
             if piece.outputs is not None:
                 progress(step._replace(limit=settings.build_timeout))
-                candidate = Candidate(model, settings, piece, fresh=True)
+                candidate = PieceEngine(model, settings, piece, fresh=True)
                 engine = candidate.load(runner)
                 progress(step)
                 results = engine(*(pair.read(name, walk.actual) for name in candidate.inputs))
@@ -66,7 +66,7 @@ def out_of_range(pair: PrecisionPair) -> set[str]:
 
 
 class _Walk:
-    """Runs the compiled model and its precise twin in step."""
+    """Runs the compiled model in step with a lowering that keeps the model's own precision."""
 
     def __init__(self, pair: PrecisionPair, tolerance: Tolerance, chosen: set[str]) -> None:
         self.pair, self.tolerance, self.chosen = pair, tolerance, chosen
@@ -75,7 +75,7 @@ class _Walk:
         self.reads = pair.count_reads(name for piece in self.pieces for name in piece.nodes)
         self.waiting = set(chosen)
         self.errors: list[NodeError] = []
-        self._own: Values = {}
+        self._own: ValuesByName = {}
 
     def follow(self, piece: Piece) -> None:
         for name in piece.nodes:
@@ -122,10 +122,18 @@ def _error(
     actual = actual.to(expected.dtype)
     total, alone = (compare(name, wanted, actual, limit) for wanted in (expected, own))
     scale = magnitude(expected.cpu()) or 1.0
-    shares = total.max_abs_error / scale, alone.max_abs_error / scale
-    samples = _samples(expected, actual) if expected.shape == actual.shape else ()
-    verdicts, spans = (total.passed, alone.passed), (_span(expected), _span(actual))
-    return NodeError(name, *shares, *verdicts, *spans, samples, total.max_abs_error, total.problem)
+    return NodeError(
+        name,
+        error=total.max_abs_error / scale,
+        own_error=alone.max_abs_error / scale,
+        passed=total.passed,
+        own_passed=alone.passed,
+        expected=_span(expected),
+        actual=_span(actual),
+        samples=_samples(expected, actual) if expected.shape == actual.shape else (),
+        max_abs_error=total.max_abs_error,
+        problem=total.problem,
+    )
 
 
 def _samples(expected: torch.Tensor, actual: torch.Tensor) -> tuple[Sample, ...]:

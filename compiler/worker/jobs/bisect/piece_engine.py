@@ -23,7 +23,7 @@ class _Cutout(EngineSpec):
         return boundary_of(self.snapshot, self.names)._replace(outputs=self.outputs)
 
 
-class Candidate:
+class PieceEngine:
     """A piece on its way to being an engine. Each step raises what a real compile would."""
 
     def __init__(self, model: LoadedModel, settings: Settings, piece: Piece, fresh: bool) -> None:

@@ -1,4 +1,4 @@
-"""The lowered model beside its twin, which is lowered alike but keeps the model's own precision."""
+"""The model lowered twice: as the settings say, and alike but in the model's own precision."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -16,13 +16,13 @@ from compiler.settings.options import Settings
 from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
 
-Values = dict[str, Any]
-RunEngine = Callable[[Piece, Values], Values]
+ValuesByName = dict[str, Any]
+RunEngine = Callable[[Piece, ValuesByName], ValuesByName]
 LOW = (torch.float16, torch.bfloat16)
 
 
 class PrecisionPair:
-    """Evaluates a node of either twin. Values go by name, and are cast to suit each reader."""
+    """Evaluates a node of either lowering. Values go by name, and are cast to suit each reader."""
 
     def __init__(self, model: LoadedModel, settings: Settings, runner: str) -> None:
         self._precise = model.lowered(in_own_precision(settings)).nodes
@@ -37,7 +37,7 @@ class PrecisionPair:
         own = _dtypes(self._precise[name]) if name in self._precise else set()
         return next((dtype for dtype in LOW if dtype in _dtypes(self.nodes[name]) - own), None)
 
-    def start(self) -> Values:
+    def start(self) -> ValuesByName:
         given = iter(self.inputs)
         return {
             node.name: self.interpreter.copy(
@@ -46,7 +46,7 @@ class PrecisionPair:
             for node in self.program.placeholders
         }
 
-    def read(self, name: str, values: Values) -> Any:
+    def read(self, name: str, values: ValuesByName) -> Any:
         """A value as the lowered graph has it. A cast is made when it is asked for."""
         node = self.nodes[name]
         if node.op == "get_attr":
@@ -54,17 +54,17 @@ class PrecisionPair:
         # Straight from the source, or a precise value would be rounded on its way up to fp32.
         return _typed_as(node, values[name if name in values else self.cutter.source(name)])
 
-    def lowered(self, name: str, values: Values) -> Any:
+    def lowered(self, name: str, values: ValuesByName) -> Any:
         node = self.nodes[name]
         given = {n: self.read(n.name, values) for n in node.all_input_nodes if n.op != "get_attr"}
         return self.interpreter.evaluate(node, given)
 
-    def precise(self, name: str, values: Values) -> Any:
+    def precise(self, name: str, values: ValuesByName) -> Any:
         """What the node gives in the model's own precision."""
         node = self._precise.get(name)
         sources = [n for n in node.all_input_nodes if n.op != "get_attr"] if node else []
         if node is None or any(source.name not in values for source in sources):
-            return self.lowered(name, values)  # a pass treated the twins differently
+            return self.lowered(name, values)  # a pass treated the two lowerings differently
         return self.interpreter.evaluate(node, {n: _typed_as(n, values[n.name]) for n in sources})
 
     def run(self, pieces: Sequence[Piece], chosen: Collection[str], engine: RunEngine) -> Outcome:
@@ -86,7 +86,7 @@ class PrecisionPair:
         readers = (*names, self.cutter.snapshot.output.name)
         return Counter(source for name in readers for source in self._read_by(name))
 
-    def release(self, name: str, reads: Counter[str], *stores: Values) -> None:
+    def release(self, name: str, reads: Counter[str], *stores: ValuesByName) -> None:
         """Let go of the values that ``name`` was the last to read."""
         for source in self._read_by(name):
             reads[source] -= 1
@@ -96,7 +96,7 @@ class PrecisionPair:
     def _read_by(self, name: str) -> set[str]:
         return {*self.cutter.snapshot[name].inputs, *self.cutter.sources(name)}
 
-    def _finish(self, values: Values, start: Values) -> list[Any]:
+    def _finish(self, values: ValuesByName, start: ValuesByName) -> list[Any]:
         output = self.program.output
         final = {node: self.read(node.name, values) for node in output.all_input_nodes}
         written = {self.nodes[name]: start[name] for name in output.kwargs}

@@ -75,7 +75,7 @@ def _boundary(nodes: Sequence[fx.Node]) -> Boundary:
 
 
 class _Excerpt(torch.nn.Module):
-    """Tensors that come from outside are its inputs; sizes that do are fixed."""
+    """Some nodes as a module. Tensors from outside are its inputs; sizes from outside are fixed."""
 
     def __init__(
         self,

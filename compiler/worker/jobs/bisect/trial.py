@@ -26,8 +26,8 @@ from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.eager import eager_run
 from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
 from compiler.worker.jobs.bisect.pass_search import failing_pass, wrong_pass
-from compiler.worker.jobs.bisect.piece_engine import Candidate
-from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, Values
+from compiler.worker.jobs.bisect.piece_engine import PieceEngine
+from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
 from compiler.worker.jobs.verify import TF32_HINT, compare_outcomes
 from compiler.worker.loaded_model import LoadedModel
 
@@ -79,7 +79,7 @@ class _Trial:
             suspects=tuple(self._suspects()) if probe.survey else (),
         )
         self.finding = self.base
-        self.candidates: dict[Piece, Candidate] = {}
+        self.candidates: dict[Piece, PieceEngine] = {}
 
     def carry_out(self, fresh: bool, outputs: Path | None) -> Finding:
         if (self.probe.survey or self.probe.kind == "model") and (
@@ -88,7 +88,7 @@ class _Trial:
             return failure
         self.cutter.partition.check()
         engines = [piece for piece in self.pieces if piece.outputs is not None]
-        self.candidates = {p: Candidate(self.model, self.settings, p, fresh) for p in engines}
+        self.candidates = {p: PieceEngine(self.model, self.settings, p, fresh) for p in engines}
         phases, finding = self.probe.phases, self.base
         if self.runner == "gpu" and "run" in phases:
             phases = ("build", "run")
@@ -126,7 +126,7 @@ class _Trial:
         tolerance = tolerance_for(self.cutter.snapshot, self.settings, self.runner)
         return self._judged(list(compare_outcomes(exported, expected, actual, tolerance)))
 
-    def _run_engine(self, piece: Piece, values: Values) -> Values:
+    def _run_engine(self, piece: Piece, values: ValuesByName) -> ValuesByName:
         candidate = self.candidates[piece]
         self._begin("Loading", "run", piece)
         engine = candidate.load(self.runner)
@@ -145,7 +145,9 @@ class _Trial:
         if piece and not heads:
             heads = tuple(name for name in piece.nodes if self.cutter.head(name) == name)
         self.finding = self.base._replace(phase=phase, nodes=heads)
-        limit = max(self.settings.build_timeout, LEAST_RUN_LIMIT * (doing == "Running"))
+        limit = self.settings.build_timeout
+        if doing == "Running":
+            limit = max(limit, LEAST_RUN_LIMIT)
         text = f"{doing} {piece.title if piece else 'the model'}"
         self.progress(Step(text, event=TrialUnderway(self.finding), limit=limit))
 

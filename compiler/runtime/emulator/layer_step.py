@@ -29,7 +29,7 @@ class EmulatorError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerStep:
     """One layer, with the values of its inputs. An input that was never set is None."""
 
     layer: Any
