@@ -63,7 +63,7 @@ def compiled_forms(name, precision, folder):
     partition = model.partition(settings)
     [block], uncured = partition.engines, {}
     os.environ["TRTVIZ_CACHE_DIR"] = str(folder / "shipped")
-    cures = cures_in(model.source(settings, block.nodes, block.name))
+    cures = cures_in(model.engine_spec(settings, block.nodes, block.name))
     shipped = assemble(model, partition, "gpu") if cures else None
     for index, (cure, without) in enumerate(cures.items()):
         os.environ["TRTVIZ_CACHE_DIR"] = str(folder / f"without{index}")

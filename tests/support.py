@@ -65,7 +65,7 @@ def sole_source(model, *inputs, dynamic=None):
     settings = Settings(require_full_compilation=True)
     loaded = LoadedModel(export(model, *inputs, dynamic=dynamic), settings)
     (block,) = loaded.partition(settings).engines
-    return loaded.source(settings, block.nodes, block.name)
+    return loaded.engine_spec(settings, block.nodes, block.name)
 
 
 def layer_kinds(model, *inputs):

@@ -1,1 +1,1 @@
-"""How long a user waits, measured beside Torch-TensorRT's dry run. See docs/speed.md."""
+"""How long a user waits, measured beside Torch-TensorRT's dry run. See docs/figures.md."""

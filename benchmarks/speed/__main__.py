@@ -1,4 +1,4 @@
-"""Measures the rows, and prints the table for docs/speed.md. Run it on an idle machine."""
+"""Measures the rows, and prints the table for docs/figures.md. Run it on an idle machine."""
 
 import argparse
 import json

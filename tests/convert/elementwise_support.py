@@ -27,7 +27,7 @@ def check_table(table, *inputs, dynamic=None, also=(), atol=1e-6):
     partition, runner = loaded.partition(WHOLE), pick_runner(WHOLE)
     assert not partition.reasons, dict(partition.reasons)
     (block,) = partition.engines
-    build_engine(loaded.source(WHOLE, block.nodes, block.name))
+    build_engine(loaded.engine_spec(WHOLE, block.nodes, block.name))
     module = assemble(loaded, partition, runner)
     faults = []
     for given in (inputs, *also):

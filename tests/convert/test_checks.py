@@ -23,7 +23,7 @@ def emulated(function, *inputs, dynamic=None, whole=True, **settings):
     loaded = LoadedModel(export(function, *inputs, dynamic=dynamic), chosen)
     partition = loaded.partition(chosen)
     for block in partition.engines:
-        build_engine(loaded.source(chosen, block.nodes, block.name))
+        build_engine(loaded.engine_spec(chosen, block.nodes, block.name))
     assert not whole or len(partition.blocks) == len(partition.engines) == 1
     return partition, assemble(loaded, partition, "emulator")
 
@@ -258,4 +258,4 @@ def test_a_proof_from_outside_the_engine_is_not_relied_on():
     settings = Settings(min_block_size=1, exclude_ops="clamp")
     loaded = LoadedModel(path, settings)
     (block,) = loaded.partition(settings).engines
-    assert loaded.source(settings, block.nodes, block.name).network().requirements
+    assert loaded.engine_spec(settings, block.nodes, block.name).network().requirements

@@ -31,7 +31,7 @@ def fault_of(chain):
         loaded, runner = LoadedModel(path, SETTINGS), pick_runner(SETTINGS)
         partition = loaded.partition(SETTINGS)
         for block in partition.engines if runner == "emulator" else ():
-            build_engine(loaded.source(SETTINGS, block.nodes, block.name), keep=False)
+            build_engine(loaded.engine_spec(SETTINGS, block.nodes, block.name), keep=False)
         error = chain.error(assemble(loaded, partition, runner)(*chain.inputs()))
     except Exception as failure:
         return first_line(failure)

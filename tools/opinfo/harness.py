@@ -136,7 +136,7 @@ def _compiled_outcome(path, call, expected, gap, runner, build):
         return Outcome("wrong", raised[0])
     runner = runner if partition.engines else "emulator"
     for block in partition.engines if build and runner == "emulator" else ():
-        build_engine(loaded.source(SETTINGS, block.nodes, block.name), keep=False)
+        build_engine(loaded.engine_spec(SETTINGS, block.nodes, block.name), keep=False)
     actual = _run(assemble(loaded, partition, runner), call)
     if gap and gap.in_fp32:
         exact = call(*(x.float() if x.is_floating_point() else x for x in call.inputs()))
@@ -161,6 +161,6 @@ def _export_fault(path, call, expected):
         actual = _run(torch.export.load(path).module(), call)
     except Exception as error:
         return f"torch cannot run its own export: {first_line(error)[:200]}"
-    if [value_of(x)[:3] for x in actual] != [value_of(x)[:3] for x in expected]:
+    if [value_of(x).type for x in actual] != [value_of(x).type for x in expected]:
         return "torch's export gives other dtypes or shapes than eager"
     return ""
