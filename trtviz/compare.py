@@ -14,7 +14,7 @@ from compiler.protocol.progress import Progress, silent
 from compiler.settings.options import Settings
 from trtviz.session.session import Session
 
-Row = tuple[str, str, str]
+ComparedRow = tuple[str, str, str]
 """A label, and its value on each side."""
 
 
@@ -42,7 +42,7 @@ class Side(NamedTuple):
     only_here: list[Move]
 
 
-class Contrast(NamedTuple):
+class SettingsComparison(NamedTuple):
     first: Side
     second: Side
     changes: Changes
@@ -59,13 +59,13 @@ class Contrast(NamedTuple):
         return self.names if first.target == second.target else (first.target, second.target)
 
     @property
-    def setting_rows(self) -> list[Row]:
+    def setting_rows(self) -> list[ComparedRow]:
         first, second = self.first.partition.settings, self.second.partition.settings
         differing = second.differences(first).items()
         return [(name, _text(getattr(first, name)), _text(value)) for name, value in differing]
 
     @property
-    def figure_rows(self) -> list[Row]:
+    def figure_rows(self) -> list[ComparedRow]:
         pairs = zip(_figures(self.first), _figures(self.second))
         return [(label, first, second) for (label, first), (_, second) in pairs]
 
@@ -83,11 +83,13 @@ class Contrast(NamedTuple):
         )
 
 
-def contrast(
+def compare_settings(
     session: Session, first: Settings, second: Settings, progress: Progress = silent
-) -> Contrast:
+) -> SettingsComparison:
     old, new = (session.partition(settings, progress) for settings in (first, second))
-    return Contrast(_side(session, old, new), _side(session, new, old), changes_between(old, new))
+    return SettingsComparison(
+        _side(session, old, new), _side(session, new, old), changes_between(old, new)
+    )
 
 
 def loaded_like(settings: Settings, model: Settings) -> Settings:

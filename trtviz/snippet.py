@@ -23,7 +23,7 @@ def torch_tensorrt_call(
     Exclusions need Torch-TensorRT installed: ops are spelled as its lowering leaves them.
     """
     settings = session.by_name(settings)
-    lowering = _its_analysis(session, settings, progress)
+    lowering = _torchtrt_lowering(session, settings, progress)
     settings = _by_exported_names(session, settings, progress)
     arguments = options.partition_options(settings, options.nearest_ops(lowering, settings))
     arguments |= options.autocast_options(session.exported.snapshot, settings)
@@ -36,7 +36,7 @@ def torch_tensorrt_call(
     return "\n".join(lines) + "\n"
 
 
-def _its_analysis(session: Session, settings: Settings, progress: Progress) -> LoweredModel:
+def _torchtrt_lowering(session: Session, settings: Settings, progress: Progress) -> LoweredModel:
     if not any(getattr(settings, name) for name in ("exclude_ops", *options.BY_NODE)):
         return LoweredModel((Stage("exported", session.exported.snapshot),), {}, "")
     passes = () if settings.abilities.is_own else settings.skip_passes
@@ -48,7 +48,7 @@ def _by_exported_names(session: Session, settings: Settings, progress: Progress)
     if not settings.abilities.is_own or not (settings.exclude_nodes or settings.unbuildable_nodes):
         return settings
     ours = session.lowering(settings, progress).lowered
-    theirs = _its_analysis(session, settings, progress).lowered
+    theirs = _torchtrt_lowering(session, settings, progress).lowered
     named = (*settings.exclude_nodes, *settings.unbuildable_nodes)
     exported = {
         source for name in named for source in (ours[name].origin.nodes if name in ours else [name])

@@ -33,7 +33,7 @@ class Probe(NamedTuple):
 
     kind: Literal["model", "nodes", "passes", "values"]
     nodes: tuple[str, ...] = ()
-    cure: Fix = ()
+    fix: Fix = ()
     phases: tuple[Phase, ...] = ("build", "run")
     """In this order, where the runner allows: the emulator can run what was never built."""
     within: tuple[str, ...] = ()
@@ -125,7 +125,7 @@ class Finding(NamedTuple):
     """The largest absolute error in the model's outputs, if it ran to its end."""
     runner: str = ""
     engines: int = 0
-    """How many the whole model has, with the probe's cure."""
+    """How many the whole model has, with the probe's fix."""
     nodes: tuple[str, ...] = ()
     """The nodes of the engine that failed; else those that ``Probe.within`` led to."""
     named: tuple[str, ...] = ()
@@ -147,9 +147,9 @@ class Finding(NamedTuple):
         return self.fault == first.fault and as_severe
 
 
-def cured(settings: Settings, cure: Fix) -> Settings:
+def with_fix(settings: Settings, fix: Fix) -> Settings:
     changes: dict[str, Any] = {}
-    for setting, name in cure:
+    for setting, name in fix:
         entry = glob.escape(name) if setting == "fp32_nodes" else name
         changes.setdefault(setting, list(getattr(settings, setting))).append(entry)
     if changes.keys() & {"exclude_nodes", "unbuildable_nodes"}:

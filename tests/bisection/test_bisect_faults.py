@@ -37,10 +37,10 @@ def fix_by_name(result):
 
 
 def said(result):
-    return " ".join((*result.fault_sentences(), *result.cure_sentences()))
+    return " ".join((*result.fault_sentences(), *result.fix_sentences()))
 
 
-def assert_cured(session, result):
+def assert_fixed(session, result):
     assert result.fix_verified
     fixed = session.settings.replace(**result.fix)
     assert fixed == result.settings
@@ -66,7 +66,7 @@ def test_each_kind_of_fault_is_named_and_cured(session, planting, effect, fault,
     assert fix_by_name(result) == {setting: ["tanh"]}
     assert "conftest.py" in result.culprits[0].source
     assert "magnifying" not in said(result) and "names no culprit" not in said(result)
-    assert_cured(session, result)
+    assert_fixed(session, result)
 
 
 def test_a_healthy_model_is_not_blamed(session):
@@ -85,8 +85,8 @@ def test_two_nodes_that_fail_only_in_one_engine(session, planting, tmp_path):
     result = bisect(session, repeats=1)
     assert names(result) == ["relu", "sigmoid"]
     assert result.subgraph == ("relu", "linear_2", "sigmoid")
-    assert len(result.cure) == 1
-    assert_cured(session, result)
+    assert len(result.fix_entries) == 1
+    assert_fixed(session, result)
     assert write_reproducer(session, result, tmp_path).reproduces
 
 
@@ -98,7 +98,7 @@ def test_all_culprits_across_blocks_though_full_compilation_was_asked_for(sessio
     session.settings = Settings(require_full_compilation=True)
     result = bisect(session, repeats=1)
     assert "--no-require-full-compilation" in result.fix_flags
-    assert_cured(session, result)
+    assert_fixed(session, result)
 
 
 def test_a_fault_that_comes_and_goes(session, planting):
@@ -127,7 +127,7 @@ def test_an_overflow_that_does_no_harm_is_not_the_culprit():
     session = session_of(model, torch.randn(4, 8), **FP16)
     result = bisect(session, repeats=1)
     assert [session.lowering().lowered[n].short_op for n in names(result)] in (["square"], ["pow"])
-    assert_cured(session, result)
+    assert_fixed(session, result)
 
 
 def test_an_overflow_in_pytorch_is_found_and_no_node_of_its_cure_can_go():
@@ -135,7 +135,7 @@ def test_an_overflow_in_pytorch_is_found_and_no_node_of_its_cure_can_go():
     session = Session(save(export_case("fp16_norm_overflow")), settings, in_process=True)
     result = bisect(session)
     assert names(result) == ["pow_1"]
-    assert_cured(session, result)
+    assert_fixed(session, result)
     for name in result.fix["fp32_nodes"]:
         assert not session.verify(result.settings.toggled("fp32_nodes", name)).passed
 
@@ -153,7 +153,7 @@ def test_an_overflow_behind_a_pass_that_acts_only_in_fp16():
     session = session_of(nn.Sequential(*layers).eval(), torch.randn(1, 2, 4, 4), **FP16)
     result = bisect(session, repeats=1)
     assert [culprit.module for culprit in result.culprits] == ["3"]
-    assert_cured(session, result)
+    assert_fixed(session, result)
     assert list(LOSSY_PASSES) == [step.name for step in PASSES if step.lossy]
 
 
@@ -199,7 +199,7 @@ def test_an_error_that_a_pass_brings_in_is_blamed_on_the_pass(planting, tmp_path
     result = bisect(session, repeats=1)
     assert (result.fault, result.pass_name, names(result)) == ("accuracy", wrong.__name__, [node])
     assert result.fix == {"skip_passes": [wrong.__name__]}
-    assert_cured(session, result)
+    assert_fixed(session, result)
     assert write_reproducer(session, result, tmp_path).reproduces
 
 
@@ -242,7 +242,7 @@ def test_a_fix_that_names_no_culprit_says_why(planting, monkeypatch):
     result = bisect(session, strategy="sequential", repeats=1)
     assert (names(result), fix_by_name(result)) == (["tanh"], {"exclude_nodes": ["cos"]})
     assert "names no culprit" in said(result)
-    assert_cured(session, result)
+    assert_fixed(session, result)
 
 
 def test_a_reproducer_says_so_when_random_weights_lose_the_fault(tmp_path):

@@ -26,7 +26,7 @@ class Compiler:
 
     size: int
     faults: list
-    fp32_cures: bool = False
+    fp32_fixes: bool = False
     chance: float = 1.0
     layer_size: int = 10**9
     """Nodes this far apart have the same op."""
@@ -36,11 +36,11 @@ class Compiler:
         if probe.kind in ("passes", "values"):
             return Finding()
         names = [f"n{index}" for index in range(self.size)]
-        gone = {r.name for r in probe.cure if r.setting != "fp32_nodes"}
-        harmless = gone | {r.name for r in probe.cure if self.fp32_cures}
+        gone = {r.name for r in probe.fix if r.setting != "fp32_nodes"}
+        harmless = gone | {r.name for r in probe.fix if self.fp32_fixes}
         tried = set(names if probe.kind == "model" else probe.nodes)
         ops = {name: f"op{index % self.layer_size}" for index, name in enumerate(names)}
-        suspects = tuple(Suspect(n, ops[n], self.fp32_cures) for n in names if n in tried - gone)
+        suspects = tuple(Suspect(n, ops[n], self.fp32_fixes) for n in names if n in tried - gone)
         for finding, nodes in self.faults:
             present = {f"n{index}" for index in nodes} <= tried - harmless
             if present and finding.phase in probe.phases and self.coin.random() < self.chance:
@@ -64,9 +64,9 @@ def culprits(known):
     return [[int(name[1:]) for name in group.culprits] for group in known.groups]
 
 
-def cure(known):
-    assert known.cured is not None
-    return {(remedy.setting, int(remedy.name[1:])) for remedy in known.cure}
+def fix(known):
+    assert known.passing is not None
+    return {(entry.setting, int(entry.name[1:])) for entry in known.fix}
 
 
 @st.composite
@@ -93,7 +93,7 @@ def test_the_first_culprit_or_all_and_a_cure_for_all(case, strategy, find_all):
     compiler = Compiler(size, [(BUILD, [node]) for node in nodes])
     known, _ = search(compiler, strategy=strategy, find_all=find_all)
     assert culprits(known) == [[node] for node in nodes[: None if find_all else 1]]
-    assert cure(known) == {("unbuildable_nodes", node) for node in nodes}
+    assert fix(known) == {("unbuildable_nodes", node) for node in nodes}
     assert not known.intermittent
 
 
@@ -102,7 +102,7 @@ def test_nodes_that_fail_only_together_are_all_named_and_one_is_the_cure(case, s
     size, nodes = case
     known, _ = search(Compiler(size, [(WRONG, nodes)]), strategy=strategy)
     assert culprits(known) == [nodes]
-    assert cure(known) == {("exclude_nodes", nodes[0])}
+    assert fix(known) == {("exclude_nodes", nodes[0])}
 
 
 @given(places(least=2, most=2), st.sampled_from([(CRASH, BUILD), (BUILD, WRONG), (NAN, WRONG)]))
@@ -110,14 +110,14 @@ def test_the_search_keeps_to_its_first_failure_and_the_cure_covers_both(case, fi
     size, (early, late) = case
     known, _ = search(Compiler(size, [(findings[0], [late]), (findings[1], [early])]))
     assert culprits(known) == [[late]]
-    assert {node for _, node in cure(known)} == {early, late}
+    assert {node for _, node in fix(known)} == {early, late}
 
 
 @given(places(most=5))
 def test_fp32_is_preferred_to_pytorch(case):
     size, nodes = case
-    known, _ = search(Compiler(size, [(NAN, [node]) for node in nodes], fp32_cures=True))
-    assert cure(known) == {("fp32_nodes", node) for node in nodes}
+    known, _ = search(Compiler(size, [(NAN, [node]) for node in nodes], fp32_fixes=True))
+    assert fix(known) == {("fp32_nodes", node) for node in nodes}
 
 
 @pytest.mark.parametrize("setting", ["fp32_nodes", "exclude_nodes"])
@@ -125,7 +125,7 @@ def test_a_fault_in_every_layer_is_not_searched_for_in_every_layer(setting):
     nodes = range(57, 300, 10)  # the first five layers are healthy
     faults = [(NAN, [node]) for node in nodes]
     known, trials = search(Compiler(300, faults, setting == "fp32_nodes", layer_size=10))
-    assert cure(known) == {(setting, node) for node in nodes}
+    assert fix(known) == {(setting, node) for node in nodes}
     assert len(trials) < 5 * len(nodes)  # one search alone takes 9
 
 
@@ -143,20 +143,20 @@ def test_a_fault_that_comes_and_goes_is_called_so():
 
 def test_a_healthy_model_is_tried_repeatedly_and_not_blamed():
     known, trials = search(Compiler(9, []), repeats=4)
-    assert (known.first.fault, known.groups, known.cure) == (None, [], ())
+    assert (known.first.fault, known.groups, known.fix) == (None, [], ())
     assert [trial.question.fresh for trial in trials] == [False, True, True, True]
 
 
 def test_a_failure_with_nothing_compiled_has_no_culprit_and_no_cure():
     known, _ = search(Compiler(9, [(WRONG, [])]))
-    assert (known.first.fault, known.groups, known.cured) == ("accuracy", [], None)
+    assert (known.first.fault, known.groups, known.passing) == ("accuracy", [], None)
 
 
 def test_a_scope_limits_the_culprits_but_not_the_cure():
     compiler = Compiler(20, [(BUILD, [3]), (BUILD, [12])])
     known, _ = search(compiler, scope=tuple(f"n{index}" for index in range(10, 20)))
     assert culprits(known) == [[12]]
-    assert {node for _, node in cure(known)} == {3, 12}
+    assert {node for _, node in fix(known)} == {3, 12}
     assert search(compiler, scope=("n5", "n6"))[0].first.fault is None
 
 
@@ -164,7 +164,7 @@ def test_marks_alone_steer_the_search_and_are_not_asked_twice():
     def user(question):
         probe = question.probe
         if probe.kind in ("model", "nodes"):
-            has_it = "n7" in probe.nodes or (probe.kind == "model" and not probe.cure)
+            has_it = "n7" in probe.nodes or (probe.kind == "model" and not probe.fix)
             return "bad" if has_it else "good"
         return None
 

@@ -15,7 +15,7 @@ from compiler.settings.options import Settings
 from tests.tui.driving import User
 from tests.tui.tui_models import split_session
 from trtviz.tui.app import TrtvizApp
-from trtviz.tui.kit.lines import Span, clip, plain, wrap
+from trtviz.tui.kit.lines import Styled, clip, plain, wrap
 from trtviz.tui.model.lanes import REACH, Lanes
 from trtviz.tui.panes.strip import pieces_of
 
@@ -65,7 +65,7 @@ def test_lanes_read_only_the_rows_near_the_screen():
 @pytest.mark.parametrize("text", ["a b", "x" * 70, "宽字符 " * 12, "f(a_b.c, \x1b[0m)" * 6])
 @pytest.mark.parametrize("width", [10, 23])
 def test_text_fits_its_width_and_wrapping_loses_nothing(text, width):
-    line = [Span("op  "), Span(text)]
+    line = [Styled("op  "), Styled(text)]
     assert cell_len(plain(clip(line, width))) == width
     rows = [plain(row) for row in wrap(line, width)]
     assert max(map(cell_len, rows)) <= width

@@ -1,4 +1,4 @@
-"""From a failure to its culprits and a verified cure. No torch: the worker runs the trials."""
+"""From a failure to its culprits and a verified fix. No torch: the worker runs the trials."""
 
 from collections.abc import Sequence
 

@@ -9,7 +9,7 @@ from compiler.protocol.bisecting import Finding
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.requests import StampImports
 from compiler.settings.options import Settings
-from trtviz.bisection.journal import Entry, Journal, entry_of
+from trtviz.bisection.journal import Journal, JournalEntry, entry_of
 from trtviz.bisection.oracle import Oracle
 from trtviz.bisection.result import Bisection, summarise
 from trtviz.bisection.search import Plan, Search
@@ -104,7 +104,7 @@ class Bisector:
         if self._journal:
             self._journal.forget()
 
-    def _replay(self, entries: Iterable[Entry]) -> None:
+    def _replay(self, entries: Iterable[JournalEntry]) -> None:
         self._search, self.trials = Search(self.plan), ()
         self._questions = self._search.run()
         self.question = next(self._questions)

@@ -18,7 +18,7 @@ from trtviz.session.session import Session
 FORMAT = 1
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     asked: str
     """A digest of the probe. An entry counts only if the search asks the same again."""
     finding: Finding
@@ -34,7 +34,7 @@ class Journal:
         self.key = f"bisect-{cache.digest(*everything, tf32)}"
         self.plugin_stamps: dict[str, str] = {}
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[JournalEntry]:
         """Nothing, if one of the user's imported files has changed since."""
         if (data := cache.fetch("sessions", self.key)) is None:
             return []
@@ -42,7 +42,9 @@ class Journal:
         if record["format"] != FORMAT or file_stamps(record["plugins"]) != record["plugins"]:
             return []
         self.plugin_stamps = record["plugins"]
-        return [Entry(asked, finding_from(row), mark) for asked, row, mark in record["trials"]]
+        return [
+            JournalEntry(asked, finding_from(row), mark) for asked, row, mark in record["trials"]
+        ]
 
     def write(self, trials: Iterable[Trial]) -> None:
         entries = list(map(entry_of, trials))
@@ -53,5 +55,5 @@ class Journal:
         cache.forget("sessions", self.key)
 
 
-def entry_of(trial: Trial) -> Entry:
-    return Entry(cache.digest(trial.question.probe), trial.finding, trial.mark)
+def entry_of(trial: Trial) -> JournalEntry:
+    return JournalEntry(cache.digest(trial.question.probe), trial.finding, trial.mark)

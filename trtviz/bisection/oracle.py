@@ -11,7 +11,7 @@ from pathlib import Path
 from compiler.base.errors import CheckFailed, InputError
 from compiler.base.files import write_atomically
 from compiler.partition.pieces import Cutter
-from compiler.protocol.bisecting import Finding, FixEntry, Probe, cured
+from compiler.protocol.bisecting import Finding, FixEntry, Probe, with_fix
 from compiler.protocol.events import TrialUnderway
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import RunProbe
@@ -72,7 +72,7 @@ class Oracle:
         self, probe: Probe, finding: Finding, folder: Path, progress: Progress
     ) -> dict[str, str]:
         """Write what a script may want to know of a trial. The variables say where it is."""
-        settings = cured(self.settings, probe.cure)
+        settings = with_fix(self.settings, probe.fix)
         cutter = Cutter(self.session.partition(settings, progress))
         if probe.kind == "model":
             nodes = [name for name in cutter.own if name not in cutter.partition.reasons]
@@ -122,10 +122,10 @@ def _only(settings: Settings, nodes: list[str], everything: list[str]) -> Settin
     """Settings that compile just these nodes, and leave the rest to PyTorch in fp32."""
     chosen = set(nodes)
     others = [name for name in everything if name not in chosen]
-    cure = [FixEntry("exclude_nodes", name) for name in others]
+    fix = [FixEntry("exclude_nodes", name) for name in others]
     if settings.precision != "fp32":
-        cure += [FixEntry("fp32_nodes", name) for name in others]
-    return cured(settings, tuple(cure)).replace(min_block_size=1)
+        fix += [FixEntry("fp32_nodes", name) for name in others]
+    return with_fix(settings, tuple(fix)).replace(min_block_size=1)
 
 
 def _judged(finding: Finding, status: int, said: str) -> Finding:

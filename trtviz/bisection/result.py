@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from compiler.base.text import listed, plural
 from compiler.graph.snapshot import Snapshot
-from compiler.protocol.bisecting import Finding, Fix, NodeError, cured
+from compiler.protocol.bisecting import Finding, Fix, NodeError, with_fix
 from compiler.protocol.results import Fault
 from compiler.settings.options import OPTIONS, Settings
 from trtviz.bisection.search import PATIENCE, Conclusion
@@ -21,7 +21,7 @@ FAULTS: dict[Fault, str] = {
     "run": "the model fails to run",
     "accuracy": "the results are wrong",
 }
-REMEDIES = {
+FIX_PHRASES = {
     "fp32_nodes": "keep {} in fp32",
     "exclude_nodes": "keep {} in PyTorch",
     "unbuildable_nodes": "keep {} in PyTorch",
@@ -49,9 +49,9 @@ class Bisection:
     intermittent: bool
     culprits: tuple[Culprit, ...]
     trials: int
-    """Trials that compiled something, not counting the cure's."""
+    """Trials that compiled something, not counting the fix's."""
     fix: Mapping[str, Any]
-    """The settings that the cure changes, each with its whole new value."""
+    """The settings that the fix changes, each with its whole new value."""
     fix_verified: bool
     settings: Settings
     """The settings that were searched, with the fix applied and selectors for their nodes."""
@@ -62,7 +62,7 @@ class Bisection:
     failure: Finding
     subgraph: tuple[str, ...]
     """The fewest nodes that were seen to fail: the first culprits, and what joins them."""
-    cure: Fix
+    fix_entries: Fix
     """The fix as the entries that it adds."""
     later_faults: tuple[Finding, ...]
     is_scoped: bool
@@ -112,7 +112,7 @@ class Bisection:
                 f"good only if it passes {PATIENCE} times in a row."
             )
 
-    def cure_sentences(self) -> Iterator[str]:
+    def fix_sentences(self) -> Iterator[str]:
         if self.fault is None:
             return
         if not (self.culprits or self.pass_name):
@@ -120,8 +120,8 @@ class Bisection:
         if not self.fix_verified:
             yield "No cure: neither fp32, nor PyTorch, nor skipping a pass makes the model pass."
             return
-        yield f"Fix: {', and '.join(_in_words(self.cure))}."
-        if self._cure_spares_the_culprits():
+        yield f"Fix: {', and '.join(_in_words(self.fix_entries))}."
+        if self._fix_spares_the_culprits():
             yield (
                 "It names no culprit: errors that add up can be cut in more than one place. "
                 "The model may pass only narrowly, so verify it on other inputs too."
@@ -138,10 +138,10 @@ class Bisection:
         passed = [culprit.values and culprit.values.passed for culprit in self.culprits]
         return bool(passed) and all(passed) and self.failure.symptom != "judged"
 
-    def _cure_spares_the_culprits(self) -> bool:
+    def _fix_spares_the_culprits(self) -> bool:
         if self.fault != "accuracy" or self.pass_name or not self.culprits:
             return False
-        return {c.name for c in self.culprits}.isdisjoint(remedy.name for remedy in self.cure)
+        return {c.name for c in self.culprits}.isdisjoint(entry.name for entry in self.fix_entries)
 
 
 def summarise(
@@ -155,9 +155,9 @@ def summarise(
 
     ``lasting`` is the session's: the fix is there to be saved, and used on later exports.
     """
-    fixed = lasting(cured(settings, known.cure))
+    fixed = lasting(with_fix(settings, known.fix))
     changes = fixed.differences(lasting(settings))
-    curing = [trial.question.purpose in ("cure", "trim") for trial in trials if trial.builds]
+    for_fix = [trial.question.purpose in ("cure", "trim") for trial in trials if trial.builds]
     failure = known.first
     if known.blamed:
         failure = failure._replace(message=known.blamed.message)
@@ -166,17 +166,17 @@ def summarise(
         pass_name=known.blamed.pass_name if known.blamed else None,
         intermittent=known.intermittent,
         culprits=tuple(_culprits(known, graphs)),
-        trials=curing.count(False),
+        trials=for_fix.count(False),
         fix={k: list(v) if isinstance(v, tuple) else v for k, v in changes.items()},
-        fix_verified=known.cured is not None,
+        fix_verified=known.passing is not None,
         settings=fixed,
-        cure_trials=curing.count(True),
+        cure_trials=for_fix.count(True),
         engines_before=failure.engines,
-        engines_after=known.cured.engines if known.cured else None,
+        engines_after=known.passing.engines if known.passing else None,
         runner=failure.runner,
         failure=failure,
         subgraph=known.groups[0].subgraph if known.groups else (),
-        cure=known.cure,
+        fix_entries=known.fix,
         later_faults=tuple(known.later_faults),
         is_scoped=bool(trials) and trials[0].question.probe.kind == "nodes",
     )
@@ -195,9 +195,9 @@ def _culprits(known: Conclusion, graphs: Sequence[Snapshot]) -> Iterator[Culprit
             yield culprit
 
 
-def _in_words(cure: Fix) -> Iterator[str]:
-    for phrase in dict.fromkeys(REMEDIES.values()):
-        if names := [remedy.name for remedy in cure if REMEDIES[remedy.setting] == phrase]:
+def _in_words(fix: Fix) -> Iterator[str]:
+    for phrase in dict.fromkeys(FIX_PHRASES.values()):
+        if names := [entry.name for entry in fix if FIX_PHRASES[entry.setting] == phrase]:
             yield phrase.format(listed(names, 8))
 
 

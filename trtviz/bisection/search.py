@@ -1,4 +1,4 @@
-"""From a failure to its culprits and a cure.
+"""From a failure to its culprits and a fix.
 
 The search is a generator that yields questions and is sent trials. It is a pure function of those
 trials, so replaying a log of them is all that going back, marking and resuming need.
@@ -11,14 +11,14 @@ from functools import partial
 
 from compiler.base.errors import InputError, did_you_mean
 from compiler.protocol.bisecting import Finding, Fix, FixEntry, NodeError, Probe
-from trtviz.bisection.strategies import STRATEGIES, Asking, Group, Nodes, smallest
+from trtviz.bisection.strategies import STRATEGIES, Asking, CulpritGroup, Nodes, smallest
 from trtviz.bisection.trials import Purpose, Question, Trial
 
 PATIENCE = 8
 """Once a fault is known to come and go, a trial is good only if it passes this often in a row."""
 BUILDER_FAULTS = ("build", "crash", "hang")
 ALIKE = 3
-"""After this many culprits of one op, the cure tries all its nodes at once."""
+"""After this many culprits of one op, the fix tries all its nodes at once."""
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,24 @@ class Conclusion:
     """What is known so far."""
 
     first: Finding = field(default_factory=Finding)
-    """How the model, or the scope, fared before any cure."""
+    """How the model, or the scope, fared before any fix."""
     blamed: Finding | None = None
     """The finding that names a pass, if one is at fault."""
-    groups: list[Group] = field(default_factory=list)
+    groups: list[CulpritGroup] = field(default_factory=list)
     intermittent: bool = False
     values: tuple[NodeError, ...] = ()
-    cure: Fix = ()
-    cured: Finding | None = None
-    """The whole model's passing run with the cure; None if there is no cure."""
+    fix: Fix = ()
+    passing: Finding | None = None
+    """The whole model's passing run with the fix; None if there is no fix."""
     later_faults: list[Finding] = field(default_factory=list)
-    """Failures of other kinds, which showed once the first was cured."""
+    """Failures of other kinds, which showed once the first was fixed."""
 
 
 class Search:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.known = plan, Conclusion()
         self._answers: dict[tuple[Probe, object], Trial] = {}
-        self._curing = False
+        self._fixing = False
 
     def run(self) -> Asking[None]:
         known, scope = self.known, self.plan.scope
@@ -73,9 +73,9 @@ class Search:
         if failure.fault == "accuracy" and known.groups and not known.blamed:
             nodes = _in_order(failure, (name for g in known.groups for name in g.subgraph))
             known.values = (yield Question(Probe("values", nodes), "values", nodes)).finding.values
-        self._curing = True
-        yield from self._grow_cure(failure)
-        yield from smallest(known.cure, self._cures)
+        self._fixing = True
+        yield from self._grow_fix(failure)
+        yield from smallest(known.fix, self._fixes)
 
     def _open(self, probe: Probe) -> Asking[Finding]:
         """A failure is tried twice, and a pass ``repeats`` times, to see if it comes and goes."""
@@ -94,15 +94,17 @@ class Search:
 
     def _diagnose(
         self, opening: Probe, failure: Finding, find_all: bool
-    ) -> Asking[tuple[Finding | None, list[Group]]]:
+    ) -> Asking[tuple[Finding | None, list[CulpritGroup]]]:
         blamed = failure if failure.pass_name else None
         if not blamed and failure.phase == "run":
-            trial = yield Question(Probe("passes", cure=opening.cure), self._purpose("passes"))
+            trial = yield Question(Probe("passes", fix=opening.fix), self._purpose("passes"))
             blamed = trial.finding if trial.finding.pass_name and trial.mark != "good" else None
         if blamed:
-            return blamed, [Group(blamed.named, blamed.named)] if blamed.named else []
+            return blamed, [CulpritGroup(blamed.named, blamed.named)] if blamed.named else []
         if failure.named:
-            return None, [Group((n,), (n,)) for n in failure.named[: None if find_all else 1]]
+            return None, [
+                CulpritGroup((n,), (n,)) for n in failure.named[: None if find_all else 1]
+            ]
         was_steady = not self.known.intermittent
         groups = yield from self._locate(opening, failure, find_all)
         if was_steady and self.known.intermittent:  # so no trial that passed can be trusted
@@ -110,17 +112,19 @@ class Search:
             groups = yield from self._locate(opening, failure, find_all)
         return None, groups
 
-    def _locate(self, opening: Probe, failure: Finding, find_all: bool) -> Asking[list[Group]]:
-        fails = partial(self._fails, opening.cure, failure)
-        rest, groups = _in_order(failure), list[Group]()
+    def _locate(
+        self, opening: Probe, failure: Finding, find_all: bool
+    ) -> Asking[list[CulpritGroup]]:
+        fails = partial(self._fails, opening.fix, failure)
+        rest, groups = _in_order(failure), list[CulpritGroup]()
         pool = failure.nodes or rest
         while pool and (group := (yield from STRATEGIES[self.plan.strategy](pool, fails))):
             if group.subgraph == rest[:1] and not groups and (yield from self._fails_anyway(fails)):
                 return []
-            probe = _trial_of(group.subgraph, opening.cure, failure)
+            probe = _trial_of(group.subgraph, opening.fix, failure)
             times = (self.plan.repeats - 1) * (1 if len(group.culprits) == 1 else 2)
             trial = self._answers.get((probe, _kind(failure)))
-            yield from self._confirm(probe, trial, failure, 0 if self._curing else times)
+            yield from self._confirm(probe, trial, failure, 0 if self._fixing else times)
             groups.append(group)
             pool = rest = tuple(name for name in rest if name not in group.culprits)
             if not (find_all and rest and (yield from fails(rest, rest))):
@@ -137,9 +141,9 @@ class Search:
         return trial.verdict == "bad"
 
     def _fails(
-        self, cure: Fix, failure: Finding, nodes: Nodes, suspects: Nodes, joined: bool = False
+        self, fix: Fix, failure: Finding, nodes: Nodes, suspects: Nodes, joined: bool = False
     ) -> Asking[Nodes]:
-        probe = _trial_of(nodes, cure, failure)._replace(within=suspects if joined else ())
+        probe = _trial_of(nodes, fix, failure)._replace(within=suspects if joined else ())
         trial = yield from self._ask(Question(probe, self._purpose("search"), suspects, failure))
         if trial.verdict != "bad":
             return ()
@@ -165,69 +169,69 @@ class Search:
             trial = yield Question(again, self._purpose("confirm"), probe.nodes, failure, True)
             self.known.intermittent = trial.verdict != "bad"
 
-    def _grow_cure(self, failure: Finding) -> Asking[None]:
-        """Remedy the culprits, then whatever still fails, until the whole model passes."""
-        known, cure, ops = self.known, Fix(), Counter[tuple[bool, str]]()
+    def _grow_fix(self, failure: Finding) -> Asking[None]:
+        """Fix the culprits, then whatever still fails, until the whole model passes."""
+        known, fix, ops = self.known, Fix(), Counter[tuple[bool, str]]()
         blamed, groups = known.blamed, known.groups
         while True:
-            grown = _joined(cure, (yield from self._remedies(cure, failure, blamed, groups, ops)))
-            if grown == cure:
+            grown = _joined(fix, (yield from self._fix_entries(fix, failure, blamed, groups, ops)))
+            if grown == fix:
                 return
-            trial = yield from self._whole(cure := grown)
-            if trial.verdict == "bad" and (guess := _with_ranges(cure, trial.finding)) != cure:
-                trial = yield from self._whole(cure := guess)
+            trial = yield from self._whole(fix := grown)
+            if trial.verdict == "bad" and (guess := _with_ranges(fix, trial.finding)) != fix:
+                trial = yield from self._whole(fix := guess)
             if trial.verdict == "good":
-                known.cure, known.cured = cure, trial.finding
+                known.fix, known.passing = fix, trial.finding
                 return
             failure = _failure(trial)
             if failure.fault not in [f.fault for f in (known.first, *known.later_faults)]:
                 known.later_faults.append(failure)
             blamed, groups = yield from self._diagnose(trial.question.probe, failure, False)
 
-    def _remedies(
+    def _fix_entries(
         self,
-        cure: Fix,
+        fix: Fix,
         failure: Finding,
         blamed: Finding | None,
-        groups: list[Group],
+        groups: list[CulpritGroup],
         ops: Counter[tuple[bool, str]],
     ) -> Asking[list[FixEntry]]:
         if blamed:
             return [FixEntry("skip_passes", blamed.pass_name)] if blamed.skippable else []
         if failure.named:
             return _in_pytorch(failure, failure.named)
-        remedies: list[FixEntry] = []
+        entries: list[FixEntry] = []
         for group in groups:
-            in_fp32 = yield from self._in_fp32(cure, failure, group)
-            by_fp32 = bool(in_fp32)  # each kind of remedy has its own count
+            in_fp32 = yield from self._in_fp32(fix, failure, group)
+            by_fp32 = bool(in_fp32)  # each kind of fix has its own count
             ops.update((by_fp32, s.op) for s in failure.suspects if s.name == group.culprits[-1])
             alike = [s for s in failure.suspects if ops[by_fp32, s.op] >= ALIKE]
             if in_fp32:
-                remedies += [*in_fp32, *(FixEntry("fp32_nodes", s.name) for s in alike if s.low)]
+                entries += [*in_fp32, *(FixEntry("fp32_nodes", s.name) for s in alike if s.low)]
             else:
-                remedies += _in_pytorch(failure, (*group.culprits, *(s.name for s in alike)))
-        return remedies
+                entries += _in_pytorch(failure, (*group.culprits, *(s.name for s in alike)))
+        return entries
 
-    def _in_fp32(self, cure: Fix, failure: Finding, group: Group) -> Asking[list[FixEntry]]:
-        """The remedy that costs no engine, if it works on the failing subgraph."""
+    def _in_fp32(self, fix: Fix, failure: Finding, group: CulpritGroup) -> Asking[list[FixEntry]]:
+        """The fix that costs no engine, if it works on the failing subgraph."""
         low = {suspect.name for suspect in failure.suspects if suspect.low}
         names = dict.fromkeys((*group.culprits, *group.subgraph))
-        remedies = [FixEntry("fp32_nodes", name) for name in names if name in low]
-        if not remedies:
+        entries = [FixEntry("fp32_nodes", name) for name in names if name in low]
+        if not entries:
             return []
-        tried = _joined(cure, remedies)
+        tried = _joined(fix, entries)
         still = yield from self._fails(tried, failure, group.subgraph, group.subgraph)
-        return [] if still else remedies
+        return [] if still else entries
 
-    def _cures(self, cure: list[FixEntry]) -> Asking[bool]:
-        dropped = tuple(remedy.name for remedy in self.known.cure if remedy not in cure)
-        trial = yield from self._whole(tuple(cure), dropped)
+    def _fixes(self, fix: list[FixEntry]) -> Asking[bool]:
+        dropped = tuple(entry.name for entry in self.known.fix if entry not in fix)
+        trial = yield from self._whole(tuple(fix), dropped)
         if trial.verdict == "good":
-            self.known.cure, self.known.cured = tuple(cure), trial.finding
+            self.known.fix, self.known.passing = tuple(fix), trial.finding
         return trial.verdict == "good"
 
-    def _whole(self, cure: Fix, dropped: Nodes = ()) -> Asking[Trial]:
-        probe = Probe("model", cure=cure, survey=not dropped)
+    def _whole(self, fix: Fix, dropped: Nodes = ()) -> Asking[Trial]:
+        probe = Probe("model", fix=fix, survey=not dropped)
         if dropped and self.known.first.fault == "accuracy":  # most fail, and then need no build
             probe = probe._replace(phases=("run", "build"))
         return (
@@ -235,12 +239,12 @@ class Search:
         )
 
     def _purpose(self, purpose: Purpose) -> Purpose:
-        return "cure" if self._curing else purpose
+        return "cure" if self._fixing else purpose
 
 
-def _trial_of(nodes: Nodes, cure: Fix, failure: Finding) -> Probe:
+def _trial_of(nodes: Nodes, fix: Fix, failure: Finding) -> Probe:
     """Only the phase that failed is tried, unless a script is the judge."""
-    probe = Probe("nodes", nodes, cure)
+    probe = Probe("nodes", nodes, fix)
     return probe if failure.symptom == "judged" else probe._replace(phases=(failure.phase,))
 
 
@@ -268,14 +272,14 @@ def _in_pytorch(failure: Finding, names: Iterable[str]) -> list[FixEntry]:
     return [FixEntry("unbuildable_nodes" if unbuildable else "exclude_nodes", n) for n in names]
 
 
-def _with_ranges(cure: Fix, failure: Finding) -> Fix:
+def _with_ranges(fix: Fix, failure: Finding) -> Fix:
     """An overflow runs on through several nodes, and recurs in each layer. Guess at them all."""
-    if not any(remedy.setting == "fp32_nodes" for remedy in cure):
-        return cure
+    if not any(entry.setting == "fp32_nodes" for entry in fix):
+        return fix
     return _joined(
-        cure, [FixEntry("fp32_nodes", s.name) for s in failure.suspects if s.out_of_range]
+        fix, [FixEntry("fp32_nodes", s.name) for s in failure.suspects if s.out_of_range]
     )
 
 
-def _joined(cure: Fix, more: Iterable[FixEntry]) -> Fix:
-    return tuple(dict.fromkeys((*cure, *more)))
+def _joined(fix: Fix, more: Iterable[FixEntry]) -> Fix:
+    return tuple(dict.fromkeys((*fix, *more)))

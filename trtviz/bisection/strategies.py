@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
-Item = TypeVar("Item")
+Element = TypeVar("Item")
 Asking: TypeAlias = Generator[Any, Any, T]
 Nodes = tuple[str, ...]
 MOST_TOGETHER = 4
@@ -22,14 +22,14 @@ class Fails(Protocol):
         """
 
 
-class Group(NamedTuple):
+class CulpritGroup(NamedTuple):
     """Culprits that fail together, and the smallest subgraph found that shows it."""
 
     culprits: Nodes
     subgraph: Nodes
 
 
-def binary(pool: Nodes, fails: Fails) -> Asking[Group | None]:
+def binary(pool: Nodes, fails: Fails) -> Asking[CulpritGroup | None]:
     """Where the first half passes, the second is taken to fail. The last node left is tried."""
     known = window = pool
     while len(window) > 1:
@@ -39,32 +39,32 @@ def binary(pool: Nodes, fails: Fails) -> Asking[Group | None]:
         else:
             window = window[len(half) :]
     if (yield from fails(window, window)):
-        return Group(window, window)
+        return CulpritGroup(window, window)
     return (yield from together(known, fails))
 
 
-def sequential(pool: Nodes, fails: Fails) -> Asking[Group | None]:
+def sequential(pool: Nodes, fails: Fails) -> Asking[CulpritGroup | None]:
     for index, name in enumerate(pool):
         if (yield from fails((name,), pool[index:])):
-            return Group((name,), (name,))
+            return CulpritGroup((name,), (name,))
     return (yield from together(pool, fails))
 
 
-def accumulate(pool: Nodes, fails: Fails) -> Asking[Group | None]:
+def accumulate(pool: Nodes, fails: Fails) -> Asking[CulpritGroup | None]:
     for end in range(1, len(pool) + 1):
         if (yield from fails(pool[:end], pool[end - 1 :])):
             return (yield from _ending_with_a_culprit(pool[:end], fails))
     return None
 
 
-STRATEGIES: dict[str, Callable[[Nodes, Fails], Asking[Group | None]]] = {
+STRATEGIES: dict[str, Callable[[Nodes, Fails], Asking[CulpritGroup | None]]] = {
     "binary": binary,
     "sequential": sequential,
     "accumulate": accumulate,
 }
 
 
-def together(window: Nodes, fails: Fails) -> Asking[Group | None]:
+def together(window: Nodes, fails: Fails) -> Asking[CulpritGroup | None]:
     """For a fault that no node has by itself: shrink the window from its end, then its start."""
     if not (yield from fails(window, window)):
         return None
@@ -73,8 +73,8 @@ def together(window: Nodes, fails: Fails) -> Asking[Group | None]:
 
 
 def smallest(
-    items: Sequence[Item], suffices: Callable[[list[Item]], Asking[bool]]
-) -> Asking[list[Item]]:
+    items: Sequence[Element], suffices: Callable[[list[Element]], Asking[bool]]
+) -> Asking[list[Element]]:
     """A part of ``items`` that suffices, and can spare no item. The last ones go first."""
     kept, size = list(items), max(len(items) // 2, 1)
     while True:
@@ -89,14 +89,14 @@ def smallest(
         size = max(size // (2 if len(kept) < count else 4), 1)
 
 
-def _ending_with_a_culprit(window: Nodes, fails: Fails) -> Asking[Group]:
+def _ending_with_a_culprit(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
     if (yield from fails(window[-1:], window)):
-        return Group(window[-1:], window[-1:])
+        return CulpritGroup(window[-1:], window[-1:])
     size = yield from _fewest(len(window), lambda n, most: fails(window[-n:], window[-most:]))
     return (yield from _with_both_ends(window[-size:], fails))
 
 
-def _with_both_ends(window: Nodes, fails: Fails) -> Asking[Group]:
+def _with_both_ends(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
     """Both ends of the window are needed. Find what else is."""
     needed, middle = {window[0], window[-1]}, window[1:-1]
 
@@ -105,16 +105,16 @@ def _with_both_ends(window: Nodes, fails: Fails) -> Asking[Group]:
 
     while len(needed) <= MOST_TOGETHER:
         if not middle:
-            return Group(in_order(), (yield from fails(in_order(), window, True)) or window)
+            return CulpritGroup(in_order(), (yield from fails(in_order(), window, True)) or window)
         if tried := (yield from fails(in_order(), window, True)):
-            return Group(in_order(), tried)
+            return CulpritGroup(in_order(), tried)
         count = yield from _fewest(
             len(middle),
             lambda n, _, middle=middle: fails(in_order(middle[:n]), window, True),  # type: ignore[misc]
         )
         needed.add(middle[count - 1])
         middle = middle[: count - 1]
-    return Group((window[0], window[-1]), window)
+    return CulpritGroup((window[0], window[-1]), window)
 
 
 def _fewest(most: int, fails: Callable[[int, int], Asking[Nodes]]) -> Asking[int]:

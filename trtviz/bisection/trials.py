@@ -8,7 +8,7 @@ from compiler.protocol.bisecting import Finding, Probe, error_text
 
 Purpose = Literal["check", "passes", "search", "confirm", "values", "cure", "trim"]
 Mark = Literal["good", "bad"]
-Verdict = Literal["good", "bad", "other"]
+TrialVerdict = Literal["good", "bad", "other"]
 """``other`` is a failure, but not the one that is being searched for."""
 
 
@@ -31,12 +31,12 @@ class Question(NamedTuple):
         if self.dropped:
             return f"the fix without {listed(self.dropped, 2)}"
         if probe.kind == "model":
-            changes = listed((remedy.name for remedy in probe.cure), 2)
+            changes = listed((entry.name for entry in probe.fix), 2)
             return f"a fix for {changes}" if changes else "the whole model"
         what = " with ".join(nodes) or "no node"
         if len(nodes) > 2 and not probe.within:
             what = f"{nodes[0]} to {nodes[-1]} ({plural(len(nodes), 'node')})"
-        return f"{what}, with a fix" if probe.cure else what
+        return f"{what}, with a fix" if probe.fix else what
 
 
 class Trial(NamedTuple):
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
     """The user's word, which overrules the finding."""
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> TrialVerdict:
         if self.mark:
             return self.mark
         if self.finding.fault is None:
@@ -61,7 +61,9 @@ class Trial(NamedTuple):
         if finding.error is not None:
             outcome = "error " * math.isfinite(finding.error) + error_text(finding.error)
         verdict = "" if question.probe.kind == "values" else self.verdict
-        return question.purpose, verdict + "*" * bool(self.mark), str(question), outcome
+        if self.mark:
+            verdict += "*"
+        return question.purpose, verdict, str(question), outcome
 
     @property
     def builds(self) -> bool:

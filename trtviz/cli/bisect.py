@@ -116,7 +116,7 @@ def _lines(
     for culprit in result.culprits:
         yield from ("", *_culprit_lines(culprit, result.pass_name))
     if result.fault:
-        yield from ("", *result.cure_sentences())
+        yield from ("", *result.fix_sentences())
     if result.fix_verified:
         yield f"  Saved: pass --settings {saved}" if saved else f"  Add: {result.fix_flags}"
     if reproducer:

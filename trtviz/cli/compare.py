@@ -8,7 +8,7 @@ from compiler.base.errors import InputError
 from compiler.base.text import listed, plural
 from compiler.settings.options import Settings
 from trtviz.cli.call import Call, Parser
-from trtviz.compare import Contrast, Side, contrast, loaded_like
+from trtviz.compare import SettingsComparison, Side, compare_settings, loaded_like
 from trtviz.text.tables import table
 
 
@@ -26,7 +26,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(call: Call) -> int:
     other = _other_settings(call.arguments.other.strip(), call.settings)
-    found = contrast(call.session, call.settings, other, call.progress)
+    found = compare_settings(call.session, call.settings, other, call.progress)
     call.warn(*dict.fromkeys(found.first.partition.warnings + found.second.partition.warnings))
     call.answer(_data(found), _lines(found))
     return 0
@@ -45,7 +45,7 @@ def _other_settings(given: str, first: Settings) -> Settings:
         raise InputError(f"In --with: {error}") from error
 
 
-def _data(found: Contrast) -> dict[str, Any]:
+def _data(found: SettingsComparison) -> dict[str, Any]:
     return {
         "a": _side_data(found.first),
         "b": _side_data(found.second),
@@ -66,7 +66,7 @@ def _side_data(side: Side) -> dict[str, Any]:
     }
 
 
-def _lines(found: Contrast) -> Iterator[str]:
+def _lines(found: SettingsComparison) -> Iterator[str]:
     first, second = found.titles
     rows = [("", first, second), *found.setting_rows, ("", "", ""), *found.figure_rows]
     yield from table(rows, "<<<")

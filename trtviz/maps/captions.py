@@ -10,8 +10,8 @@ from compiler.graph.diff import node_line
 from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node
 from compiler.partition.rules import producer_of
-from trtviz.maps.drawing import LOOKS, TEXT, Box, Frame, Line
-from trtviz.maps.groups import Group
+from trtviz.maps.drawing import LOOKS, TEXT, Box, BoxLine, Cluster
+from trtviz.maps.groups import BoxGroup
 from trtviz.maps.subject import Subject
 
 WIDTH = 44
@@ -22,7 +22,7 @@ SIGNS = {"added": "+ ", "removed": "− ", "changed": "~ "}
 KINDS = {"tensorrt": "TensorRT engine", "torch": "PyTorch"}
 
 
-def box_of(subject: Subject, group: Group) -> Box:
+def box_of(subject: Subject, group: BoxGroup) -> Box:
     if group.kind == "block":
         box = _block_box(subject, group)
     elif len(group.nodes) == 1:
@@ -34,13 +34,13 @@ def box_of(subject: Subject, group: Group) -> Box:
     return box._replace(title=title, frames=group.frames, marked=marked)
 
 
-def block_frame(subject: Subject, first: Group) -> Frame:
+def block_frame(subject: Subject, first: BoxGroup) -> Cluster:
     """A block that is one box has its name on the box."""
     block = subject.block_of(first.key)
     assert block is not None
     title = () if first.kind == "block" else (block.short_name, KINDS[block.kind].split()[0])
     summary = f"{block.name}: {KINDS[block.kind]}, {plural(len(block.nodes), 'node')}"
-    return Frame(block.name, block.kind, title, (summary,))
+    return Cluster(block.name, block.kind, title, (summary,))
 
 
 def clipped(text: str, width: int = WIDTH) -> str:
@@ -66,7 +66,7 @@ def typed(node: Node) -> str:
 
 def _node_box(subject: Subject, node: Node) -> Box:
     look = subject.look(node)
-    lines = [Line(clipped(str(node.value)), TEXT), Line(tail(node.origin.module, 30))]
+    lines = [BoxLine(clipped(str(node.value)), TEXT), BoxLine(tail(node.origin.module, 30))]
     lines += [*_reason_lines(subject, [node]), *_change_lines(subject, node)]
     named_for_op = node.name.rstrip("0123456789").rstrip("_") == node.short_op.rstrip("0123456789_")
     subtitle = "" if named_for_op else clipped(node.short_op, 24)
@@ -74,26 +74,28 @@ def _node_box(subject: Subject, node: Node) -> Box:
     return Box(node.name, look, clipped(node.name, 32), subtitle, tuple(lines), tooltip)
 
 
-def _module_box(subject: Subject, group: Group) -> Box:
+def _module_box(subject: Subject, group: BoxGroup) -> Box:
     nodes, (path, kind) = group.nodes, group.module
     count = plural(len(nodes), "node")
     title, subtitle = (tail(path, 22), clipped(kind, 24)) if path else (count, "")
     size = f"{count} → " if path else "→ "
-    lines = [Line(clipped(size + str(nodes[-1].value)), TEXT), Line(_op_mix(nodes))]
+    lines = [BoxLine(clipped(size + str(nodes[-1].value)), TEXT), BoxLine(_op_mix(nodes))]
     lines += _reason_lines(subject, nodes[:1])
     tooltip = (f"{path} ({kind})" if path else count, *_members_tooltip(subject, nodes))
     return Box(group.key, subject.look(nodes[0]), title, subtitle, tuple(lines), tooltip)
 
 
-def _block_box(subject: Subject, group: Group) -> Box:
+def _block_box(subject: Subject, group: BoxGroup) -> Box:
     block, nodes = subject.block_of(group.key), group.nodes
     assert block is not None and subject.cost_model is not None and subject.partition is not None
     cost = subject.cost_model.block(subject.partition, block)
     total, figures = subject.cost_model.total_flops, [plural(cost.nodes, "node")]
     figures += [f"{percent(cost.flops, total)} of FLOPs"] if cost.flops * 1000 > total else []
     figures += [f"{scaled(cost.weight_bytes, 'B')} weights"] if cost.weight_bytes else []
-    lines = [Line(" · ".join(figures), TEXT), Line(_module_span(nodes))]
-    lines += [Line(_op_mix(nodes))] if block.kind == "tensorrt" else _reason_lines(subject, nodes)
+    lines = [BoxLine(" · ".join(figures), TEXT), BoxLine(_module_span(nodes))]
+    lines += (
+        [BoxLine(_op_mix(nodes))] if block.kind == "tensorrt" else _reason_lines(subject, nodes)
+    )
     look = min(map(subject.look, nodes))  # a blocker comes before a stranded node
     look = "engine" if look == "tensorrt" else look
     tooltip = (f"{block.name}: {scaled(cost.flops, 'FLOP')}", *_members_tooltip(subject, nodes))
@@ -137,21 +139,23 @@ def _causes(subject: Subject, nodes: Iterable[Node]) -> list[tuple[Reason, list[
     return sorted(causes.values(), key=lambda cause: cause[0].code == "small_block")
 
 
-def _reason_lines(subject: Subject, nodes: Sequence[Node]) -> Iterator[Line]:
+def _reason_lines(subject: Subject, nodes: Sequence[Node]) -> Iterator[BoxLine]:
     causes = _causes(subject, nodes)
     for reason, members in causes[:REASONS_SHOWN]:
         ink, code = LOOKS[subject.look(members[0])].ink, reason.code.replace("_", " ")
         who = f": {_op_mix(members)}" if len(causes) > 1 or len(nodes) > 1 else ""
         if who or reason.code != "excluded":  # its message says as much
-            yield Line(clipped(code + who, WIDTH + 8), ink, bold=True)
+            yield BoxLine(clipped(code + who, WIDTH + 8), ink, bold=True)
         if reason.code != "small_block":
             wrapped = textwrap.wrap(reason.message, WIDTH, max_lines=3, placeholder=" …")
-            yield from (Line(text, ink, reason.code == "excluded" and not who) for text in wrapped)
+            yield from (
+                BoxLine(text, ink, reason.code == "excluded" and not who) for text in wrapped
+            )
     if len(causes) > REASONS_SHOWN:
-        yield Line(f"and {plural(len(causes) - REASONS_SHOWN, 'more reason')}")
+        yield BoxLine(f"and {plural(len(causes) - REASONS_SHOWN, 'more reason')}")
 
 
-def _change_lines(subject: Subject, node: Node) -> Iterator[Line]:
+def _change_lines(subject: Subject, node: Node) -> Iterator[BoxLine]:
     status, before, after = subject.changes.get(node.name, ("same", None, None))
     if status != "changed" or before is None or after is None:
         return
@@ -161,7 +165,7 @@ def _change_lines(subject: Subject, node: Node) -> Iterator[Line]:
         was = str(before.value)
     else:
         was = before.call.removeprefix(before.op)
-    yield Line(clipped(f"was {was}"), LOOKS["changed"].ink)
+    yield BoxLine(clipped(f"was {was}"), LOOKS["changed"].ink)
 
 
 def _node_tooltip(subject: Subject, node: Node) -> Iterator[str]:

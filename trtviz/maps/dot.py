@@ -9,7 +9,17 @@ import graphviz
 
 from compiler.base.text import printable
 from trtviz.maps.columns import JOINT
-from trtviz.maps.drawing import FRAME_LOOKS, LOOKS, MUTED, TEXT, Box, Drawing, Frame, Link, Look
+from trtviz.maps.drawing import (
+    FRAME_LOOKS,
+    LOOKS,
+    MUTED,
+    TEXT,
+    Box,
+    BoxStyle,
+    Cluster,
+    Drawing,
+    Link,
+)
 
 FONT = "Helvetica,Arial,sans-serif"
 GRAPH = {
@@ -68,7 +78,7 @@ def _add_boxes(
             _add_boxes(cluster, list(inside), depth + 1, place, numbers)
 
 
-def _frame(frame: Frame) -> dict[str, str]:
+def _frame(frame: Cluster) -> dict[str, str]:
     look = FRAME_LOOKS[frame.look]
     paint = _painted(look) | {"tooltip": _tooltip(frame.tooltip)}
     if not frame.title:  # a block that is one box
@@ -81,7 +91,7 @@ def _frame(frame: Frame) -> dict[str, str]:
 def _box(box: Box) -> dict[str, str]:
     if box.look == JOINT:
         shape = {"shape": "circle", "width": "0.26", "fixedsize": "true", "fontcolor": "white"}
-        paint = _painted(Look("", MUTED, MUTED, "solid"))
+        paint = _painted(BoxStyle("", MUTED, MUTED, "solid"))
         return shape | paint | {"label": f"<<b>{box.title}</b>>", "tooltip": _tooltip(box.tooltip)}
     title = _text(box.title, TEXT, bold=True, size=10)
     rows = [
@@ -111,7 +121,7 @@ def _link(link: Link) -> dict[str, str]:
     return attributes
 
 
-def _painted(look: Look) -> dict[str, str]:
+def _painted(look: BoxStyle) -> dict[str, str]:
     style = f"filled,{look.style}"
     return {"style": style, "fillcolor": look.fill, "color": look.ink, "penwidth": f"{look.weight}"}
 
@@ -129,7 +139,7 @@ def _heading(drawing: Drawing, boxes: list[Box]) -> str:
     return _table(rows, padding=2)
 
 
-def _legend(boxes: list[Box]) -> Iterator[Look]:
+def _legend(boxes: list[Box]) -> Iterator[BoxStyle]:
     frames = {frame.look for box in boxes for frame in box.frames if frame.title}
     looks, painted = {box.look for box in boxes}, any(box.fill for box in boxes)
     yield from (look for name, look in FRAME_LOOKS.items() if name in frames)
@@ -138,7 +148,7 @@ def _legend(boxes: list[Box]) -> Iterator[Look]:
             yield look._replace(fill="#ffffff") if painted else look
 
 
-def _swatches(title: str, looks: Sequence[Look]) -> str:
+def _swatches(title: str, looks: Sequence[BoxStyle]) -> str:
     """The size is fixed, or Graphviz would stretch the row to the heading's width."""
     width = 50 + sum(18 + 5 * len(look.meaning) for look in looks)
     size = f'fixedsize="true" width="{width}" height="28" align="left"'
@@ -147,7 +157,7 @@ def _swatches(title: str, looks: Sequence[Look]) -> str:
     return f'<table border="0" cellspacing="3" cellpadding="2" {size}><tr>{row}</tr></table>'
 
 
-def _swatch(look: Look) -> str:
+def _swatch(look: BoxStyle) -> str:
     style = ' style="dashed"' if "dashed" in look.style else ""
     paint = f'bgcolor="{look.fill}" color="{look.ink}" border="{look.weight:.0f}"{style}'
     return f"<td {paint}>{_text(look.meaning, TEXT, size=9)}</td>"

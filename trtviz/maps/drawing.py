@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Look(NamedTuple):
+class BoxStyle(NamedTuple):
     """How a box is drawn. Looks differ in outline or in words too, never in colour alone."""
 
     meaning: str
@@ -16,32 +16,32 @@ class Look(NamedTuple):
 
 # The inks are from Okabe and Ito's palette for colour-blind readers, darkened for use as text.
 LOOKS = {
-    "tensorrt": Look("in TensorRT", "#ffffff", "#0068a3"),
-    "engine": Look("TensorRT engine", "#dcecf8", "#0068a3"),
-    "blocker": Look("blocker, in PyTorch", "#fde3d0", "#b34700", "solid", 2.0),
-    "stranded": Look("stranded in PyTorch", "#fdf6d3", "#7d6400", "dashed"),
-    "plain": Look("", "#f4f6f8", "#56616c"),
-    "added": Look("+ added", "#d9ecf9", "#0068a3", "rounded", 2.0),
-    "removed": Look("− removed", "#fde3d0", "#b34700", "dashed"),
-    "changed": Look("~ changed", "#fdf6d3", "#7d6400", "solid"),
-    "same": Look("unchanged", "#f4f6f8", "#77818b"),
-    "port": Look("", "#e6e9ec", "#e6e9ec"),
+    "tensorrt": BoxStyle("in TensorRT", "#ffffff", "#0068a3"),
+    "engine": BoxStyle("TensorRT engine", "#dcecf8", "#0068a3"),
+    "blocker": BoxStyle("blocker, in PyTorch", "#fde3d0", "#b34700", "solid", 2.0),
+    "stranded": BoxStyle("stranded in PyTorch", "#fdf6d3", "#7d6400", "dashed"),
+    "plain": BoxStyle("", "#f4f6f8", "#56616c"),
+    "added": BoxStyle("+ added", "#d9ecf9", "#0068a3", "rounded", 2.0),
+    "removed": BoxStyle("− removed", "#fde3d0", "#b34700", "dashed"),
+    "changed": BoxStyle("~ changed", "#fdf6d3", "#7d6400", "solid"),
+    "same": BoxStyle("unchanged", "#f4f6f8", "#77818b"),
+    "port": BoxStyle("", "#e6e9ec", "#e6e9ec"),
 }
 FRAME_LOOKS = {
     "tensorrt": LOOKS["engine"],
-    "torch": Look("PyTorch block", "#fff6ef", "#b34700", "solid"),
-    "repeat": Look("×N: first of N repeats", "#ffffff", "#56616c", "rounded,dashed"),
+    "torch": BoxStyle("PyTorch block", "#fff6ef", "#b34700", "solid"),
+    "repeat": BoxStyle("×N: first of N repeats", "#ffffff", "#56616c", "rounded,dashed"),
 }
 TEXT, MUTED = "#1b2026", "#56616c"
 
 
-class Line(NamedTuple):
+class BoxLine(NamedTuple):
     text: str
     colour: str = MUTED
     bold: bool = False
 
 
-class Frame(NamedTuple):
+class Cluster(NamedTuple):
     """A cluster around neighbouring boxes: a block, or the first instance of a repeat."""
 
     key: str
@@ -56,9 +56,9 @@ class Box(NamedTuple):
     look: str
     title: str
     subtitle: str = ""
-    lines: tuple[Line, ...] = ()
+    lines: tuple[BoxLine, ...] = ()
     tooltip: tuple[str, ...] = ()
-    frames: tuple[Frame, ...] = ()
+    frames: tuple[Cluster, ...] = ()
     """Outermost first."""
     fill: str = ""
     """An overlay's colour, in place of the look's."""
@@ -77,7 +77,7 @@ class Link(NamedTuple):
 class Drawing(NamedTuple):
     title: str
     notes: tuple[str, ...]
-    scale: tuple[Look, ...]
+    scale: tuple[BoxStyle, ...]
     """The legend of the overlay."""
     columns: list[list[Box]]
     links: list[Link]

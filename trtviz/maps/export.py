@@ -19,7 +19,7 @@ from trtviz.maps.columns import wrap
 from trtviz.maps.dot import dot_source
 from trtviz.maps.drawing import Drawing
 from trtviz.maps.formats import format_of, map_kind
-from trtviz.maps.groups import Group
+from trtviz.maps.groups import BoxGroup
 from trtviz.maps.heading import settings_line, summary_line
 from trtviz.maps.layout import NoGraphviz, lay_out
 from trtviz.maps.levels import choose_groups
@@ -183,7 +183,7 @@ def _overlay(
 
 
 def _drawing(
-    session: Session, subject: Subject, stage: str, groups: list[Group], overlay: Overlay | None
+    session: Session, subject: Subject, stage: str, groups: list[BoxGroup], overlay: Overlay | None
 ) -> Drawing:
     boxes = [box_of(subject, group) for group in groups]
     notes = [summary_line(subject)]

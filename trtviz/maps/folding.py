@@ -8,8 +8,8 @@ from compiler.base.text import listed
 from compiler.graph.repeats import Item, find_runs
 from compiler.graph.snapshot import Node
 from trtviz.maps.captions import block_frame, shared_path, tail
-from trtviz.maps.drawing import Frame
-from trtviz.maps.groups import Group
+from trtviz.maps.drawing import Cluster
+from trtviz.maps.groups import BoxGroup
 from trtviz.maps.subject import Subject
 
 LEAST_SAVING = 4
@@ -20,7 +20,7 @@ Likeness = Mapping[str, Hashable]
 class Unit(NamedTuple):
     """What may be repeated: a block with its groups, or one group."""
 
-    groups: list[Group]
+    groups: list[BoxGroup]
     block: str = ""
 
     @property
@@ -28,7 +28,7 @@ class Unit(NamedTuple):
         return [node for group in self.groups for node in group.nodes]
 
 
-def framed(subject: Subject, groups: list[Group], likeness: Likeness | None) -> list[Group]:
+def framed(subject: Subject, groups: list[BoxGroup], likeness: Likeness | None) -> list[BoxGroup]:
     """The groups inside their blocks' frames. Those of equal ``likeness`` fold, if it is given."""
     if subject.partition is None:
         return list(_fold(subject, [Unit([group]) for group in groups], likeness))
@@ -37,7 +37,7 @@ def framed(subject: Subject, groups: list[Group], likeness: Likeness | None) -> 
     return list(_fold(subject, [Unit(list(run), name) for name, run in blocks], likeness))
 
 
-def _fold(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[Group]:
+def _fold(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[BoxGroup]:
     least = 1 if any(_weight([unit]) > 1 for unit in units) else LEAST_SAVING
     runs = find_runs(_items(units, likeness), least) if likeness and len(units) > 1 else []
     done = 0
@@ -57,7 +57,7 @@ def _weight(units: list[Unit]) -> int:
     return sum(min(len(group.nodes), 2) for unit in units for group in unit.groups)
 
 
-def _opened(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[Group]:
+def _opened(subject: Subject, units: list[Unit], likeness: Likeness | None) -> Iterator[BoxGroup]:
     for unit in units:
         if unit.block:
             inner = _fold(subject, [Unit([group]) for group in unit.groups], likeness)
@@ -66,7 +66,7 @@ def _opened(subject: Subject, units: list[Unit], likeness: Likeness | None) -> I
             yield from unit.groups
 
 
-def _inside(frame: Frame, groups: Iterator[Group]) -> Iterator[Group]:
+def _inside(frame: Cluster, groups: Iterator[BoxGroup]) -> Iterator[BoxGroup]:
     return (group._replace(frames=(frame, *group.frames)) for group in groups)
 
 
@@ -93,7 +93,7 @@ def _items(units: list[Unit], likeness: Likeness) -> list[Item]:
     return items
 
 
-def _repeat_frame(instances: list[list[Unit]]) -> Frame:
+def _repeat_frame(instances: list[list[Unit]]) -> Cluster:
     nodes = [[node for unit in instance for node in unit.nodes] for instance in instances]
     first = {node.name for node in nodes[0]}
     chained = any(name in first for node in nodes[1] for name in node.inputs)
@@ -105,7 +105,7 @@ def _repeat_frame(instances: list[list[Unit]]) -> Frame:
     tooltip = [f"{len(instances)} instances, from {nodes[0][0].name} to {nodes[-1][-1].name}"]
     tooltip += [f"Blocks: {listed(blocks, 60)}"] if blocks else []
     key = f"repeat {nodes[0][0].name} {len(nodes[0])}"
-    return Frame(key, "repeat", tuple(filter(None, parts)), tuple(tooltip))
+    return Cluster(key, "repeat", tuple(filter(None, parts)), tuple(tooltip))
 
 
 def _span(instances: list[list[Node]]) -> str:

@@ -5,18 +5,18 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from compiler.graph.snapshot import Node
-from trtviz.maps.drawing import Frame
+from trtviz.maps.drawing import Cluster
 from trtviz.maps.subject import Subject
 
 
-class Group(NamedTuple):
+class BoxGroup(NamedTuple):
     kind: Literal["nodes", "module", "block"]
     nodes: tuple[Node, ...]
     module: tuple[str, str] = ("", "")
     """The path and class of the module that the nodes are in."""
     pair: tuple[Node, ...] = ()
     """The nodes of the later instances of a repeat, for which this group also stands."""
-    frames: tuple[Frame, ...] = ()
+    frames: tuple[Cluster, ...] = ()
 
     @property
     def key(self) -> str:
@@ -27,30 +27,30 @@ class Group(NamedTuple):
         return self.nodes + self.pair
 
 
-def by_node(subject: Subject) -> list[Group]:
+def by_node(subject: Subject) -> list[BoxGroup]:
     """In a diff, unchanged nodes that do not touch a change share a box with their like."""
     if not subject.changes or subject.centre:
-        return [Group("nodes", (node,)) for node in subject.nodes]
+        return [BoxGroup("nodes", (node,)) for node in subject.nodes]
     changed = {node.name for node in subject.nodes if subject.look(node) != "same"}
     snapshot = subject.snapshot
     context = (other for n in changed for other in (*snapshot[n].inputs, *snapshot.users[n]))
     shown = changed.union(context)
     runs = groupby(subject.nodes, lambda node: node.name in shown and node.name)
-    return [Group("nodes", tuple(nodes)) for _, nodes in runs]
+    return [BoxGroup("nodes", tuple(nodes)) for _, nodes in runs]
 
 
-def by_module(subject: Subject, depth: int) -> list[Group]:
+def by_module(subject: Subject, depth: int) -> list[BoxGroup]:
     """Only neighbours in execution order are grouped, so no cycle can form."""
     runs = groupby(subject.nodes, lambda node: (_module_at(node, depth), _side(subject, node)))
-    return [Group("module", tuple(nodes), module) for (module, _), nodes in runs]
+    return [BoxGroup("module", tuple(nodes), module) for (module, _), nodes in runs]
 
 
-def by_block(subject: Subject) -> list[Group]:
+def by_block(subject: Subject) -> list[BoxGroup]:
     runs = groupby(subject.nodes, lambda node: _block_name(subject, node))
-    return [Group("block", tuple(nodes)) for _, nodes in runs]
+    return [BoxGroup("block", tuple(nodes)) for _, nodes in runs]
 
 
-def in_pieces(groups: Iterable[Group], size: int) -> list[Group]:
+def in_pieces(groups: Iterable[BoxGroup], size: int) -> list[BoxGroup]:
     return [
         group._replace(nodes=group.nodes[start : start + size])
         for group in groups

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 from compiler.base.errors import InputError
 from trtviz.maps.folding import Likeness, framed
-from trtviz.maps.groups import Group, by_block, by_module, by_node, deepest_module, in_pieces
+from trtviz.maps.groups import BoxGroup, by_block, by_module, by_node, deepest_module, in_pieces
 from trtviz.maps.overlays import Overlay
 from trtviz.maps.subject import Subject
 
@@ -19,7 +19,7 @@ TOO_FEW_BOXES = 5
 
 def choose_groups(
     subject: Subject, detail: str | None, overlay: Overlay | None, fold: bool
-) -> tuple[str, list[Group]]:
+) -> tuple[str, list[BoxGroup]]:
     """The level and its groups. Repeats whose shapes vary fold only as a last resort."""
     if detail == "blocks" and subject.partition is None:
         raise InputError("Only the partitioned stage has blocks. Use --detail modules or nodes.")
@@ -38,8 +38,8 @@ def choose_groups(
 
 
 def _not_too_coarse(
-    subject: Subject, level: str, chosen: list[Group], finer: tuple[str, list[Group]] | None
-) -> tuple[str, list[Group]]:
+    subject: Subject, level: str, chosen: list[BoxGroup], finer: tuple[str, list[BoxGroup]] | None
+) -> tuple[str, list[BoxGroup]]:
     """A model with few modules would be a box or two, which shows nothing."""
     if level != "modules" or len(chosen) > TOO_FEW_BOXES:
         return level, chosen
@@ -62,7 +62,7 @@ def _obvious_level(subject: Subject) -> str | None:
     return "blocks" if fragmented else None
 
 
-def _levels(subject: Subject, detail: str | None) -> Iterator[tuple[str, list[Group]]]:
+def _levels(subject: Subject, detail: str | None) -> Iterator[tuple[str, list[BoxGroup]]]:
     """Finest first."""
     if detail in (None, "nodes"):
         yield "nodes", by_node(subject)

@@ -13,8 +13,8 @@ from compiler.partition.result import Partition
 from compiler.protocol.bisecting import NodeErrors
 from compiler.protocol.timings import Profile
 from trtviz.maps.captions import clipped
-from trtviz.maps.drawing import MUTED, TEXT, Box, Line, Look
-from trtviz.maps.groups import Group
+from trtviz.maps.drawing import MUTED, TEXT, Box, BoxLine, BoxStyle
+from trtviz.maps.groups import BoxGroup
 
 BLANK = "#ffffff"
 HEAT = ("#fffbe6", "#ffeda8", "#fed06e", "#fda55a", "#f47d62")
@@ -23,31 +23,31 @@ HEAT = ("#fffbe6", "#ffeda8", "#fed06e", "#fda55a", "#f47d62")
 
 class Overlay(ABC):
     note: str
-    scale: tuple[Look, ...]
+    scale: tuple[BoxStyle, ...]
 
     @abstractmethod
-    def measure(self, group: Group) -> tuple[str, list[str]]:
+    def measure(self, group: BoxGroup) -> tuple[str, list[str]]:
         """The fill, and the lines that put it in words."""
 
     def likeness(self, node: Node) -> Hashable:
         """What two nodes must share for one to stand for the other in a repeat."""
         return None
 
-    def paint(self, box: Box, group: Group) -> Box:
+    def paint(self, box: Box, group: BoxGroup) -> Box:
         fill, texts = self.measure(group)
-        lines = (Line(clipped(text), TEXT, bold=not at) for at, text in enumerate(texts))
+        lines = (BoxLine(clipped(text), TEXT, bold=not at) for at, text in enumerate(texts))
         return box._replace(fill=fill, lines=(*box.lines, *lines), tooltip=(*texts, *box.tooltip))
 
 
 class PrecisionOverlay(Overlay):
     FILLS = {"16 bits or fewer": "#bfe3f7", "mixed": "#fff3b8", "32 bits or more": "#fdb77e"}
     note = "Overlay: the floating-point type that each node gives, and the rule that chose it"
-    scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in FILLS.items())
+    scale = tuple(BoxStyle(meaning, fill, MUTED) for meaning, fill in FILLS.items())
 
     def likeness(self, node: Node) -> Hashable:
         return bool(node.note)
 
-    def measure(self, group: Group) -> tuple[str, list[str]]:
+    def measure(self, group: BoxGroup) -> tuple[str, list[str]]:
         counts = Counter(dtype for node in group.nodes if (dtype := _float_type(node)))
         if not counts:
             return BLANK, []
@@ -65,7 +65,7 @@ class PrecisionOverlay(Overlay):
 class ErrorOverlay(Overlay):
     STEPS = (1e-5, 1e-3)
     MEANINGS = ("error under 1e-5", "under 1e-3", "more", "fails: inherited", "goes wrong here")
-    scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
+    scale = tuple(BoxStyle(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
 
     def __init__(self, errors: NodeErrors) -> None:
         self.errors, runner = errors
@@ -75,7 +75,7 @@ class ErrorOverlay(Overlay):
     def likeness(self, node: Node) -> Hashable:
         return node.name in self.errors and self.errors[node.name].remark
 
-    def measure(self, group: Group) -> tuple[str, list[str]]:
+    def measure(self, group: BoxGroup) -> tuple[str, list[str]]:
         found = (self.errors[node.name] for node in group.members if node.name in self.errors)
         worst = max(found, key=lambda e: (not e.own_passed, not e.passed, e.error), default=None)
         if worst is None:
@@ -90,7 +90,7 @@ class ErrorOverlay(Overlay):
 class TimeOverlay(Overlay):
     STEPS = (0.01, 0.03, 0.1, 0.3)
     MEANINGS = ("under 1% of the time", "1 to 3%", "3 to 10%", "10 to 30%", "30% or more")
-    scale = tuple(Look(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
+    scale = tuple(BoxStyle(meaning, fill, MUTED) for meaning, fill in zip(MEANINGS, HEAT))
 
     def __init__(self, profile: Profile, warning: str) -> None:
         self.times = profile.node_times()
@@ -101,7 +101,7 @@ class TimeOverlay(Overlay):
             f"{warning}"
         )
 
-    def measure(self, group: Group) -> tuple[str, list[str]]:
+    def measure(self, group: BoxGroup) -> tuple[str, list[str]]:
         if not (spent := self._spent(group.members)):
             return BLANK, []
         repeats = " in all repeats" if group.pair else ""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from compiler.base.text import listed, plural
 from compiler.graph.snapshot import Node
 from trtviz.maps.captions import clipped, typed
-from trtviz.maps.drawing import TEXT, Box, Line, Link
-from trtviz.maps.groups import Group
+from trtviz.maps.drawing import TEXT, Box, BoxLine, Link
+from trtviz.maps.groups import BoxGroup
 from trtviz.maps.subject import Subject
 
 MOST_READERS = 4
@@ -28,7 +28,9 @@ class Flow(NamedTuple):
     look: str
 
 
-def wire(subject: Subject, groups: list[Group], boxes: list[Box]) -> tuple[list[Box], list[Link]]:
+def wire(
+    subject: Subject, groups: list[BoxGroup], boxes: list[Box]
+) -> tuple[list[Box], list[Link]]:
     """The boxes, with each port beside the box that it serves, and the links."""
     flows, shared = _without_shared(list(_flows(subject, groups)))
     links = list(_links(subject, (flow for flow in flows if flow.source)))
@@ -45,7 +47,7 @@ def wire(subject: Subject, groups: list[Group], boxes: list[Box]) -> tuple[list[
     return placed, links
 
 
-def _flows(subject: Subject, groups: list[Group]) -> Iterator[Flow]:
+def _flows(subject: Subject, groups: list[BoxGroup]) -> Iterator[Flow]:
     place = {node.name: at for at, group in enumerate(groups) for node in group.members}
     for at, group in enumerate(groups):
         repeat = next((f for f in reversed(group.frames) if f.look == "repeat"), None)
@@ -85,7 +87,7 @@ def _without_shared(flows: list[Flow]) -> tuple[list[Flow], dict[str, list[str]]
 def _naming(subject: Subject, box: Box, shared: list[str]) -> Box:
     if not shared:
         return box
-    line = Line(clipped(f"reads {listed(shared, VALUES_SHOWN)}"))
+    line = BoxLine(clipped(f"reads {listed(shared, VALUES_SHOWN)}"))
     tooltip = ("", "Reads, with no edge drawn:", *_described(subject.snapshot[n] for n in shared))
     return box._replace(lines=(*box.lines, line), tooltip=box.tooltip + tooltip)
 
@@ -133,7 +135,7 @@ def _place(subject: Subject, node: Node) -> str:
 
 
 def _port(key: str, title: str, values: list[Node]) -> Box:
-    lines = tuple(Line(text, TEXT) for text in _first(values, PORT_VALUES_SHOWN))
+    lines = tuple(BoxLine(text, TEXT) for text in _first(values, PORT_VALUES_SHOWN))
     return Box(key, "port", title, "", lines, _described(values))
 
 

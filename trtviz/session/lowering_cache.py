@@ -1,4 +1,4 @@
-"""Keeping analyses on disk, so that a model that was lowered once opens without torch."""
+"""Keeping lowered models on disk, so that a model that was lowered once opens without torch."""
 
 import json
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def lowering_key(archive: Archive, settings: Settings) -> str:
 
 
 def recall(key: str) -> tuple[LoweredModel, dict[str, str]] | None:
-    """The analysis, and the stamps of the users' files that it rests on."""
+    """The lowered model, and the stamps of the users' files that it rests on."""
     if (data := cache.fetch("analyses", key)) is None:
         return None
     with collector_paused(), suppress(*MALFORMED):

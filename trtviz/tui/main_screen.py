@@ -26,7 +26,7 @@ from trtviz.tui.controllers.steering import VIEW_ONLY, Steering
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.jobs import Job
 from trtviz.tui.kit.key_bar import KeyBar
-from trtviz.tui.kit.lines import Span
+from trtviz.tui.kit.lines import Styled
 from trtviz.tui.kit.reader import Reader
 from trtviz.tui.model.pages import PARTITIONED
 from trtviz.tui.model.resume import last_settings
@@ -36,7 +36,7 @@ from trtviz.tui.panes.graph_view import GraphView
 from trtviz.tui.panes.header import Header
 from trtviz.tui.panes.inspection import heading
 from trtviz.tui.panes.strip import PartitionStrip
-from trtviz.tui.panes.summary import Summary
+from trtviz.tui.panes.summary import SummaryPane
 from trtviz.tui.screens.engines import EnginesScreen
 from trtviz.tui.screens.ops_table import OpsScreen
 from trtviz.tui.screens.saving import SettingsSaver
@@ -122,7 +122,7 @@ class MainScreen(Screen[None]):
         self.session, self._lowering = session, lowering
         self.workspace, self.bar = Workspace(session, view_only), JobBar()
         self.browser, self.strip = Browser(self.workspace, self.bar), PartitionStrip(self.workspace)
-        self.header, self.summary = Header(self.workspace), Summary(self.workspace)
+        self.header, self.summary = Header(self.workspace), SummaryPane(self.workspace)
         self.steering = Steering(self.workspace, self.bar, self._repartitioned, self._restated)
         self.checks = Checks(self.workspace, self.bar, self._restated)
         self.overlays = Overlays(self.workspace, self.bar, self.browser.pane)
@@ -267,7 +267,7 @@ class MainScreen(Screen[None]):
 
         def show(code: str) -> None:
             self._copy(code, "a script that compiles the model with Torch-TensorRT")
-            lines = [[Span(line)] for line in code.splitlines()]
+            lines = [[Styled(line)] for line in code.splitlines()]
             self.app.push_screen(Reader("Copied: a Torch-TensorRT script", lines))
 
         def write() -> None:
@@ -278,7 +278,7 @@ class MainScreen(Screen[None]):
 
     def action_messages(self) -> None:
         warnings = self.workspace.partition.warnings if self.workspace.partition else ()
-        lines = [[Span("!  ", "warn"), Span(warning)] for warning in warnings]
+        lines = [[Styled("!  ", "warn"), Styled(warning)] for warning in warnings]
         lines += [*heading("Messages, oldest first"), *self.bar.messages]
         self.app.push_screen(Reader("Warnings and messages", lines[not warnings :]))
 

@@ -12,7 +12,7 @@ from textual.keys import key_to_character
 from trtviz.tui.controllers.overlays import OVERLAYS
 from trtviz.tui.kit.dialog import literal
 from trtviz.tui.kit.key_bar import KEY_NAMES
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.model.pages import stage_title
 from trtviz.tui.model.placement import ENGINE_STATES
 from trtviz.tui.model.query import FIELDS
@@ -60,22 +60,22 @@ def commands_of(screen: DOMNode) -> Iterator[Command]:
 
 
 def help_lines(screen: DOMNode) -> Iterator[Line]:
-    yield [Span("n goes to what falls back, and says why. ctrl+p finds any command by name.")]
+    yield [Styled("n goes to what falls back, and says why. ctrl+p finds any command by name.")]
     section = ""
     for command in commands_of(screen):
         if command.section != section:
             yield from heading(section := command.section)
-        yield [Span(f"  {command.keys:<16}  ", "bold key"), Span(command.title)]
+        yield [Styled(f"  {command.keys:<16}  ", "bold key"), Styled(command.title)]
     yield from heading("Signs")
-    yield from ([Span(f"  {sign:<16}  ", role), Span(text)] for sign, role, text in LEGEND)
+    yield from ([Styled(f"  {sign:<16}  ", role), Styled(text)] for sign, role, text in LEGEND)
     yield from heading("Search and filter")
     yield [
-        Span("  "),
-        Span(f"A word matches a name, op or module. The fields are {', '.join(FIELDS)}."),
+        Styled("  "),
+        Styled(f"A word matches a name, op or module. The fields are {', '.join(FIELDS)}."),
     ]
     yield [
-        Span("  "),
-        Span("op:conv dtype:f16    reason:small    block:acc_2 -module:attention", "key"),
+        Styled("  "),
+        Styled("op:conv dtype:f16    reason:small    block:acc_2 -module:attention", "key"),
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from textual.binding import Binding
 
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 
 
 class Choice(LineView, can_focus=True):
@@ -21,9 +21,9 @@ class Choice(LineView, can_focus=True):
 
     def line(self, index: int, width: int) -> Line:
         return [
-            Span(f"◉ {word}  ", "bold", f"pick({word!r})")
+            Styled(f"◉ {word}  ", "bold", f"pick({word!r})")
             if word == self.value
-            else Span(f"○ {word}  ", "muted", f"pick({word!r})")
+            else Styled(f"○ {word}  ", "muted", f"pick({word!r})")
             for word in self.choices
         ]
 

@@ -10,10 +10,10 @@ from textual.message import Message
 from compiler.base.errors import TrtvizError, first_line
 from compiler.protocol.progress import Progress
 from trtviz.session.executors import Cancelled, WorkerLost
-from trtviz.tui.kit.jobs import Job, Result
+from trtviz.tui.kit.jobs import Job, Returned
 from trtviz.tui.kit.key_bar import hint_line
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, plain, spread, wrap
+from trtviz.tui.kit.lines import Line, Styled, plain, spread, wrap
 
 SPINNER = "◐◓◑◒"
 SIGNS = {"good": "✓ ", "warn": "! ", "bad": "✗ "}
@@ -41,8 +41,8 @@ class JobBar(LineView):
     def run(
         self,
         title: str,
-        work: Callable[[Progress], Result],
-        done: Callable[[Result], object],
+        work: Callable[[Progress], Returned],
+        done: Callable[[Returned], object],
         failed: Callable[[BaseException], object] | None = None,
     ) -> None:
         """``title`` is like ``Building``. Without ``failed``, the bar tells of a failure itself."""
@@ -50,8 +50,8 @@ class JobBar(LineView):
 
     def follow(
         self,
-        job: Job[Result],
-        done: Callable[[Result], object],
+        job: Job[Returned],
+        done: Callable[[Returned], object],
         failed: Callable[[BaseException], object] | None = None,
     ) -> None:
         def finish() -> None:
@@ -68,7 +68,7 @@ class JobBar(LineView):
         self.clear()
         job.outcome.add_done_callback(lambda _: self.call_later(finish))
 
-    def run_quietly(self, work: Callable[[], Result], done: Callable[[Result], object]) -> None:
+    def run_quietly(self, work: Callable[[], Returned], done: Callable[[Returned], object]) -> None:
         """Work that the user did not ask for, and so is not shown unless it fails."""
 
         def finish() -> None:
@@ -89,7 +89,7 @@ class JobBar(LineView):
 
     def say(self, text: str, role: str = "", *, keep: bool = True) -> None:
         """``role`` is ``good``, ``warn``, ``bad`` or nothing. ``keep`` adds to ``messages``."""
-        self._message = [Span(SIGNS.get(role, ""), f"bold {role}"), Span(text, role)]
+        self._message = [Styled(SIGNS.get(role, ""), f"bold {role}"), Styled(text, role)]
         self._is_problem = role in ("warn", "bad")
         if keep:
             self.messages.append(self._message)
@@ -101,7 +101,7 @@ class JobBar(LineView):
 
     def report(self, title: str, error: BaseException, remedy: str = "") -> None:
         if isinstance(error, WorkerLost):
-            self.messages += [[Span("    "), Span(line, "muted")] for line in error.log]
+            self.messages += [[Styled("    "), Styled(line, "muted")] for line in error.log]
         role = "warn" if isinstance(error, Cancelled) else "bad"
         self.say(f"{failure_text(title, error)} {remedy}".rstrip(), role)
 
@@ -122,7 +122,7 @@ class JobBar(LineView):
         # Only a problem is worth pushing the panes up for.
         rows = wrap(self._message, max(width, 10)) if self._is_problem else [self._message]
         if len(rows) > MAX_LINES:
-            rows[MAX_LINES - 1 :] = [[Span("… ", "muted"), *hint_line(("W", "shows all of it"))]]
+            rows[MAX_LINES - 1 :] = [[Styled("… ", "muted"), *hint_line(("W", "shows all of it"))]]
         return [*filter(None, rows), _progress(self.jobs[0], width)] if self.jobs else rows
 
     def _redraw(self) -> None:
@@ -146,10 +146,13 @@ def failure_text(title: str, error: BaseException) -> str:
 
 def _progress(job: Job[Any], width: int) -> Line:
     step, seconds = job.step, time.monotonic() - job.started
-    left = [Span(f"{SPINNER[int(seconds / TICK_SECONDS) % len(SPINNER)]} ", "key"), Span(step.text)]
-    right = [Span(f" {seconds:.0f} s  ", "muted"), *hint_line(("esc", "cancel"))]
+    left = [
+        Styled(f"{SPINNER[int(seconds / TICK_SECONDS) % len(SPINNER)]} ", "key"),
+        Styled(step.text),
+    ]
+    right = [Styled(f" {seconds:.0f} s  ", "muted"), *hint_line(("esc", "cancel"))]
     if step.total > 1:
         filled = BAR_CELLS * step.done // step.total
-        left += [Span("  " + "━" * filled, "key"), Span("─" * (BAR_CELLS - filled), "faint")]
-        left.append(Span(f" {step.done:,}/{step.total:,}", "muted"))
+        left += [Styled("  " + "━" * filled, "key"), Styled("─" * (BAR_CELLS - filled), "faint")]
+        left.append(Styled(f" {step.done:,}/{step.total:,}", "muted"))
     return spread(left, right, width)

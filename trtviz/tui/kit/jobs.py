@@ -8,20 +8,20 @@ from typing import Generic, TypeVar
 
 from compiler.protocol.progress import Progress, Step
 
-Result = TypeVar("Result")
+Returned = TypeVar("Result")
 
 
-class Job(Generic[Result]):
+class Job(Generic[Returned]):
     """Starts at once, so it can begin before the app does. A ``JobBar`` shows it and its end."""
 
-    def __init__(self, title: str, work: Callable[[Progress], Result]) -> None:
+    def __init__(self, title: str, work: Callable[[Progress], Returned]) -> None:
         self.title, self.step = title, Step(title)
         self.started = time.monotonic()
-        self.outcome: Future[Result] = Future()
+        self.outcome: Future[Returned] = Future()
         # A daemon, unlike Textual's own workers, so that quitting never waits for it.
         threading.Thread(target=self._run, args=[work], name=title, daemon=True).start()
 
-    def _run(self, work: Callable[[Progress], Result]) -> None:
+    def _run(self, work: Callable[[Progress], Returned]) -> None:
         try:
             self.outcome.set_result(work(self._note))
         except Exception as error:

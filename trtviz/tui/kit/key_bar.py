@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, joined, keyed, spread, width_of
+from trtviz.tui.kit.lines import Line, Styled, joined, keyed, spread, width_of
 
 Hint = tuple[str, str]
 """Keys, with spaces between them, and what they do: ``("+ -", "block size")``."""
@@ -38,7 +38,7 @@ class KeyBar(LineView):
 
 def hint_line(hint: Hint) -> Line:
     keys, label = hint[0].split(), hint[1]
-    others = [Span(f"{key} ", "bold key", _pressing(key)) for key in keys[:-1]]
+    others = [Styled(f"{key} ", "bold key", _pressing(key)) for key in keys[:-1]]
     return [*others, *keyed(keys[-1], label, _pressing(keys[-1]))]
 
 

@@ -12,13 +12,13 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from trtviz.tui.kit.lines import Line, Span, clip
+from trtviz.tui.kit.lines import Line, Styled, clip
 from trtviz.tui.kit.theme import style_of
 
 WHEEL_LINES = 3
 
 
-class Frame(NamedTuple):
+class Viewport(NamedTuple):
     """What is on screen."""
 
     size: Size
@@ -36,7 +36,7 @@ class LineView(Widget):
     ALLOW_SELECT = False
     BACKGROUND = "paper"
     top = 0
-    _frame: Frame | None = None
+    _frame: Viewport | None = None
     _is_due = _is_dark = False
 
     @property
@@ -108,7 +108,7 @@ class LineView(Widget):
         """Our colours are all exact, so this filter would only take time."""
         return [f for f in super().get_line_filters() if not isinstance(f, ANSIToTruecolor)]
 
-    def _make_frame(self) -> Frame:
+    def _make_frame(self) -> Viewport:
         size, lines = self.size, self.visible_lines()
         thumb = self._thumb if self._overflows else None
         rows = [
@@ -119,7 +119,7 @@ class LineView(Widget):
             )
             for y in range(size.height)
         ]
-        return Frame(size, rows)
+        return Viewport(size, rows)
 
     def on_resize(self) -> None:
         self.scroll_lines(0)
@@ -167,8 +167,8 @@ class LineView(Widget):
         return range(start, start + length)
 
 
-def _span_at(line: Line, x: int) -> Span:
+def _span_at(line: Line, x: int) -> Styled:
     for span in line:
         if (x := x - cell_len(span.text)) < 0:
             return span
-    return Span("")
+    return Styled("")

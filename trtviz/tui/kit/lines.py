@@ -12,7 +12,7 @@ WORD = re.compile(r"[^ ]+?\((?=[^ )])|[^ ]+ ?| ")
 """A line may break after a space, or after the bracket that opens a call."""
 
 
-class Span(NamedTuple):
+class Styled(NamedTuple):
     text: str
     role: str = ""
     """See ``theme.style_of``."""
@@ -20,14 +20,14 @@ class Span(NamedTuple):
     """A Textual action that a click runs. Quote a model's text in it with ``!r``."""
 
 
-Line = list[Span]
+Line = list[Styled]
 
 
-def plain(line: Iterable[Span]) -> str:
+def plain(line: Iterable[Styled]) -> str:
     return printable("".join([span.text for span in line]))
 
 
-def width_of(line: Iterable[Span]) -> int:
+def width_of(line: Iterable[Styled]) -> int:
     return cell_len(plain(line))
 
 
@@ -50,15 +50,15 @@ def clip(line: Line, width: int) -> Line:
     """The line, printable and exactly ``width`` cells wide."""
     whole = "".join([span.text for span in line])
     if whole.isprintable() and (spare := width - cell_len(whole)) >= 0:
-        return [*line, Span(" " * spare)]
+        return [*line, Styled(" " * spare)]
     clipped, overflows = Line(), width_of(line) > width
     for text, role, action in line:
         size = cell_len(text := printable(text))
         if overflows and size >= width:
-            return [*clipped, Span(fit(text + " ", width), role, action)]
-        clipped.append(Span(text, role, action))
+            return [*clipped, Styled(fit(text + " ", width), role, action)]
+        clipped.append(Styled(text, role, action))
         width -= size
-    return [*clipped, Span(" " * width)]
+    return [*clipped, Styled(" " * width)]
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
@@ -67,7 +67,7 @@ def spread(left: Line, right: Line, width: int) -> Line:
 
 
 def joined(parts: Iterable[Line], separator: str = " · ") -> Line:
-    return [span for part in parts for span in (Span(separator, "faint"), *part)][1:]
+    return [span for part in parts for span in (Styled(separator, "faint"), *part)][1:]
 
 
 def wrap(line: Line, width: int) -> list[Line]:
@@ -79,7 +79,7 @@ def wrap(line: Line, width: int) -> list[Line]:
     rows, room = [line[:1] if hangs else []], width - indent
     for word in _words(line[1:] if hangs else line, max(room, 2)):
         if cell_len(word.text.rstrip()) > room:
-            rows.append([Span(" " * indent)])
+            rows.append([Styled(" " * indent)])
             room = width - indent
         rows[-1].append(
             word._replace(text=word.text.rstrip() if cell_len(word.text) > room else word.text)
@@ -90,13 +90,13 @@ def wrap(line: Line, width: int) -> list[Line]:
 
 def keyed(key: str, label: str, action: str = "") -> Line:
     """A key and what it does."""
-    return [Span(key, "bold key", action), Span(f" {label}", "muted", action)]
+    return [Styled(key, "bold key", action), Styled(f" {label}", "muted", action)]
 
 
-def _words(line: Line, width: int) -> Iterator[Span]:
+def _words(line: Line, width: int) -> Iterator[Styled]:
     for span in line:
         for word in WORD.findall(printable(span.text)):
-            yield from (Span(piece, span.role, span.action) for piece in _pieces(word, width))
+            yield from (Styled(piece, span.role, span.action) for piece in _pieces(word, width))
 
 
 def _pieces(word: str, width: int) -> list[str]:

@@ -6,7 +6,7 @@ from textual.message import Message
 
 from trtviz.tui.kit.cursor_list import CursorList
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 
 
 class Table(CursorList):
@@ -33,7 +33,7 @@ class Table(CursorList):
         return self._count
 
     def line(self, index: int, width: int) -> Line:
-        mark = Span("▸ " if index == self.cursor else "  ", "bold key")
+        mark = Styled("▸ " if index == self.cursor else "  ", "bold key")
         return [mark, *self._row(index, self.size.width)]
 
     def moved(self) -> None:
@@ -51,4 +51,4 @@ class _Heading(LineView):
         self._text = text
 
     def line(self, index: int, width: int) -> Line:
-        return [Span(f"  {self._text(width)}", "bold muted")]
+        return [Styled(f"  {self._text(width)}", "bold muted")]

@@ -1,6 +1,6 @@
 """The light and dark themes. Hues follow Okabe and Ito, so colour-blind users can tell them apart.
 
-Each colour has a name, which is both a word of a ``Span``'s role and a CSS variable (``$torch``).
+Each colour has a name, which is both a word of a ``Styled``'s role and a CSS variable (``$torch``).
 """
 
 from functools import cache

@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from compiler.graph.repeats import Repeat, find_repeats
 from compiler.graph.snapshot import Node
-from trtviz.tui.model.listing import Fold, Group, Row
+from trtviz.tui.model.listing import Fold, FoldGroup, Row
 from trtviz.tui.model.pages import Page
 
 MODES = ("nothing", "repeats", "modules", "blocks")
-Groups = Callable[[Node], tuple[Group, ...]]
+Groups = Callable[[Node], tuple[FoldGroup, ...]]
 """The groups that a node is in, outermost first."""
 
 
@@ -20,7 +20,7 @@ class Folding:
 
     def __init__(self, mode: str = MODES[0]) -> None:
         self.mode = mode
-        self.opened: set[Group] = set()
+        self.opened: set[FoldGroup] = set()
         self._known: tuple[Page, Groups] | None = None
 
     def rows(self, page: Page, nodes: Sequence[Node]) -> Sequence[Row]:
@@ -59,7 +59,7 @@ class Folding:
 def _by_block(page: Page) -> Groups:
     block_of = page.partition.block_of if page.partition else {}
     return lambda node: (
-        (Group("block", block_of[node.name].short_name),)
+        (FoldGroup("block", block_of[node.name].short_name),)
         if node.kind == "op" and node.name in block_of
         else ()
     )
@@ -67,7 +67,7 @@ def _by_block(page: Page) -> Groups:
 
 def _by_repeat(page: Page) -> Groups:
     """An opened repeat shows its first layer, and the others as one row."""
-    groups: dict[str, tuple[Group, ...]] = {}
+    groups: dict[str, tuple[FoldGroup, ...]] = {}
     for repeat in _repeats(page):
         others = repeat._replace(indices=repeat.indices[1:])
         for index, instance in enumerate(repeat.instances):
@@ -84,9 +84,11 @@ def _by_module(page: Page) -> Groups:
     }
 
     @cache
-    def around(modules: tuple[tuple[str, str], ...]) -> tuple[Group, ...]:
+    def around(modules: tuple[tuple[str, str], ...]) -> tuple[FoldGroup, ...]:
         paths = [path for path, _ in modules if path]
-        return tuple(g for path in paths for g in (repeats.get(path), Group("module", path)) if g)
+        return tuple(
+            g for path in paths for g in (repeats.get(path), FoldGroup("module", path)) if g
+        )
 
     # A module that holds nearly everything would only be a row to open.
     sizes = Counter(group for node in page.snapshot.ops for group in around(node.origin.modules))
@@ -100,9 +102,11 @@ def _repeats(page: Page) -> list[Repeat]:
     return find_repeats(page.snapshot, lambda node: node.name in reasons)
 
 
-def _group(repeat: Repeat) -> Group:
+def _group(repeat: Repeat) -> FoldGroup:
     count = len(repeat.indices)
-    return Group("repeat", repeat.title if count > 1 else repeat.title.rpartition("-")[0], count)
+    return FoldGroup(
+        "repeat", repeat.title if count > 1 else repeat.title.rpartition("-")[0], count
+    )
 
 
 GROUPINGS: dict[str, Callable[[Page], Groups]] = {

@@ -13,14 +13,14 @@ RUN_UP = 2 * REACH
 CHUNK = 60
 
 
-class Cell(NamedTuple):
+class LaneCell(NamedTuple):
     glyph: str
     owner: int | None = None
     """The row whose value runs through this cell."""
 
 
 class Gutter(NamedTuple):
-    cells: tuple[Cell, ...]
+    cells: tuple[LaneCell, ...]
     """Two for each lane: the lane, and the gap to its right."""
     column: int
     """The lane of the row's own node."""
@@ -89,21 +89,25 @@ class Lanes:
 
 def _cells(
     row: int, column: int, joining: list[int], before: list[int | None], after: list[int | None]
-) -> tuple[Cell, ...]:
+) -> tuple[LaneCell, ...]:
     left, right = min([column, *joining]), max([column, *joining])
     last = max([right, *(lane for lane, owner in enumerate(before) if owner is not None)])
     cells = []
     for lane in range(last + 1):
-        gap = Cell("─", before[left if lane < column else right]) if left <= lane < right else BLANK
+        gap = (
+            LaneCell("─", before[left if lane < column else right])
+            if left <= lane < right
+            else BLANK
+        )
         if lane == column:
-            cell = Cell("●", row)
+            cell = LaneCell("●", row)
         elif lane in joining:
             corners = "╰┴╯" if after[lane] is None else "├┼┤"
-            cell = Cell(corners[0 if lane == left else 2 if lane == right else 1], before[lane])
+            cell = LaneCell(corners[0 if lane == left else 2 if lane == right else 1], before[lane])
         else:
-            cell = gap if before[lane] is None else Cell("│", before[lane])
+            cell = gap if before[lane] is None else LaneCell("│", before[lane])
         cells += [cell, gap]
     return tuple(cells)
 
 
-BLANK = Cell(" ")
+BLANK = LaneCell(" ")

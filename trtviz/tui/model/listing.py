@@ -10,7 +10,7 @@ from compiler.graph.diff import Status
 from compiler.graph.snapshot import Node, Snapshot
 
 
-class Group(NamedTuple):
+class FoldGroup(NamedTuple):
     """What some nodes can fold into."""
 
     kind: str
@@ -20,7 +20,7 @@ class Group(NamedTuple):
 
 
 class Fold(NamedTuple):
-    group: Group
+    group: FoldGroup
     nodes: list[Node]
 
 

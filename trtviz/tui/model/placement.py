@@ -7,40 +7,40 @@ from compiler.graph.snapshot import Node
 from compiler.partition.result import Partition
 
 
-class Look(NamedTuple):
+class NodeLook(NamedTuple):
     glyph: str
     role: str
     word: str = ""
 
 
-IN_TENSORRT = Look("●", "tensorrt")
-UNPLACED = Look("●", "muted")
+IN_TENSORRT = NodeLook("●", "tensorrt")
+UNPLACED = NodeLook("●", "muted")
 KINDS = {
-    "input": Look("▼", "muted"),
-    "state": Look("▽", "muted"),
-    "weight": Look("□", "muted"),
-    "output": Look("■", "muted"),
+    "input": NodeLook("▼", "muted"),
+    "state": NodeLook("▽", "muted"),
+    "weight": NodeLook("□", "muted"),
+    "output": NodeLook("■", "muted"),
 }
-REASONS: dict[Code, Look] = {
-    "no_converter": Look("◆", "torch", "no converter"),
-    "declined": Look("◆", "torch", "declined"),
-    "dtype": Look("◆", "torch", "dtype"),
-    "shape": Look("◆", "torch", "shape"),
-    "batch_axis": Look("◆", "torch", "batch axis"),
-    "excluded": Look("◆", "torch", "excluded"),
-    "small_block": Look("○", "stranded", "small block"),
-    "build_failed": Look("◆", "torch", "build failed"),
+REASONS: dict[Code, NodeLook] = {
+    "no_converter": NodeLook("◆", "torch", "no converter"),
+    "declined": NodeLook("◆", "torch", "declined"),
+    "dtype": NodeLook("◆", "torch", "dtype"),
+    "shape": NodeLook("◆", "torch", "shape"),
+    "batch_axis": NodeLook("◆", "torch", "batch axis"),
+    "excluded": NodeLook("◆", "torch", "excluded"),
+    "small_block": NodeLook("○", "stranded", "small block"),
+    "build_failed": NodeLook("◆", "torch", "build failed"),
 }
 ENGINE_STATES = {
-    "built": Look("✓", "good", "built"),
-    "stale": Look("~", "warn", "stale"),
-    "failed": Look("✗", "bad", "failed"),
-    "unbuilt": Look(" ", "muted", "not built"),
+    "built": NodeLook("✓", "good", "built"),
+    "stale": NodeLook("~", "warn", "stale"),
+    "failed": NodeLook("✗", "bad", "failed"),
+    "unbuilt": NodeLook(" ", "muted", "not built"),
 }
-BLOCK_CALLS = {"block.tensorrt": IN_TENSORRT, "block.torch": Look("◆", "torch", "PyTorch")}
+BLOCK_CALLS = {"block.tensorrt": IN_TENSORRT, "block.torch": NodeLook("◆", "torch", "PyTorch")}
 
 
-def look_of(node: Node, partition: Partition | None) -> Look:
+def look_of(node: Node, partition: Partition | None) -> NodeLook:
     if node.kind != "op":
         return KINDS[node.kind]
     if partition is None:

@@ -13,7 +13,7 @@ from compiler.partition.result import Block
 from trtviz.tui.kit.dialog import set_title
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.job_bar import JobBar, failure_text
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.model.listing import Edit, Fold, Gap
 from trtviz.tui.model.node_matching import counterpart
 from trtviz.tui.model.pages import EXPORTED, PARTITIONED, SPLIT, Page, Pages, is_layers, stage_title
@@ -162,7 +162,7 @@ class Browser(Container):
             lines += edit_lines(row) if isinstance(row, Edit) else ()
             lines += node_lines(self.workspace, self.pane.view.listing, node, bool(self._entered))
         set_title(self.inspector, title or "Inspector")
-        self.inspector.show(lines or [[Span("No node is selected.", "muted")]])
+        self.inspector.show(lines or [[Styled("No node is selected.", "muted")]])
 
     def action_step(self, direction: int, only_changed: bool = False) -> None:
         if self._entered:
@@ -271,7 +271,7 @@ class Browser(Container):
         if stage is None or not stage.note:
             return []
         role = "bad" if stage.valid is False else "muted"
-        return [[Span(f"{stage.name}: {stage.note}", role)], []]
+        return [[Styled(f"{stage.name}: {stage.note}", role)], []]
 
     def _display(self) -> None:
         self.stages.show(self.pages, self.stage)

@@ -4,7 +4,7 @@ import re
 
 from compiler.base.text import plural
 from compiler.graph.snapshot import Node
-from trtviz.tui.kit.lines import Line, Span, clip, width_of
+from trtviz.tui.kit.lines import Line, Styled, clip, width_of
 from trtviz.tui.model.listing import Edit, Gap
 
 SIDES = {"before": ("- ", "bad", "removed"), "after": ("+ ", "good", "added")}
@@ -13,13 +13,13 @@ WORD = re.compile(r"[\w.]+|.", re.DOTALL)
 
 def diff_line(row: Edit | Gap, width: int, is_selected: bool) -> Line:
     if isinstance(row, Gap):
-        return [Span(f"  ⋯ {plural(len(row.nodes), 'unchanged node')}", "edge")]
+        return [Styled(f"  ⋯ {plural(len(row.nodes), 'unchanged node')}", "edge")]
     if row.side != "both":
         return _half(row, row.side, width, is_selected)
     left = (width - 1) // 2
     return [
         *_half(row, "before", left, is_selected),
-        Span("│", "faint"),
+        Styled("│", "faint"),
         *_half(row, "after", width - left - 1, is_selected),
     ]
 
@@ -27,24 +27,24 @@ def diff_line(row: Edit | Gap, width: int, is_selected: bool) -> Line:
 def _half(edit: Edit, side: str, width: int, is_selected: bool) -> Line:
     node, other = (edit.before, edit.after) if side == "before" else (edit.after, edit.before)
     if node is None or edit.status == "same":
-        return clip([Span(f"  {_text(node)}" if node else "", "muted")], width)
+        return clip([Styled(f"  {_text(node)}" if node else "", "muted")], width)
     sign, colour, ground = SIDES[side]
-    words = _compared(node, other, colour, width - len(sign)) if other else [Span(_text(node))]
-    line = clip([Span(sign, f"bold {colour}"), *words], width)
+    words = _compared(node, other, colour, width - len(sign)) if other else [Styled(_text(node))]
+    line = clip([Styled(sign, f"bold {colour}"), *words], width)
     return line if is_selected else [s._replace(role=f"{s.role} on {ground}") for s in line]
 
 
 def _compared(node: Node, other: Node, colour: str, width: int) -> Line:
     """The words that the other side lacks stand out, and the first is kept in view."""
     shared = set(WORD.findall(_text(other)))
-    words = [Span(w, "" if w in shared else f"bold {colour}") for w in WORD.findall(_text(node))]
+    words = [Styled(w, "" if w in shared else f"bold {colour}") for w in WORD.findall(_text(node))]
     first = next((index for index, word in enumerate(words) if word.role), 0)
     if first < 2 or width_of(words[: first + 1]) < width:
         return words
     start = first
     while start > 1 and width_of([words[0], *words[start - 1 : first + 1]]) < width - 6:
         start -= 1
-    return [words[0], Span(" …", "muted"), *words[start:]]
+    return [words[0], Styled(" …", "muted"), *words[start:]]
 
 
 def _text(node: Node) -> str:

@@ -246,7 +246,7 @@ class GraphPane(Vertical):
             weights = sum(c.status != "same" and c.node.kind == "weight" for c in self.changes)
             facts += [f"{plural(weights, 'weight')} (w)"] if weights else []
         else:
-            facts = [plural(len(self.page.snapshot.ops), "node")] * bool(self.page.nodes)
+            facts = [plural(len(self.page.snapshot.ops), "node")] if self.page.nodes else []
         if self.filter:
             facts.append(f"filter {self.filter}: {len(self._listed):,}")
         if self.search:

@@ -8,10 +8,10 @@ from textual.message import Message
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Partition
 from trtviz.tui.kit.cursor_list import CursorList
-from trtviz.tui.kit.lines import Line, Span, clip, fit, wrap
-from trtviz.tui.model.lanes import Cell, Lanes
+from trtviz.tui.kit.lines import Line, Styled, clip, fit, wrap
+from trtviz.tui.model.lanes import LaneCell, Lanes
 from trtviz.tui.model.listing import Edit, Fold, Gap, Listing, Row, nodes_of
-from trtviz.tui.model.placement import ENGINE_STATES, Look, look_of
+from trtviz.tui.model.placement import ENGINE_STATES, NodeLook, look_of
 from trtviz.tui.panes.diff_lines import diff_line
 from trtviz.tui.panes.row_lines import (
     columns_for,
@@ -126,10 +126,10 @@ class GraphView(CursorList):
             ("▸", "bold key") if index == self.cursor else self._related.get(index, (" ", ""))
         )
         if isinstance(row, Edit | Gap):
-            return [Span(mark, role), *diff_line(row, width - 1, index == self.cursor)]
+            return [Styled(mark, role), *diff_line(row, width - 1, index == self.cursor)]
         partition = self.partition
         look = fold_look(row, partition) if isinstance(row, Fold) else look_of(row, partition)
-        left = [Span(f"{mark} ", role), *self._gutter(index, look)]
+        left = [Styled(f"{mark} ", role), *self._gutter(index, look)]
         right = [*self._badge(row), *self._place(look)]
         room = max(width - sum(len(span.text) for span in (*left, *right)), 0)
         return [*left, *clip(self._cells(index, row, look, room), room), *right]
@@ -141,7 +141,9 @@ class GraphView(CursorList):
     def _excuse(self) -> list[Line]:
         return [
             [],
-            *wrap([Span("  "), Span(self.listing.empty, "muted")], max(self.size.width - 2, 10)),
+            *wrap(
+                [Styled("  "), Styled(self.listing.empty, "muted")], max(self.size.width - 2, 10)
+            ),
         ]
 
     def _relatives(self) -> dict[int, tuple[str, str]]:
@@ -158,7 +160,7 @@ class GraphView(CursorList):
             if name in self.listing.row_of
         }
 
-    def _cells(self, index: int, row: Node | Fold, look: Look, room: int) -> Line:
+    def _cells(self, index: int, row: Node | Fold, look: NodeLook, room: int) -> Line:
         role = look.role if look.role in ("torch", "stranded") else ""
         role = "bold" if index == self.cursor and not role else role
         role = self._related[index][1] if index in self._related else role
@@ -168,14 +170,14 @@ class GraphView(CursorList):
             return fold_cells(row, role)
         return node_cells(row, columns_for(self._natural, room), role)
 
-    def _gutter(self, index: int, look: Look) -> Line:
+    def _gutter(self, index: int, look: NodeLook) -> Line:
         gutter = self.lanes[index]
-        line = [Span(cell.glyph, self._edge_role(cell, index)) for cell in gutter.cells]
-        line[2 * gutter.column] = Span(look.glyph, look.role)
-        line[-1] = Span(" " * (2 * self.lanes.width - len(line)))
-        return [*line, Span("↑ " if gutter.has_hidden_input else "  ", "muted")]
+        line = [Styled(cell.glyph, self._edge_role(cell, index)) for cell in gutter.cells]
+        line[2 * gutter.column] = Styled(look.glyph, look.role)
+        line[-1] = Styled(" " * (2 * self.lanes.width - len(line)))
+        return [*line, Styled("↑ " if gutter.has_hidden_input else "  ", "muted")]
 
-    def _edge_role(self, cell: Cell, index: int) -> str:
+    def _edge_role(self, cell: LaneCell, index: int) -> str:
         if cell.owner == self.cursor:
             return "bold downstream"
         reaches_cursor = cell.owner in self._related and cell.owner < index <= self.cursor
@@ -186,13 +188,13 @@ class GraphView(CursorList):
             return []
         found = [self.badges[node.name] for node in nodes_of(row) if node.name in self.badges]
         if not found:
-            return [Span(" " * (BADGE_CELLS + 1))]
+            return [Styled(" " * (BADGE_CELLS + 1))]
         text, heat = max(found, key=lambda badge: badge.heat)
         role = "bold bad" if heat > 2 * MILD else "warn" if heat > MILD else "muted"
         bar = HEAT[round(min(max(heat, 0), 1) * (len(HEAT) - 1))]
-        return [Span(f"{bar} {fit(text, BADGE_CELLS - 2)} ", role)]
+        return [Styled(f"{bar} {fit(text, BADGE_CELLS - 2)} ", role)]
 
-    def _place(self, look: Look) -> Line:
+    def _place(self, look: NodeLook) -> Line:
         if self.partition is None:
             return []
         state = ENGINE_STATES[
@@ -200,8 +202,8 @@ class GraphView(CursorList):
         ]
         word = look.word[: PLACE_CELLS - 1]
         return [
-            Span(word, look.role),
-            Span(
+            Styled(word, look.role),
+            Styled(
                 f" {state.glyph}".ljust(PLACE_CELLS - len(word))[: PLACE_CELLS - len(word)],
                 state.role,
             ),

@@ -3,7 +3,7 @@
 from compiler.base.text import plural
 from trtviz.tui.kit.key_bar import hint_line
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, joined, spread, width_of
+from trtviz.tui.kit.lines import Line, Styled, joined, spread, width_of
 from trtviz.tui.model.workspace import Workspace
 
 SHOWN = ("partitioner", "min_block_size", "precision")
@@ -21,11 +21,11 @@ class Header(LineView):
     def line(self, index: int, width: int) -> Line:
         """The library, and then the lesser settings, give way on a narrow screen."""
         workspace = self.workspace
-        left = [[Span(workspace.session.path.name, "bold")], *_settings(workspace)]
+        left = [[Styled(workspace.session.path.name, "bold")], *_settings(workspace)]
         right = [*_notices(workspace), *_machine(workspace)]
         while len(right) > 1 and width_of(joined([*left, *right])) > width:
             del right[-2]
-        return spread(joined(left), [Span(" "), *joined(right)], width)
+        return spread(joined(left), [Styled(" "), *joined(right)], width)
 
 
 def _settings(workspace: Workspace) -> list[Line]:
@@ -33,34 +33,34 @@ def _settings(workspace: Workspace) -> list[Line]:
     if workspace.view_only:
         return []
     parts = [
-        [Span(settings.partitioner, "", "screen.cycle('partitioner')")],
-        [Span(f"min block {settings.min_block_size}", "", "screen.settings")],
-        [Span(settings.precision, "", "screen.cycle('precision')")],
+        [Styled(settings.partitioner, "", "screen.cycle('partitioner')")],
+        [Styled(f"min block {settings.min_block_size}", "", "screen.settings")],
+        [Styled(settings.precision, "", "screen.cycle('precision')")],
     ]
     if not settings.abilities.is_own:
-        parts.insert(0, [Span(settings.target, "bold warn", "screen.settings")])
+        parts.insert(0, [Styled(settings.target, "bold warn", "screen.settings")])
     if excluded := sum(len(getattr(settings, name)) for name in EXCLUSIONS):
-        parts.append([Span(f"{excluded} excluded", "torch", "screen.settings")])
+        parts.append([Styled(f"{excluded} excluded", "torch", "screen.settings")])
     if others := settings.differences().keys() - {*SHOWN, *EXCLUSIONS, "target"}:
-        parts.append([Span(f"{len(others)} more set", "muted", "screen.settings")])
+        parts.append([Styled(f"{len(others)} more set", "muted", "screen.settings")])
     return parts
 
 
 def _notices(workspace: Workspace) -> list[Line]:
     notices = [hint_line(("r", "resume last settings"))] if workspace.resumable else []
     if workspace.is_replaced:
-        notices.append([Span("! file changed (R)", "bold warn", "screen.retry")])
+        notices.append([Styled("! file changed (R)", "bold warn", "screen.retry")])
     if workspace.partition and (count := len(workspace.partition.warnings)):
-        notices.append([Span(f"! {plural(count, 'warning')} (W)", "warn", "screen.messages")])
+        notices.append([Styled(f"! {plural(count, 'warning')} (W)", "warn", "screen.messages")])
     return notices
 
 
 def _machine(workspace: Workspace) -> list[Line]:
     if workspace.view_only:
-        return [[Span("view only", "warn")]]
+        return [[Styled("view only", "warn")]]
     lowering = workspace.lowering
-    library = [[Span(lowering.library or "support unchecked", "muted")]] if lowering else []
+    library = [[Styled(lowering.library or "support unchecked", "muted")]] if lowering else []
     if workspace.gpu is None:
         return library
     device = (workspace.gpu or "no GPU") + (": emulator" if workspace.is_emulated else "")
-    return [*library, [Span(device, "muted")]]
+    return [*library, [Styled(device, "muted")]]

@@ -9,7 +9,7 @@ from compiler.graph.snapshot import Node, short_op
 from compiler.partition.advice import Blocker
 from compiler.partition.result import Block, Partition
 from trtviz.tui.kit.key_bar import hints_line
-from trtviz.tui.kit.lines import Line, Span, fit_end
+from trtviz.tui.kit.lines import Line, Styled, fit_end
 from trtviz.tui.model.listing import Edit, Fold, Listing
 from trtviz.tui.model.node_matching import counterpart
 from trtviz.tui.model.placement import ENGINE_STATES, REASONS, look_of
@@ -22,11 +22,11 @@ WEIGHT_CELLS = 20
 
 
 def field(label: str, text: str, role: str = "", action: str = "") -> Line:
-    return [Span(f"{label:<7}  ", "muted"), Span(text, role, action)]
+    return [Styled(f"{label:<7}  ", "muted"), Styled(text, role, action)]
 
 
 def heading(text: str) -> list[Line]:
-    return [[], [Span(text, "bold")]]
+    return [[], [Styled(text, "bold")]]
 
 
 def node_lines(workspace: Workspace, listing: Listing, node: Node, in_body: bool) -> Iterator[Line]:
@@ -48,23 +48,23 @@ def edit_lines(edit: Edit) -> Iterator[Line]:
     if edit.status != "same":
         for sign, role, node in (("-  ", "bad", edit.before), ("+  ", "good", edit.after)):
             if node:
-                yield [Span(sign, f"bold {role}"), Span(node_line(node)[:MAX_CALL])]
+                yield [Styled(sign, f"bold {role}"), Styled(node_line(node)[:MAX_CALL])]
         yield []
 
 
 def fold_lines(workspace: Workspace, fold: Fold) -> Iterator[Line]:
     reasons = workspace.partition.reasons if workspace.partition else {}
     times = f", in {fold.group.times} alike layers" if fold.group.times > 1 else ""
-    yield [Span(plural(len(fold.nodes), "node") + times)]
+    yield [Styled(plural(len(fold.nodes), "node") + times)]
     yield hints_line([("space", "open"), ("z", "fold another way")])
     outside = Counter((n.short_op, reasons[n.name].code) for n in fold.nodes if n.name in reasons)
     if outside:
         yield from heading("In PyTorch")
     for (op, code), count in outside.most_common(MAX_LISTED):
-        yield [Span(f"{count:>5,}  "), Span(f"{op}: {REASONS[code].word}", REASONS[code].role)]
+        yield [Styled(f"{count:>5,}  "), Styled(f"{op}: {REASONS[code].word}", REASONS[code].role)]
     yield from heading("Ops")
     for op, count in Counter(node.short_op for node in fold.nodes).most_common(MAX_LISTED):
-        yield [Span(f"{count:>5,}  "), Span(op)]
+        yield [Styled(f"{count:>5,}  "), Styled(op)]
 
 
 def _placement(workspace: Workspace, partition: Partition, node: Node) -> Iterator[Line]:
@@ -77,38 +77,41 @@ def _placement(workspace: Workspace, partition: Partition, node: Node) -> Iterat
         else:
             yield from _block(workspace, partition.block_of[lowered.name])
         if lowered.op != node.op and not node.op.startswith("block."):
-            yield [Span(f"As {lowered.name} ({lowered.op}) in the lowered graph.", "muted")]
+            yield [Styled(f"As {lowered.name} ({lowered.op}) in the lowered graph.", "muted")]
     else:
-        yield [Span("It has no operator in the lowered graph. t shows where it goes.", "muted")]
+        yield [Styled("It has no operator in the lowered graph. t shows where it goes.", "muted")]
 
 
 def _block(workspace: Workspace, block: Block) -> Iterator[Line]:
     title = "● TensorRT" if block.kind == "tensorrt" else "◆ PyTorch"
     state, result = ENGINE_STATES[workspace.engine_state(block.name)], workspace.engine(block.name)
     line = [
-        Span(f"{title}: ", f"bold {block.kind}"),
-        Span(block.short_name, f"bold {block.kind}", f"screen.stage({block.name!r})"),
-        Span(f", {plural(len(block.nodes), 'node')}", "muted"),
+        Styled(f"{title}: ", f"bold {block.kind}"),
+        Styled(block.short_name, f"bold {block.kind}", f"screen.stage({block.name!r})"),
+        Styled(f", {plural(len(block.nodes), 'node')}", "muted"),
     ]
     if block.kind == "tensorrt":
         size = f" ({scaled(result.bytes, 'B')})" if result and not result.fault else ""
-        line += [Span(", ", "muted"), Span(state.word + size, state.role, "screen.engines")]
+        line += [Styled(", ", "muted"), Styled(state.word + size, state.role, "screen.engines")]
     yield line
     if result and result.fault:
-        yield [Span(result.message[:MAX_CALL], "bad")]
+        yield [Styled(result.message[:MAX_CALL], "bad")]
         yield hints_line([("B", "find the node at fault"), ("E", "log")])
 
 
 def _fallback(workspace: Workspace, partition: Partition, node: Node) -> Iterator[Line]:
     reason, look = partition.reasons[node.name], look_of(node, partition)
-    yield [Span(f"{look.glyph} PyTorch: {look.word}", f"bold {look.role}")]
-    yield [Span(reason.message)]
-    yield [Span("Try  ", "bold key"), Span(reason.remedy + _shortcut(reason.code, reason.message))]
+    yield [Styled(f"{look.glyph} PyTorch: {look.word}", f"bold {look.role}")]
+    yield [Styled(reason.message)]
+    yield [
+        Styled("Try  ", "bold key"),
+        Styled(reason.remedy + _shortcut(reason.code, reason.message)),
+    ]
     if effect := _effect(partition, partition.block_of[node.name]):
-        yield [Span(effect, "muted")]
+        yield [Styled(effect, "muted")]
     for blocker in workspace.blockers or ():
         if node.op in blocker.ops and node.name in blocker.nodes:
-            yield [Span(blocker.payoff, "muted")]
+            yield [Styled(blocker.payoff, "muted")]
 
 
 def _shortcut(code: str, message: str) -> str:
@@ -148,7 +151,7 @@ def _facts(node: Node) -> Iterator[Line]:
     if origin.module:
         yield [
             *field("module", origin.module),
-            Span(f" {origin.modules[-1][1].rpartition('.')[2]}", "muted"),
+            Styled(f" {origin.modules[-1][1].rpartition('.')[2]}", "muted"),
         ]
     if frame := origin.source:
         yield field("source", frame.short, "key", "screen.trace")
@@ -174,13 +177,13 @@ def _neighbours(
         look = look_of(other, partition)
         label = fit_end(name, WEIGHT_CELLS).rstrip() if other.kind == "weight" else name
         yield [
-            Span(f"{number if number <= NUMBERED else ' '}  ", "bold key"),
-            Span(f"{look.glyph} ", look.role),
-            Span(label, "muted" if other.kind == "weight" else role, f"screen.node({name!r})"),
-            Span(f" {other.value}"[:MAX_CALL], "muted"),
+            Styled(f"{number if number <= NUMBERED else ' '}  ", "bold key"),
+            Styled(f"{look.glyph} ", look.role),
+            Styled(label, "muted" if other.kind == "weight" else role, f"screen.node({name!r})"),
+            Styled(f" {other.value}"[:MAX_CALL], "muted"),
         ]
     if len(names) > MAX_LISTED:
-        yield [Span(f"   and {len(names) - MAX_LISTED:,} more", "muted")]
+        yield [Styled(f"   and {len(names) - MAX_LISTED:,} more", "muted")]
 
 
 def _blockers(blockers: Sequence[Blocker]) -> Iterator[Line]:
@@ -189,12 +192,12 @@ def _blockers(blockers: Sequence[Blocker]) -> Iterator[Line]:
     for blocker in blockers[:MAX_LISTED]:
         look = REASONS[blocker.reason.code]
         yield [
-            Span(f"{look.glyph}  ", look.role),
-            Span(
+            Styled(f"{look.glyph}  ", look.role),
+            Styled(
                 short_op(blocker.op), f"bold {look.role}", f"screen.fallback({blocker.nodes[0]!r})"
             ),
-            Span(f" ×{len(blocker.nodes):,}, {look.word}. "),
-            Span(blocker.payoff, "muted"),
+            Styled(f" ×{len(blocker.nodes):,}, {look.word}. "),
+            Styled(blocker.payoff, "muted"),
         ]
 
 
@@ -202,6 +205,6 @@ def _stack(node: Node) -> Iterator[Line]:
     if node.origin.frames:
         yield from heading("Stack, innermost first")
     for frame in reversed(node.origin.frames):
-        yield [Span(f"{frame.short} "), Span(f"in {frame.function}", "muted")]
+        yield [Styled(f"{frame.short} "), Styled(f"in {frame.function}", "muted")]
         if frame.code:
-            yield [Span("  "), Span(frame.code, "muted")]
+            yield [Styled("  "), Styled(frame.code, "muted")]

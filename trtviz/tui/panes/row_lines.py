@@ -7,9 +7,9 @@ from typing import NamedTuple
 from compiler.base.text import plural
 from compiler.graph.snapshot import Node
 from compiler.partition.result import Partition
-from trtviz.tui.kit.lines import Line, Span, fit, fit_end
+from trtviz.tui.kit.lines import Line, Styled, fit, fit_end
 from trtviz.tui.model.listing import Fold, Row
-from trtviz.tui.model.placement import IN_TENSORRT, UNPLACED, Look
+from trtviz.tui.model.placement import IN_TENSORRT, UNPLACED, NodeLook
 
 SAMPLE = 200
 GAP = 2
@@ -51,14 +51,14 @@ def columns_for(natural: tuple[int, ...], width: int) -> Columns:
 
 
 def node_cells(node: Node, columns: Columns, name_role: str) -> Line:
-    line = [*_name_and_op(node, columns, name_role), Span(fit(str(node.value), columns.value))]
-    line.append(Span(" " * GAP))
+    line = [*_name_and_op(node, columns, name_role), Styled(fit(str(node.value), columns.value))]
+    line.append(Styled(" " * GAP))
     rest, frame = columns.rest - GAP, node.origin.source
     source_cells = SOURCE_CELLS if rest >= 3 * MODULE_CELLS + SOURCE_CELLS else 0
     if rest >= MODULE_CELLS:
-        line.append(Span(fit_end(node.origin.module, rest - source_cells), "muted"))
+        line.append(Styled(fit_end(node.origin.module, rest - source_cells), "muted"))
     if source_cells and frame:
-        line.append(Span(" " * GAP + fit_end(frame.short, source_cells - GAP), "muted"))
+        line.append(Styled(" " * GAP + fit_end(frame.short, source_cells - GAP), "muted"))
     return line
 
 
@@ -70,24 +70,24 @@ def _name_and_op(node: Node, columns: Columns, role: str) -> Line:
     else:
         texts = fit(node.name, columns.name) + " " * GAP, fit(op, columns.op)
     name = texts[0].rstrip()
-    return [Span(name, role), Span(texts[0][len(name) :] + texts[1] + " " * GAP, "muted")]
+    return [Styled(name, role), Styled(texts[0][len(name) :] + texts[1] + " " * GAP, "muted")]
 
 
 def fold_cells(fold: Fold, name_role: str) -> Line:
     group, last = fold.group, fold.nodes[-1]
     return [
-        Span(group.title, f"bold {name_role}"),
-        Span(f" ×{group.times}" if group.times > 1 else "", "bold key"),
-        Span(f"  {plural(len(fold.nodes), 'node')}", "muted"),
-        Span(f"  {last.value}"),
+        Styled(group.title, f"bold {name_role}"),
+        Styled(f" ×{group.times}" if group.times > 1 else "", "bold key"),
+        Styled(f"  {plural(len(fold.nodes), 'node')}", "muted"),
+        Styled(f"  {last.value}"),
     ]
 
 
-def fold_look(fold: Fold, partition: Partition | None) -> Look:
+def fold_look(fold: Fold, partition: Partition | None) -> NodeLook:
     if partition is None:
         return UNPLACED._replace(glyph="⊞")
     if outside := sum(node.name in partition.reasons for node in fold.nodes):
-        return Look("⊞", "torch", f"{outside:,} PyTorch")
+        return NodeLook("⊞", "torch", f"{outside:,} PyTorch")
     blocks = {block.short_name for n in fold.nodes if (block := partition.block_of.get(n.name))}
     word = next(iter(blocks)) if len(blocks) == 1 else plural(len(blocks), "engine")
-    return Look("⊞", IN_TENSORRT.role, word)
+    return NodeLook("⊞", IN_TENSORRT.role, word)

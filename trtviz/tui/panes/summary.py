@@ -7,13 +7,13 @@ from compiler.graph.snapshot import short_op
 from compiler.partition.result import Partition
 from trtviz.tui.kit.key_bar import hints_line
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, joined, spread, width_of
+from trtviz.tui.kit.lines import Line, Styled, joined, spread, width_of
 from trtviz.tui.model.placement import ENGINE_STATES, REASONS
 from trtviz.tui.model.workspace import Workspace
 
 
-class Summary(LineView):
-    DEFAULT_CSS = "Summary { height: 2; }"
+class SummaryPane(LineView):
+    DEFAULT_CSS = "SummaryPane { height: 2; }"
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -33,34 +33,36 @@ class Summary(LineView):
             )
         advice, keys = _advice(workspace, partition)
         # The keys give way first, and then the sentence's last span.
-        choices = [[*advice, Span("   "), *keys], advice]
-        choices += [[*advice[:-1], Span(".")]] if advice[-1].text.startswith(" and") else []
+        choices = [[*advice, Styled("   "), *keys], advice]
+        choices += [[*advice[:-1], Styled(".")]] if advice[-1].text.startswith(" and") else []
         return next((line for line in choices if width_of(line) <= width), advice)
 
 
 def _waiting(workspace: Workspace) -> tuple[Line, Line]:
-    browse = [Span("The exported graph is open:  ", "muted")]
+    browse = [Styled("The exported graph is open:  ", "muted")]
     browse += hints_line([("/", "search"), ("z", "fold"), ("e", "export")])
     if workspace.view_only:
-        return [Span("View only: nothing from the file is run, so there is no partition.")], browse
+        return [
+            Styled("View only: nothing from the file is run, so there is no partition.")
+        ], browse
     if workspace.failure:
-        return [Span("No partition. ", "bold bad"), Span(workspace.failure)], browse
+        return [Styled("No partition. ", "bold bad"), Styled(workspace.failure)], browse
     if workspace.partition:
-        old = [Span("The graph below is from before the change.  ", "muted")]
-        return [Span("Working out the new partition…")], old + hints_line([("u", "undo")])
-    return [Span("Lowering the model to find its partition…")], browse
+        old = [Styled("The graph below is from before the change.  ", "muted")]
+        return [Styled("Working out the new partition…")], old + hints_line([("u", "undo")])
+    return [Styled("Lowering the model to find its partition…")], browse
 
 
 def _figures(workspace: Workspace, partition: Partition) -> Line:
     summary, cost = partition.summary, workspace.cost
     assert cost is not None
     parts = [
-        [Span(plural(summary.engines, "engine"), "bold", "screen.engines")],
-        [Span(percent(summary.in_tensorrt, summary.nodes), "bold"), Span(" of nodes", "muted")],
-        [Span(percent(cost.flops_in_tensorrt, cost.flops), "bold"), Span(" of FLOPs", "muted")],
+        [Styled(plural(summary.engines, "engine"), "bold", "screen.engines")],
+        [Styled(percent(summary.in_tensorrt, summary.nodes), "bold"), Styled(" of nodes", "muted")],
+        [Styled(percent(cost.flops_in_tensorrt, cost.flops), "bold"), Styled(" of FLOPs", "muted")],
     ]
     if cost.crossing_tensors:
-        parts.append([Span(scaled(cost.crossing_bytes, "B"), "bold"), Span(" cross", "muted")])
+        parts.append([Styled(scaled(cost.crossing_bytes, "B"), "bold"), Styled(" cross", "muted")])
     return joined(parts)
 
 
@@ -71,7 +73,7 @@ def _states(workspace: Workspace, partition: Partition) -> Counter[str]:
 def _engine_states(workspace: Workspace, partition: Partition) -> Line:
     counts = _states(workspace, partition)
     return [
-        Span(f" {look.glyph} {counts[state]} {look.word}", look.role, "screen.engines")
+        Styled(f" {look.glyph} {counts[state]} {look.word}", look.role, "screen.engines")
         for state, look in ENGINE_STATES.items()
         if counts[state] and state != "unbuilt"
     ]
@@ -79,28 +81,28 @@ def _engine_states(workspace: Workspace, partition: Partition) -> Line:
 
 def _advice(workspace: Workspace, partition: Partition) -> tuple[Line, Line]:
     """A sentence, and the keys that act on it."""
-    first, states = Span("First: ", "bold key"), _states(workspace, partition)
+    first, states = Styled("First: ", "bold key"), _states(workspace, partition)
     if states["failed"]:
         text = f"{plural(states['failed'], 'engine')} failed to build. B finds the node at fault."
-        return [first, Span(text)], hints_line([("E", "log")])
+        return [first, Styled(text)], hints_line([("E", "log")])
     if workspace.blockers is None:
-        return [first, Span("ranking the blockers…", "muted")], []
+        return [first, Styled("ranking the blockers…", "muted")], []
     if workspace.blockers:
         blocker = workspace.blockers[0]
         look, action = REASONS[blocker.reason.code], f"screen.fallback({blocker.nodes[0]!r})"
-        line = [first, Span(short_op(blocker.op), f"bold {look.role}", action)]
+        line = [first, Styled(short_op(blocker.op), f"bold {look.role}", action)]
         engines, _, rest = blocker.payoff.partition(", ")[2].partition(" and ")
-        line += [Span(f" ({look.word})", look.role, action), Span(f". Without it, {engines}")]
-        line.append(Span(f" and {rest}" if rest else ""))
+        line += [Styled(f" ({look.word})", look.role, action), Styled(f". Without it, {engines}")]
+        line.append(Styled(f" and {rest}" if rest else ""))
         return line, hints_line([("n", "next fallback"), ("a", "advice")])
     if partition.reasons:
         text = "every node is supported, but too few for an engine."
-        return [first, Span(text)], hints_line([("-", "lower the block size")])
+        return [first, Styled(text)], hints_line([("-", "lower the block size")])
     if not partition.blocks:
-        return [Span("The lowered graph has no operators: there is nothing to compile.")], []
+        return [Styled("The lowered graph has no operators: there is nothing to compile.")], []
     keys = (
         [("v", "verify"), ("P", "profile")]
         if states["built"]
         else [("b", "build"), ("v", "verify")]
     )
-    return [Span("✓ Nothing falls back to PyTorch.", "good")], hints_line(keys)
+    return [Styled("✓ Nothing falls back to PyTorch.", "good")], hints_line(keys)

@@ -15,7 +15,7 @@ from compiler.settings.options import Settings
 from trtviz.session.session import Session
 from trtviz.text.charts import SweepRow, sweep_rows
 from trtviz.tui.kit.document import Document
-from trtviz.tui.kit.lines import Line, Span, fit
+from trtviz.tui.kit.lines import Line, Styled, fit
 from trtviz.tui.kit.table import Table
 from trtviz.tui.model.placement import REASONS
 from trtviz.tui.screens.study import Study, labelled
@@ -95,17 +95,20 @@ class AdviceScreen(Study):
 
     def _details(self, partition: Partition) -> Iterator[Line]:
         if (blocker := self._blocker) is None:
-            yield [Span("✓ No op blocks TensorRT.", "good")]
+            yield [Styled("✓ No op blocks TensorRT.", "good")]
             if partition.reasons:
-                yield [Span("Only the block size keeps nodes out. Pick a smaller one below.")]
+                yield [Styled("Only the block size keeps nodes out. Pick a smaller one below.")]
             return
-        yield [Span(blocker.payoff, "bold")]
+        yield [Styled(blocker.payoff, "bold")]
         yield labelled("Why", blocker.reason.message)
         yield labelled("Try", blocker.reason.remedy)
         nodes = [partition.snapshot[name] for name in blocker.nodes]
         frames = list({frame: None for node in nodes if (frame := node.origin.source)})
         for index, frame in enumerate(frames[:SOURCES_SHOWN]):
-            yield [*labelled("" if index else "Where", frame.short, "key"), Span(f"  {frame.code}")]
+            yield [
+                *labelled("" if index else "Where", frame.short, "key"),
+                Styled(f"  {frame.code}"),
+            ]
         if len(frames) > SOURCES_SHOWN:
             yield labelled("", f"and {plural(len(frames) - SOURCES_SHOWN, 'more line')}", "muted")
         yield labelled("Nodes", listed(blocker.nodes, 8))
@@ -120,11 +123,11 @@ class AdviceScreen(Study):
         )
         engines = f"{blocker.now.engines:,} → {blocker.after.engines:,}"
         return [
-            Span(
+            Styled(
                 fit(" + ".join(map(short_op, blocker.ops)), _op_cells(width)), f"bold {look.role}"
             ),
-            Span(f"{len(blocker.nodes):>6,}{engines:>12}{gain:>+13,}  "),
-            Span("only together" if len(blocker.ops) > 1 else look.word, "muted"),
+            Styled(f"{len(blocker.nodes):>6,}{engines:>12}{gain:>+13,}  "),
+            Styled("only together" if len(blocker.ops) > 1 else look.word, "muted"),
         ]
 
     def _size_rows(self, width: int) -> list[SweepRow]:
@@ -135,11 +138,11 @@ class AdviceScreen(Study):
     def _size_line(self, index: int, width: int) -> Line:
         row = self._size_rows(width)[index]
         return [
-            Span(f"{row.sizes:<10}{row.engines:>8} ", "bold" if row.is_current else ""),
-            Span(row.engines_bar, "key"),
-            Span(f"{row.coverage:>8} ", "bold" if row.is_current else ""),
-            Span(row.coverage_bar, "tensorrt"),
-            Span(" ◂ now" if row.is_current else "", "bold"),
+            Styled(f"{row.sizes:<10}{row.engines:>8} ", "bold" if row.is_current else ""),
+            Styled(row.engines_bar, "key"),
+            Styled(f"{row.coverage:>8} ", "bold" if row.is_current else ""),
+            Styled(row.coverage_bar, "tensorrt"),
+            Styled(" ◂ now" if row.is_current else "", "bold"),
         ]
 
 

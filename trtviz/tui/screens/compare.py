@@ -12,11 +12,11 @@ from compiler.base.text import listed, plural
 from compiler.protocol.progress import Progress
 from compiler.settings.file import read_settings
 from compiler.settings.options import Settings
-from trtviz.compare import Contrast, Row, Side, contrast, loaded_like
+from trtviz.compare import ComparedRow, SettingsComparison, Side, compare_settings, loaded_like
 from trtviz.session.session import Session
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, fit
+from trtviz.tui.kit.lines import Line, Styled, fit
 from trtviz.tui.model.placement import REASONS
 from trtviz.tui.screens.study import Study
 
@@ -66,18 +66,18 @@ class CompareScreen(Study):
         self.ask_for_file("Compare with", offer, lambda path: self._compare(lambda: read(path)))
 
     def _compare(self, get_other: Callable[[], Settings]) -> None:
-        def work(progress: Progress) -> Contrast:
+        def work(progress: Progress) -> SettingsComparison:
             self._awaited = get_other()
-            return contrast(self.session, self.session.settings, self._awaited, progress)
+            return compare_settings(self.session, self.session.settings, self._awaited, progress)
 
         self.bar.run("Comparing", work, self._show)
 
-    def _show(self, found: Contrast) -> None:
+    def _show(self, found: SettingsComparison) -> None:
         self.other = found.second.partition.settings
         found = found._replace(names=("current", "other"))
         first, second = found.titles
         self.figures.show(("", f"1 {first}", f"2 {second}"), found.setting_rows, found.figure_rows)
-        self.verdict.show([[Span(f"{found.changes}. ", "bold"), Span(found.rebuilding)]])
+        self.verdict.show([[Styled(f"{found.changes}. ", "bold"), Styled(found.rebuilding)]])
         self.sides[0].show(_moves(found.first, first, second))
         self.sides[1].show(_moves(found.second, second, first))
         self.sides[not found.first.only_here].focus()
@@ -89,9 +89,11 @@ class CompareScreen(Study):
 
 class _Figures(LineView):
     DEFAULT_CSS = "_Figures { height: 1; max-height: 50%; }"
-    rows: list[tuple[Row, str]] = []
+    rows: list[tuple[ComparedRow, str]] = []
 
-    def show(self, heading: Row, settings: list[Row], figures: list[Row]) -> None:
+    def show(
+        self, heading: ComparedRow, settings: list[ComparedRow], figures: list[ComparedRow]
+    ) -> None:
         self.rows = [(heading, "bold key"), *((row, "warn") for row in settings)]
         self.rows += [(row, "muted" if row[1] == row[2] else "bold") for row in figures]
         self.styles.height = len(self.rows)
@@ -104,15 +106,15 @@ class _Figures(LineView):
     def line(self, index: int, width: int) -> Line:
         (label, *values), role = self.rows[index]
         cells = min((width - LABEL_CELLS) // 2, 52)
-        sides = (Span(fit(value, cells - 1) + " ", role) for value in values)
-        return [Span(fit(label, LABEL_CELLS), "muted"), *sides]
+        sides = (Styled(fit(value, cells - 1) + " ", role) for value in values)
+        return [Styled(fit(label, LABEL_CELLS), "muted"), *sides]
 
 
 def _moves(side: Side, title: str, other: str) -> Iterator[Line]:
     count = sum(len(move.nodes) for move in side.only_here)
-    yield [Span(f"Only {title} takes: {plural(count, 'node')}", "bold" if count else "muted")]
+    yield [Styled(f"Only {title} takes: {plural(count, 'node')}", "bold" if count else "muted")]
     for move in side.only_here:
         look = REASONS[move.reason.code]
-        yield [Span(f"{look.glyph} {move.title}", f"bold {look.role}")]
-        yield [Span("  "), Span(f"In {other}: ", "muted"), Span(move.reason.message)]
-        yield [Span("  "), Span(f"{listed(move.nodes, 2)}  {listed(move.sources, 2)}", "muted")]
+        yield [Styled(f"{look.glyph} {move.title}", f"bold {look.role}")]
+        yield [Styled("  "), Styled(f"In {other}: ", "muted"), Styled(move.reason.message)]
+        yield [Styled("  "), Styled(f"{listed(move.nodes, 2)}  {listed(move.sources, 2)}", "muted")]

@@ -10,7 +10,7 @@ from compiler.partition.result import Block
 from compiler.protocol.results import EngineResult, Port
 from trtviz.tui.kit.dialog import Dialog
 from trtviz.tui.kit.document import Document
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.table import Table
 from trtviz.tui.model.placement import ENGINE_STATES
 from trtviz.tui.model.workspace import Workspace
@@ -90,16 +90,16 @@ class EnginesScreen(Dialog[str]):
         state = ENGINE_STATES[self.workspace.engine_state(block.name)]
         is_engine = block.kind == "tensorrt"
         line = [
-            Span(f"{'●' if is_engine else '◆'} {block.short_name:<9}", block.kind),
-            Span(f"{cost.nodes:>6,}{scaled(cost.flops, '').strip():>9}"),
-            Span(f"{scaled(cost.weight_bytes, 'B'):>10}  "),
-            Span(f"{state.glyph} {state.word:<9}", state.role)
+            Styled(f"{'●' if is_engine else '◆'} {block.short_name:<9}", block.kind),
+            Styled(f"{cost.nodes:>6,}{scaled(cost.flops, '').strip():>9}"),
+            Styled(f"{scaled(cost.weight_bytes, 'B'):>10}  "),
+            Styled(f"{state.glyph} {state.word:<9}", state.role)
             if is_engine
-            else Span("  PyTorch", "muted"),
+            else Styled("  PyTorch", "muted"),
         ]
         if result and not result.fault:
             time = "cached" if result.cached else f"{result.seconds:.1f} s"
-            line.append(Span(f"{scaled(result.bytes, 'B'):>9}{time:>8}"))
+            line.append(Styled(f"{scaled(result.bytes, 'B'):>9}{time:>8}"))
         return line
 
     def _details(self, block: Block) -> Iterator[Line]:
@@ -114,25 +114,25 @@ class EnginesScreen(Dialog[str]):
         ):
             yield from heading(f"{title}, {scaled(size, 'B')}")
             yield from (
-                [Span("  "), Span(f"{p.node} "), Span(f"{p.value}  {p.profile}", "muted")]
+                [Styled("  "), Styled(f"{p.node} "), Styled(f"{p.value}  {p.profile}", "muted")]
                 for p in ports
             )
         if result:
             yield from heading("Log")
             yield from (
-                [Span("  "), Span(text, "muted")]
+                [Styled("  "), Styled(text, "muted")]
                 for text in result.log or ["The builder said nothing."]
             )
 
     def _status(self, block: Block, result: EngineResult | None) -> Line:
         if block.kind == "torch":
-            return [Span("It runs in PyTorch. Enter shows its nodes, each with its reason.")]
+            return [Styled("It runs in PyTorch. Enter shows its nodes, each with its reason.")]
         if result is None:
-            return [Span(UNBUILT[self.workspace.engine_state(block.name)])]
+            return [Styled(UNBUILT[self.workspace.engine_state(block.name)])]
         if result.fault:
-            return [Span(f"{result.message} ", "bad"), Span("B finds the node at fault.")]
+            return [Styled(f"{result.message} ", "bad"), Styled("B finds the node at fault.")]
         how = "taken from the cache" if result.cached else f"built in {result.seconds:.1f} s"
-        return [Span(f"{scaled(result.bytes, 'B')}, {how}.")]
+        return [Styled(f"{scaled(result.bytes, 'B')}, {how}.")]
 
     def _ports(self, names: Sequence[str]) -> list[Port]:
         return [Port(name, str(self.partition.snapshot[name].value)) for name in names]

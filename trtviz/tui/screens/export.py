@@ -22,7 +22,7 @@ from trtviz.tui.kit.choice import Choice
 from trtviz.tui.kit.dialog import Dialog
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.job_bar import JobBar
-from trtviz.tui.kit.lines import Line, Span, fit, fit_end
+from trtviz.tui.kit.lines import Line, Styled, fit, fit_end
 from trtviz.tui.kit.prompt import typed_path
 
 AUTOMATIC, NO_OVERLAY = "by size", "none"
@@ -39,7 +39,7 @@ class _Question(Choice):
         self.label = label
 
     def line(self, index: int, width: int) -> Line:
-        return [Span(f"{self.label:<9}", "muted"), *super().line(index, width)]
+        return [Styled(f"{self.label:<9}", "muted"), *super().line(index, width)]
 
     def action_pick(self, word: str) -> None:
         super().action_pick(word)
@@ -76,8 +76,8 @@ class ExportScreen(Dialog[None]):
 
     def on_input_changed(self) -> None:
         path = self._path
-        there = [Span(_warning(path), "warn")]
-        self._note.show([[Span(fit_end(f"In {path.absolute().parent}", 70), "muted")], there])
+        there = [Styled(_warning(path), "warn")]
+        self._note.show([[Styled(fit_end(f"In {path.absolute().parent}", 70), "muted")], there])
 
     def on_answered(self) -> None:
         """A name that the user typed is kept, though its extension follows the format."""

@@ -9,7 +9,7 @@ from compiler.base.text import percent, plural
 from compiler.partition.op_counts import OpCount, op_counts
 from compiler.settings.options import Settings
 from trtviz.tui.kit.dialog import Dialog
-from trtviz.tui.kit.lines import Line, Span, fit, joined
+from trtviz.tui.kit.lines import Line, Styled, fit, joined
 from trtviz.tui.kit.table import Table
 from trtviz.tui.model.exclusions import toggle_op
 from trtviz.tui.model.placement import REASONS
@@ -57,11 +57,11 @@ class OpsScreen(Dialog[str]):
         count = self.counts[index]
         role = "torch" if count.supported < count.nodes else ""
         reasons = (
-            [Span(f"{number:,} {REASONS[code].word}", REASONS[code].role)]
+            [Styled(f"{number:,} {REASONS[code].word}", REASONS[code].role)]
             for code, number in count.reasons.most_common()
         )
         figures = f"{count.nodes:>7,}{count.in_tensorrt:>10,}  "
-        return [Span(fit(count.op, _op_cells(width)), role), Span(figures), *joined(reasons)]
+        return [Styled(fit(count.op, _op_cells(width)), role), Styled(figures), *joined(reasons)]
 
 
 def _op_cells(width: int) -> int:

@@ -20,9 +20,14 @@ from trtviz.session.machine import gpu_name
 from trtviz.session.session import Session
 from trtviz.text.charts import bar
 from trtviz.tui.kit.document import Document
-from trtviz.tui.kit.lines import Line, Span, joined
+from trtviz.tui.kit.lines import Line, Styled, joined
 from trtviz.tui.kit.table import Table
-from trtviz.tui.screens.profile_tables import View, blocks_view, candidates_view, layers_view
+from trtviz.tui.screens.profile_tables import (
+    ProfileTable,
+    blocks_view,
+    candidates_view,
+    layers_view,
+)
 from trtviz.tui.screens.study import Study
 
 PROFILING, TUNING = "Profiling", "Tuning"
@@ -31,7 +36,7 @@ BAR_CELLS = 20
 Source = Callable[[Progress], tuple[Settings, Profile | None]]
 
 
-class Findings(NamedTuple):
+class ProfileFindings(NamedTuple):
     partition: Partition
     costs: list[BlockCost]
     profile: Profile | None
@@ -57,8 +62,8 @@ class ProfileScreen(Study):
 
     def __init__(self, session: Session) -> None:
         super().__init__("Profile", session)
-        self.findings: Findings | None = None
-        self.views = [View("", 0, "", lambda index, width: [], lambda index: [])]
+        self.findings: ProfileFindings | None = None
+        self.views = [ProfileTable("", 0, "", lambda index, width: [], lambda index: [])]
         self.view = self.views[0]
         self.overview, self.details = Document(id="overview"), Document(id="details")
         self.overview.can_focus = self.details.can_focus = False
@@ -141,12 +146,12 @@ class ProfileScreen(Study):
             self._load(title, source)
 
     def _load(self, title: str, source: Source) -> None:
-        def work(progress: Progress) -> Findings:
+        def work(progress: Progress) -> ProfileFindings:
             return _findings(self.session, *source(progress))
 
         self.bar.run(title, work, self._show)
 
-    def _show(self, findings: Findings) -> None:
+    def _show(self, findings: ProfileFindings) -> None:
         self.findings, (partition, costs, profile, mismatch, _) = findings, findings
         self.views = [blocks_view(partition, costs, None if mismatch else profile)]
         if profile:
@@ -159,38 +164,38 @@ class ProfileScreen(Study):
 
     def _tabs(self) -> Line:
         return [
-            Span(f"[{view.name}]", "bold key")
+            Styled(f"[{view.name}]", "bold key")
             if view is self.view
-            else Span(f" {view.name} ", "muted", f"screen.view({index})")
+            else Styled(f" {view.name} ", "muted", f"screen.view({index})")
             for index, view in enumerate(self.views)
         ]
 
 
-def _findings(session: Session, settings: Settings, profile: Profile | None) -> Findings:
+def _findings(session: Session, settings: Settings, profile: Profile | None) -> ProfileFindings:
     partition = session.partition(settings)
     cost_model = CostModel(session.lowering(settings), session.ranges(settings))
     costs = [cost_model.block(partition, block) for block in partition.blocks]
     mismatch = profile_mismatch(profile, partition) if profile else ""
-    return Findings(partition, costs, profile, mismatch, gpu_name())
+    return ProfileFindings(partition, costs, profile, mismatch, gpu_name())
 
 
-def _overview(findings: Findings) -> Iterator[Line]:
+def _overview(findings: ProfileFindings) -> Iterator[Line]:
     profile = findings.profile
     if profile is None:
         state = (
             f"Nothing is timed yet. r profiles on the {findings.gpu}." if findings.gpu else NO_GPU
         )
-        yield [Span(state, "bold" if findings.gpu else "bold warn")]
-        yield [Span("Below are only counts. o opens the file that this writes on a GPU:")]
-        yield [Span("  trtviz profile MODEL -o FILE", "key")]
+        yield [Styled(state, "bold" if findings.gpu else "bold warn")]
+        yield [Styled("Below are only counts. o opens the file that this writes on a GPU:")]
+        yield [Styled("  trtviz profile MODEL -o FILE", "key")]
         return
     graphs = "CUDA graphs" if profile.cuda_graphs else ""
     facts = filter(None, (profile.gpu, profile.library, graphs, shlex.join(profile.flags)))
-    yield joined([Span(fact, "muted")] for fact in facts)
+    yield joined([Styled(fact, "muted")] for fact in facts)
     slowest = max(profile.eager.median, profile.compiled.median)
     for label, timing, role, remark in (
         ("eager", profile.eager, "torch", ""),
         ("compiled", profile.compiled, "tensorrt", f"  {profile.speedup:.2f}× eager"),
     ):
-        heat = Span(bar(timing.median, slowest, BAR_CELLS), role)
-        yield [Span(f"{label:<9}"), heat, Span(f" {timing}"), Span(remark, "bold")]
+        heat = Styled(bar(timing.median, slowest, BAR_CELLS), role)
+        yield [Styled(f"{label:<9}"), heat, Styled(f" {timing}"), Styled(remark, "bold")]

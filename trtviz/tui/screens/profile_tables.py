@@ -8,14 +8,14 @@ from compiler.partition.costs import BlockCost
 from compiler.partition.result import Block, Partition
 from compiler.protocol.timings import Candidate, LayerTime, Profile
 from trtviz.text.charts import bar
-from trtviz.tui.kit.lines import Line, Span, fit, fit_end
+from trtviz.tui.kit.lines import Line, Styled, fit, fit_end
 from trtviz.tui.screens.study import labelled
 
 PLACES = {"tensorrt": "TensorRT", "torch": "PyTorch"}
 BAR_CELLS = 10
 
 
-class View(NamedTuple):
+class ProfileTable(NamedTuple):
     name: str
     rows: int
     heading: str
@@ -23,7 +23,7 @@ class View(NamedTuple):
     details: Callable[[int], list[Line]]
 
 
-def layers_view(profile: Profile) -> View:
+def layers_view(profile: Profile) -> ProfileTable:
     layers = profile.layers
     total = sum(layer.milliseconds for layer in layers)
     most = max((layer.milliseconds for layer in layers), default=0)
@@ -32,18 +32,22 @@ def layers_view(profile: Profile) -> View:
         layer, rest = layers[index], max(width - 44, 10)
         named = min(rest, 44) if rest > 70 else rest
         return [
-            Span(f"{layer.milliseconds:>8.4f}{percent(layer.milliseconds, total):>7} "),
-            Span(bar(layer.milliseconds, most, BAR_CELLS) + " ", "torch"),
-            Span(fit(layer.block.removeprefix("_run_on_"), 9), "muted"),
-            Span(fit(listed(layer.nodes, 3) or layer.name, named) + " "),
-            Span(fit_end(layer.module, rest - named) if rest > named else "", "muted"),
+            Styled(f"{layer.milliseconds:>8.4f}{percent(layer.milliseconds, total):>7} "),
+            Styled(bar(layer.milliseconds, most, BAR_CELLS) + " ", "torch"),
+            Styled(fit(layer.block.removeprefix("_run_on_"), 9), "muted"),
+            Styled(fit(listed(layer.nodes, 3) or layer.name, named) + " "),
+            Styled(fit_end(layer.module, rest - named) if rest > named else "", "muted"),
         ]
 
     heading = f"{'ms':>8}{'share':>7} {'':<{BAR_CELLS}} {'block':<9}nodes"
-    return View("layers", len(layers), heading, row, lambda at: list(_layer_details(layers[at])))
+    return ProfileTable(
+        "layers", len(layers), heading, row, lambda at: list(_layer_details(layers[at]))
+    )
 
 
-def blocks_view(partition: Partition, costs: list[BlockCost], profile: Profile | None) -> View:
+def blocks_view(
+    partition: Partition, costs: list[BlockCost], profile: Profile | None
+) -> ProfileTable:
     blocks, times = partition.blocks, profile.blocks if profile else {}
     total, slowest = sum(cost.flops for cost in costs), max(times.values(), default=None)
 
@@ -51,11 +55,11 @@ def blocks_view(partition: Partition, costs: list[BlockCost], profile: Profile |
         block, cost, timing = blocks[index], costs[index], times.get(blocks[index].name)
         sizes = (scaled(n, "B") for n in (cost.weight_bytes, cost.bytes_in + cost.bytes_out))
         counts = f"{cost.nodes:>6,}{percent(cost.flops, total):>7}" + "{:>10}{:>10}".format(*sizes)
-        line = [Span(f"{block.short_name:<9}{PLACES[block.kind]:<9}", block.kind), Span(counts)]
+        line = [Styled(f"{block.short_name:<9}{PLACES[block.kind]:<9}", block.kind), Styled(counts)]
         cells = min(max(width - 66, 1), 50)
         if timing and slowest:
             heat = bar(timing.median, slowest.median, cells)
-            return [*line, Span(f"{timing.median:>9.3f} ", "bold"), Span(heat, block.kind)]
+            return [*line, Styled(f"{timing.median:>9.3f} ", "bold"), Styled(heat, block.kind)]
         return line
 
     def details(index: int) -> list[Line]:
@@ -64,28 +68,33 @@ def blocks_view(partition: Partition, costs: list[BlockCost], profile: Profile |
         return [*timed, *_block_details(blocks[index], costs[index])]
 
     heading = f"{'block':<9}{'runs in':<9}{'nodes':>6}{'FLOPs':>7}{'weights':>10}{'in + out':>10}"
-    return View("blocks", len(blocks), heading + f"{'ms':>9}" * bool(times), row, details)
+    if times:
+        heading += f"{'ms':>9}"
+    return ProfileTable("blocks", len(blocks), heading, row, details)
 
 
-def candidates_view(candidates: tuple[Candidate, ...]) -> View:
+def candidates_view(candidates: tuple[Candidate, ...]) -> ProfileTable:
     most = max((found.timing.median for found in candidates if found.timing), default=0)
 
     def row(index: int, width: int) -> Line:
         partitioner, size, engines, timing, problem = candidates[index]
-        line = [Span(f"{fit(partitioner, 12)}{size:>10}{engines:>9}")]
+        line = [Styled(f"{fit(partitioner, 12)}{size:>10}{engines:>9}")]
         if timing is None:
-            return [*line, Span(f"  ✗ {problem}", "bad")]
+            return [*line, Styled(f"  ✗ {problem}", "bad")]
         heat = bar(timing.median, most, min(max(width - 46, 1), 50))
-        return [*line, Span(f"{timing.median:>9.3f} ", "bold"), Span(heat, "key")]
+        return [*line, Styled(f"{timing.median:>9.3f} ", "bold"), Styled(heat, "key")]
 
     def details(index: int) -> list[Line]:
         found = candidates[index]
         if found.timing is None:
             return [labelled("Failed", found.problem)]
-        return [labelled("Time", str(found.timing)), [Span("Enter applies these settings.", "key")]]
+        return [
+            labelled("Time", str(found.timing)),
+            [Styled("Enter applies these settings.", "key")],
+        ]
 
     heading = f"{'partitioner':<12}{'block size':>10}{'engines':>9}{'ms':>9}"
-    return View("tuning", len(candidates), heading, row, details)
+    return ProfileTable("tuning", len(candidates), heading, row, details)
 
 
 def _layer_details(layer: LayerTime) -> Iterator[Line]:

@@ -16,7 +16,7 @@ from trtviz.session.session import Session
 from trtviz.tui.kit.dialog import Dialog
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.job_bar import JobBar
-from trtviz.tui.kit.lines import Span, fit_end
+from trtviz.tui.kit.lines import Styled, fit_end
 from trtviz.tui.kit.prompt import Prompt, typed_path
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ class Overwrite(Dialog[bool]):
         self.path = path
 
     def body(self) -> ComposeResult:
-        name = Span(fit_end(str(self.path.absolute()), PATH_CELLS), "bold")
-        remark = Span("It was not loaded here. Its values would go; its comments would stay.")
+        name = Styled(fit_end(str(self.path.absolute()), PATH_CELLS), "bold")
+        remark = Styled("It was not loaded here. Its values would go; its comments would stay.")
         yield Document([[name], [remark]])
 
     def action_agree(self) -> None:

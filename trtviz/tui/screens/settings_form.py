@@ -16,7 +16,7 @@ from trtviz.session.session import Session
 from trtviz.tui.kit.choice import Choice
 from trtviz.tui.kit.dialog import Dialog, literal
 from trtviz.tui.kit.document import Document
-from trtviz.tui.kit.lines import Span
+from trtviz.tui.kit.lines import Styled
 
 SECTIONS = {
     "partition": "Partitioning: answers at once",
@@ -75,7 +75,7 @@ class SettingsForm(Dialog[Settings]):
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         if (option := OPTIONS.get(event.widget.id or "")) and self._refused is not event.widget:
             commas = "; separate several with commas" if option.kind is tuple else ""
-            self.help.show([[Span(f"{option.flag}  ", "key"), Span(option.help + commas)]])
+            self.help.show([[Styled(f"{option.flag}  ", "key"), Styled(option.help + commas)]])
         self._refused = None
 
     def action_apply(self) -> None:
@@ -88,7 +88,7 @@ class SettingsForm(Dialog[Settings]):
                     self.session.ranges(settings)
             except InputError as error:
                 self._refused = None if field.has_focus else field
-                self.help.show([[Span(f"✗ {error}", "bad")]])
+                self.help.show([[Styled(f"✗ {error}", "bad")]])
                 field.focus()
                 return
         self.dismiss(settings)

@@ -7,7 +7,7 @@ from compiler.settings.options import Settings
 from trtviz.session.session import Session
 from trtviz.tui.kit.dialog import Dialog
 from trtviz.tui.kit.job_bar import JobBar
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.prompt import Prompt, typed_path
 
 
@@ -38,4 +38,4 @@ class Study(Dialog[Settings]):
 
 
 def labelled(label: str, text: str, role: str = "") -> Line:
-    return [Span(f"{label:<6}  ", "muted"), Span(text, role)]
+    return [Styled(f"{label:<6}  ", "muted"), Styled(text, role)]

@@ -12,7 +12,7 @@ from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Block
 from compiler.protocol.progress import Progress
 from trtviz.tui.kit.job_bar import JobBar
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.reader import Reader
 from trtviz.tui.model.node_matching import relatives
 from trtviz.tui.model.placement import look_of
@@ -53,7 +53,7 @@ class TraceScreen(Reader):
         names, top = {node.name for node in self.lowered}, self.document.top
         layers = [layer for network in networks for layer in network.nodes if layer.note in names]
         found = _nodes([layer._replace(note="") for layer in layers]) or [
-            [Span("  None: its value passes through as it is.", "muted")]
+            [Styled("  None: its value passes through as it is.", "muted")]
         ]
         self.document.show([*self.lines, *heading("TensorRT layers"), *found])
         self.document.scroll_lines(top)
@@ -65,17 +65,20 @@ class TraceScreen(Reader):
             for node in self.lowered[:MAX_NODES]:
                 look, reason = look_of(node, partition), partition.reasons.get(node.name)
                 place = f"PyTorch. {reason.message} {reason.remedy}" if reason else look.word
-                yield [Span(f"  {look.glyph}  ", look.role), Span(f"{node.name}: {place}")]
+                yield [Styled(f"  {look.glyph}  ", look.role), Styled(f"{node.name}: {place}")]
 
 
 def _source(node: Node) -> Iterator[Line]:
     if (frame := node.origin.source) is None:
-        yield [Span("The file holds no source line for this node.", "muted")]
+        yield [Styled("The file holds no source line for this node.", "muted")]
         return
-    yield [Span(_relative(frame), "bold"), Span(f" in {frame.function}", "muted")]
+    yield [Styled(_relative(frame), "bold"), Styled(f" in {frame.function}", "muted")]
     for number, text in _code_around(frame):
         mark, role = ("▸", "bold") if number == frame.line else (" ", "muted")
-        yield [Span(f"{mark} {number:>5}  ", "key" if mark.strip() else "faint"), Span(text, role)]
+        yield [
+            Styled(f"{mark} {number:>5}  ", "key" if mark.strip() else "faint"),
+            Styled(text, role),
+        ]
 
 
 def _relative(frame: Frame) -> str:
@@ -109,12 +112,16 @@ def _passes(workspace: Workspace, node: Node) -> Iterator[Line]:
         found = relatives(node, snapshot.nodes)
         if (now := [(node_line(n), n.note) for n in found]) != last and (found or last):
             yield from heading(snapshot.name)
-            yield from _nodes(found) or [[Span("  Removed.", "muted")]]
+            yield from _nodes(found) or [[Styled("  Removed.", "muted")]]
             last = now
 
 
 def _nodes(nodes: Sequence[Node]) -> list[Line]:
     return [
-        [Span("  "), Span(node_line(node)), Span(f"  {node.note}" if node.note else "", "muted")]
+        [
+            Styled("  "),
+            Styled(node_line(node)),
+            Styled(f"  {node.note}" if node.note else "", "muted"),
+        ]
         for node in nodes[:MAX_NODES]
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from textual.binding import Binding
 
 from compiler.protocol.results import Comparison, Verification
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.reader import Reader
 from trtviz.tui.model.pages import stage_title
 from trtviz.tui.panes.inspection import heading
@@ -31,8 +31,8 @@ def verdict(result: Verification) -> str:
 
 
 def _lines(result: Verification) -> Iterator[Line]:
-    yield [Span(RUNNERS[result.runner], "muted")]
-    yield from ([Span(f"! {warning}", "warn")] for warning in result.warnings)
+    yield [Styled(RUNNERS[result.runner], "muted")]
+    yield from ([Styled(f"! {warning}", "warn")] for warning in result.warnings)
     yield from heading("Outputs")
     yield from (_line(output.name, output) for output in result.outputs)
     if result.blocks:
@@ -45,6 +45,6 @@ def _lines(result: Verification) -> Iterator[Line]:
 
 
 def _line(label: str, comparison: Comparison) -> Line:
-    sign = Span("✓ ok    ", "good") if comparison.passed else Span("✗ FAIL  ", "bold bad")
+    sign = Styled("✓ ok    ", "good") if comparison.passed else Styled("✗ FAIL  ", "bold bad")
     limits = f" (atol {comparison.atol:.2g}, rtol {comparison.rtol:g})" if comparison.rtol else ""
-    return [sign, Span(f"{label:<18} ", "bold"), Span(str(comparison)), Span(limits, "muted")]
+    return [sign, Styled(f"{label:<18} ", "bold"), Styled(str(comparison)), Styled(limits, "muted")]

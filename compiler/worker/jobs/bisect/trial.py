@@ -16,7 +16,7 @@ from compiler.engine.builder import BuildFailed
 from compiler.partition.pieces import Piece
 from compiler.partition.rules import blocked_nodes
 from compiler.program.interpret import Outcome
-from compiler.protocol.bisecting import Finding, Phase, Probe, Suspect, cured
+from compiler.protocol.bisecting import Finding, Phase, Probe, Suspect, with_fix
 from compiler.protocol.events import TrialUnderway
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.results import Comparison, Fault
@@ -44,7 +44,7 @@ def probe(
     outputs: Path | None = None,
 ) -> Finding:
     """The job. ``outputs`` is a file that gets the expected and the actual results."""
-    settings, runner = cured(settings, probe.cure), pick_runner(settings)
+    settings, runner = with_fix(settings, probe.fix), pick_runner(settings)
     try:
         model.lowered(settings, progress)
     except CheckFailed:

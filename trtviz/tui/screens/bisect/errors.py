@@ -15,7 +15,7 @@ from trtviz.tui.kit.dialog import Dialog
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, fit
+from trtviz.tui.kit.lines import Line, Styled, fit
 from trtviz.tui.kit.table import Table
 from trtviz.tui.panes.graph_view import HEAT
 from trtviz.tui.screens.bisect.panes import in_cells, value_lines
@@ -86,17 +86,17 @@ class ErrorsScreen(Dialog[str]):
         error = self.errors[index]
         role = _role(error)
         figures = "".join(error_text(e).rjust(FIGURE_CELLS) for e in (error.error, error.own_error))
-        name = Span(fit(error.name, _name_cells(width)), "" if error.own_passed else role)
-        bar = Span(HEAT[_height(error.error, len(HEAT) - 1)], role)
-        verdict = Span(f" {'✗' if not error.own_passed else ' '} ", role)
-        return [name, bar, Span(figures, role), verdict, Span(str(error.actual), "muted")]
+        name = Styled(fit(error.name, _name_cells(width)), "" if error.own_passed else role)
+        bar = Styled(HEAT[_height(error.error, len(HEAT) - 1)], role)
+        verdict = Styled(f" {'✗' if not error.own_passed else ' '} ", role)
+        return [name, bar, Styled(figures, role), verdict, Styled(str(error.actual), "muted")]
 
     def _details(self, error: NodeError) -> Iterator[Line]:
         node = self.graph[error.name]
-        about = Span(f"  {node.op}  {node.value}  ", "muted")
-        yield [Span(node.name, "bold"), about, Span(error.remark, _role(error))]
+        about = Styled(f"  {node.op}  {node.value}  ", "muted")
+        yield [Styled(node.name, "bold"), about, Styled(error.remark, _role(error))]
         if frame := node.origin.source:
-            yield [Span(f"{frame.short}  ", "key"), Span(frame.code)]
+            yield [Styled(f"{frame.short}  ", "key"), Styled(frame.code)]
         yield from value_lines(error)
 
 
@@ -113,17 +113,17 @@ class _Chart(LineView):
         return self.ROWS + 1
 
     def line(self, index: int, width: int) -> Line:
-        label = Span(("   1 ", f"1e-{DECADES} ", "     ")[index], "muted")
+        label = Styled(("   1 ", f"1e-{DECADES} ", "     ")[index], "muted")
         cells = in_cells(list(self.errors), width - len(label.text))
         return [label, *(self._cell(names, index) for names in cells)] if self.errors else []
 
-    def _cell(self, names: Sequence[str], row: int) -> Span:
+    def _cell(self, names: Sequence[str], row: int) -> Styled:
         if row == self.ROWS:
-            return Span("▲" if self.selected in names else " ", "key")
+            return Styled("▲" if self.selected in names else " ", "key")
         worst = max((self.errors[n] for n in names), key=lambda e: (not e.own_passed, e.error))
         below = (self.ROWS - 1 - row) * len(HEAT)
         height = _height(worst.error, self.ROWS * len(HEAT) - 1) - below
-        return Span(HEAT[min(height, len(HEAT) - 1)] if height >= 0 else " ", _role(worst))
+        return Styled(HEAT[min(height, len(HEAT) - 1)] if height >= 0 else " ", _role(worst))
 
 
 def _height(error: float, most: int) -> int:

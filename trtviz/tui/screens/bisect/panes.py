@@ -10,7 +10,7 @@ from trtviz.bisection.trials import Question, Trial
 from trtviz.text.tables import table
 from trtviz.tui.kit.key_bar import hints_line
 from trtviz.tui.kit.line_view import LineView
-from trtviz.tui.kit.lines import Line, Span, fit, joined, spread, width_of
+from trtviz.tui.kit.lines import Line, Styled, fit, joined, spread, width_of
 from trtviz.tui.panes.graph_view import Badge
 from trtviz.tui.screens.bisect.driver import Driver
 
@@ -26,7 +26,7 @@ DOING = {
 }
 
 
-class State(NamedTuple):
+class NodeStanding(NamedTuple):
     """How one node stands in the search."""
 
     glyph: str
@@ -34,18 +34,18 @@ class State(NamedTuple):
     badge: Badge
 
 
-CULPRIT = State("✗", "bold bad", Badge("culprit", 1.0))
-TRIED = State("█", "warn", Badge("in trial", 0.6))
-CURED = State("+", "bold good", Badge("cure", 0.3))
-SUSPECT = State("▒", "key", Badge("suspect", 0.15))
-STATES = (CULPRIT, TRIED, CURED, SUSPECT)
+CULPRIT = NodeStanding("✗", "bold bad", Badge("culprit", 1.0))
+TRIED = NodeStanding("█", "warn", Badge("in trial", 0.6))
+IN_FIX = NodeStanding("+", "bold good", Badge("cure", 0.3))
+SUSPECT = NodeStanding("▒", "key", Badge("suspect", 0.15))
+STATES = (CULPRIT, TRIED, IN_FIX, SUSPECT)
 
 
-def node_states(question: Question | None, result: Bisection | None) -> dict[str, State]:
+def node_states(question: Question | None, result: Bisection | None) -> dict[str, NodeStanding]:
     """With no question, the search has ended."""
-    cure = question.probe.cure if question else result.cure if result else ()
+    fix = question.probe.fix if question else result.fix_entries if result else ()
     states = dict.fromkeys(question.suspects if question else (), SUSPECT)
-    states |= dict.fromkeys((remedy.name for remedy in cure), CURED)
+    states |= dict.fromkeys((entry.name for entry in fix), IN_FIX)
     states |= dict.fromkeys(question.probe.nodes if question else (), TRIED)
     if result and (question is None or question.purpose in ("values", "cure", "trim")):
         states |= dict.fromkeys((culprit.name for culprit in result.culprits), CULPRIT)
@@ -64,14 +64,14 @@ class Title(LineView):
         driver, plan, scope = self.driver, self.driver.plan, self.driver.scope
         within = scope if isinstance(scope, str) else listed(scope or (), 2)
         parts = [
-            [Span("Bisect ", "bold key"), Span(driver.session.path.name, "bold")],
-            [Span(plan.strategy, "", "screen.strategy")],
-            [Span("all culprits" if plan.find_all else "first culprit", "", "screen.find_all")],
-            [Span(within or "whole model", "", "screen.scope")],
-            *([[Span(f"check: {plan.check}", "", "screen.check")]] if plan.check else []),
+            [Styled("Bisect ", "bold key"), Styled(driver.session.path.name, "bold")],
+            [Styled(plan.strategy, "", "screen.strategy")],
+            [Styled("all culprits" if plan.find_all else "first culprit", "", "screen.find_all")],
+            [Styled(within or "whole model", "", "screen.scope")],
+            *([[Styled(f"check: {plan.check}", "", "screen.check")]] if plan.check else []),
         ]
         runner = driver.trials[0].finding.runner if driver.trials else ""
-        return spread(joined(parts), [Span(f" {runner}", "muted")], width)
+        return spread(joined(parts), [Styled(f" {runner}", "muted")], width)
 
 
 class RangeStrip(LineView):
@@ -79,16 +79,16 @@ class RangeStrip(LineView):
 
     DEFAULT_CSS = "RangeStrip { height: 1; margin: 0 1; }"
     order: Sequence[str] = ()
-    states: dict[str, State] = {}
+    states: dict[str, NodeStanding] = {}
     caption = ""
 
     def line(self, index: int, width: int) -> Line:
-        caption = [Span(f"  {self.caption}", "muted")]
+        caption = [Styled(f"  {self.caption}", "muted")]
         cells = []
         for names in in_cells(self.order, width - width_of(caption)):
             found = {self.states.get(name) for name in names}
             state = next((state for state in STATES if state in found), None)
-            cells.append(Span(state.glyph, state.role) if state else Span("·", "faint"))
+            cells.append(Styled(state.glyph, state.role) if state else Styled("·", "faint"))
         return spread(cells, caption, width)
 
 
@@ -102,17 +102,17 @@ def in_cells(names: Sequence[str], cells: int) -> Iterator[Sequence[str]]:
 def trial_line(number: int, trial: Trial, width: int) -> Line:
     purpose, verdict, tried, outcome = trial.row()
     glyph, role = VERDICTS[verdict.rstrip("*")]
-    left = [Span(f"{number:>2} ", "muted"), Span(f"{glyph} {verdict:<6}", role)]
-    return spread([*left, *_tried(purpose, tried)], [Span(f" {outcome}", role)], width)
+    left = [Styled(f"{number:>2} ", "muted"), Styled(f"{glyph} {verdict:<6}", role)]
+    return spread([*left, *_tried(purpose, tried)], [Styled(f" {outcome}", role)], width)
 
 
 def next_line(number: int, question: Question, is_running: bool) -> Line:
-    state = Span("… now   " if is_running else "  next  ", "key")
-    return [Span(f"{number:>2} ", "muted"), state, *_tried(question.purpose, str(question))]
+    state = Styled("… now   " if is_running else "  next  ", "key")
+    return [Styled(f"{number:>2} ", "muted"), state, *_tried(question.purpose, str(question))]
 
 
 def _tried(purpose: str, tried: str) -> Line:
-    return [Span(fit(purpose, 8), "muted"), Span(tried)]
+    return [Styled(fit(purpose, 8), "muted"), Styled(tried)]
 
 
 def finding_lines(driver: Driver) -> Iterator[Line]:
@@ -120,46 +120,46 @@ def finding_lines(driver: Driver) -> Iterator[Line]:
     result, question = driver.result, driver.question
     if question:
         paused = "" if driver.runs_on else " Paused."
-        yield [Span(f"{DOING[question.purpose]}.", "bold"), Span(paused, "bold warn")]
+        yield [Styled(f"{DOING[question.purpose]}.", "bold"), Styled(paused, "bold warn")]
         if paused and not driver.is_busy:
             yield hints_line([("s", "step"), ("space", "run on"), ("g b", "mark"), ("u", "back")])
     if result is None or (question and result.fault is None):
         return
     fault, *details = result.fault_sentences()
-    yield [Span(fault, "bold bad" if result.fault else "bold good")]
+    yield [Styled(fault, "bold bad" if result.fault else "bold good")]
     if result.pass_name:
-        yield [Span("Pass  ", "muted"), Span(result.pass_name, "bold bad")]
+        yield [Styled("Pass  ", "muted"), Styled(result.pass_name, "bold bad")]
     for culprit in result.culprits:
         yield from _culprit_lines(culprit)
     if question is None or result.fix_verified:  # a fix works before it has been trimmed
         role = "good" if result.fix_verified else "warn"
-        yield from ([Span(sentence, role)] for sentence in result.cure_sentences())
+        yield from ([Styled(sentence, role)] for sentence in result.fix_sentences())
         if result.fix_verified:
             yield hints_line([("a", "apply the fix"), ("S", "save it"), ("r", "reproducer")])
     yield from (
-        [Span(sentence, "muted")] for sentence in (*details, result.failure.warning) if sentence
+        [Styled(sentence, "muted")] for sentence in (*details, result.failure.warning) if sentence
     )
     if values := next((c.values for c in result.culprits if c.values), None):
         yield from ([], *value_lines(values))
 
 
 def _culprit_lines(culprit: Culprit) -> Iterator[Line]:
-    name = Span(culprit.name, "bold bad", f"screen.node({culprit.name!r})")
-    yield [Span("Culprit  ", "muted"), name, Span(f"  {culprit.op}  {culprit.module}", "muted")]
+    name = Styled(culprit.name, "bold bad", f"screen.node({culprit.name!r})")
+    yield [Styled("Culprit  ", "muted"), name, Styled(f"  {culprit.op}  {culprit.module}", "muted")]
     if culprit.together_with:
-        yield [Span(" " * 9), Span(f"only together with {listed(culprit.together_with)}")]
+        yield [Styled(" " * 9), Styled(f"only together with {listed(culprit.together_with)}")]
     if culprit.source:
         place = culprit.source.replace("\\", "/").rpartition("/")[2]
-        yield [Span(" " * 9), Span(f"{place}  ", "key"), Span(culprit.code)]
+        yield [Styled(" " * 9), Styled(f"{place}  ", "key"), Styled(culprit.code)]
 
 
 def value_lines(values: NodeError) -> Iterator[Line]:
     """Expected beside actual."""
     for index, row in enumerate(table(values.rows(), "<>>")):
-        yield [Span(row[2:], "" if index else "bold muted")]
+        yield [Styled(row[2:], "" if index else "bold muted")]
 
 
-def suspects_caption(states: dict[str, State], order: Collection[str]) -> str:
+def suspects_caption(states: dict[str, NodeStanding], order: Collection[str]) -> str:
     counts = {state: sum(found is state for found in states.values()) for state in STATES}
     if counts[CULPRIT]:
         return f"{plural(counts[CULPRIT], 'culprit')} in {plural(len(order), 'node')}"

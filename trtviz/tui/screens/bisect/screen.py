@@ -21,7 +21,7 @@ from trtviz.session.session import Session
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.key_bar import KeyBar
-from trtviz.tui.kit.lines import Line, Span
+from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.prompt import Prompt, typed_path
 from trtviz.tui.kit.reader import Reader
 from trtviz.tui.kit.table import Table
@@ -60,7 +60,7 @@ WHOLE_MODEL = "all"
 
 
 class BisectScreen(Screen[Settings | None]):
-    """Gives the cured settings if the user applies the fix. ``scope`` is as for ``--scope``."""
+    """Gives the fixed settings if the user applies the fix. ``scope`` is as for ``--scope``."""
 
     CSS_PATH = "screen.tcss"
     AUTO_FOCUS = "Table"
@@ -164,11 +164,11 @@ class BisectScreen(Screen[Settings | None]):
         self.graph.select(name)
 
     def action_apply(self) -> None:
-        if result := self._cured():
+        if result := self._fixed():
             self.driver.when_idle(partial(self.dismiss, result.settings))
 
     def action_save(self) -> None:
-        if result := self._cured():
+        if result := self._fixed():
             saver = SettingsSaver(self.session, result.settings, self.bar)
             saver.ask("Save the settings with the fix as")
 
@@ -202,7 +202,7 @@ class BisectScreen(Screen[Settings | None]):
         bindings = (binding for binding in self.BINDINGS if isinstance(binding, Binding))
         keys = [(self.app.get_key_display(binding), binding.description) for binding in bindings]
         keys += [("j k", "Select a trial, and see it on the graph"), ("tab", "Next pane")]
-        lines = ([Span(f"{key:<6}  ", "bold key"), Span(text)] for key, text in keys)
+        lines = ([Styled(f"{key:<6}  ", "bold key"), Styled(text)] for key, text in keys)
         self.app.push_screen(Reader("Bisect", lines))
 
     @on(Table.Moved)
@@ -230,7 +230,8 @@ class BisectScreen(Screen[Settings | None]):
         if len(driver.trials) != self._listed:
             self._listed = len(driver.trials)
             self.table.cursor = self._listed - 1
-        self.table.fill(self._listed + bool(driver.question))
+        running = 1 if driver.question else 0
+        self.table.fill(self._listed + running)
         self.set_class(driver.has_ended, "-ended")
         self.findings.show(finding_lines(driver))
         self.heading.refresh()
@@ -241,7 +242,7 @@ class BisectScreen(Screen[Settings | None]):
             return trial_line(index + 1, driver.trials[index], self.table.line_width - 2)
         return next_line(index + 1, driver.question, driver.is_busy) if driver.question else []
 
-    def _cured(self) -> Bisection | None:
+    def _fixed(self) -> Bisection | None:
         result = self.driver.result
         if result and result.fix_verified:
             return result
