@@ -14,6 +14,10 @@ from compiler.graph.subgraph import Boundary, boundary_of
 from compiler.settings.options import Settings
 
 Placement = Literal["tensorrt", "torch"]
+BLOCK_PREFIX = "_run_on_"
+"""Blocks are named as Torch-TensorRT names them."""
+ENGINE_PREFIX = f"{BLOCK_PREFIX}acc"
+TORCH_PREFIX = f"{BLOCK_PREFIX}gpu"
 
 
 class Block(NamedTuple):
@@ -23,7 +27,7 @@ class Block(NamedTuple):
 
     @property
     def short_name(self) -> str:
-        return self.name.removeprefix("_run_on_")
+        return without_prefix(self.name)
 
 
 class Summary(NamedTuple):
@@ -67,7 +71,7 @@ class Partition:
         return Summary(total, supported, placed, len(self.engines))
 
     def block(self, name: str) -> Block:
-        """The block called ``name``, with or without its ``_run_on_`` prefix."""
+        """The block called ``name``, with or without its prefix."""
         for block in self.blocks:
             if name in (block.name, block.short_name):
                 return block
@@ -98,4 +102,10 @@ class Partition:
 
 
 def block_name(kind: Placement, index: int) -> str:
-    return f"_run_on_{'acc' if kind == 'tensorrt' else 'gpu'}_{index}"
+    prefix = ENGINE_PREFIX if kind == "tensorrt" else TORCH_PREFIX
+    return f"{prefix}_{index}"
+
+
+def without_prefix(name: str) -> str:
+    """A block's or a stage's name as it is shown."""
+    return name.removeprefix(BLOCK_PREFIX)

@@ -1,10 +1,12 @@
 """A partition as graphs that can be shown like any other stage."""
 
 from compiler.base.text import plural
-from compiler.graph.snapshot import GETITEM, Node, Ref, Snapshot
+from compiler.graph.snapshot import GETITEM, Node, Ref, Snapshot, engine_op
 from compiler.graph.subgraph import subgraph
 from compiler.graph.values import Value
 from compiler.partition.result import Block, Partition
+
+PARTITIONED, SPLIT = "partitioned", "split"
 
 
 def partitioned_graph(partition: Partition) -> Snapshot:
@@ -13,13 +15,13 @@ def partitioned_graph(partition: Partition) -> Snapshot:
     sources = [node for node in lowered.nodes if node.kind not in ("op", "output")]
     by_name = lowered.by_name
     ops = [by_name[name] for block in partition.blocks for name in block.nodes]
-    return Snapshot("partitioned", (*sources, *ops, lowered.output))
+    return Snapshot(PARTITIONED, (*sources, *ops, lowered.output))
 
 
 def split_graph(partition: Partition) -> Snapshot:
     """One node for each block, followed by the values that leave it."""
     body = [node for block in partition.blocks for node in _call(partition, block)]
-    return Snapshot("split", _with_sources(partition.snapshot, body))
+    return Snapshot(SPLIT, _with_sources(partition.snapshot, body))
 
 
 def executable_graph(partition: Partition) -> Snapshot:
@@ -29,7 +31,7 @@ def executable_graph(partition: Partition) -> Snapshot:
         if block.kind == "tensorrt":
             call, *results = _call(partition, block)
             body += [
-                call._replace(op=f"engine.{block.name}"),
+                call._replace(op=engine_op(block.name)),
                 *(r._replace(op=GETITEM) for r in results),
             ]
         else:

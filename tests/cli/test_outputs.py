@@ -11,7 +11,7 @@ import torch
 
 import trtviz as api
 from compiler.protocol.timings import Profile, Timing
-from tests.support import export
+from tests.support import export, needs_dot
 from trtviz.maps import export as map_export
 from trtviz.maps.layout import NoGraphviz
 from trtviz.profiling import write_profile
@@ -118,7 +118,7 @@ def test_force_replaces_another_kind_and_none_is_needed_for_the_same(trtviz, com
     assert trtviz(*command.split(), "out.dot").status == 0
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+@needs_dot
 @pytest.mark.parametrize("name", ["map.svg", "map.png", "map.pdf"])
 def test_a_picture_replaces_an_earlier_one(trtviz, name):
     assert [trtviz("export", "model.pt2", "--view-only", "-o", name).status for _ in "12"] == [0, 0]

@@ -1,12 +1,10 @@
 """Sessions on graphs written by hand, and maps read back through Graphviz."""
 
-import shutil
 from functools import cache
 from itertools import pairwise
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
-import pytest
 import torch
 
 from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
@@ -18,7 +16,6 @@ from compiler.settings.options import Settings
 from tests.support import export
 from trtviz.session.session import Session
 
-needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 UNSUPPORTED = ("lgamma", "zeta")
 SVG = "{http://www.w3.org/2000/svg}"
 

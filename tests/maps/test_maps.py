@@ -15,13 +15,12 @@ from tests.maps.map_support import (
     chain,
     graph,
     made_up_profile,
-    needs_dot,
     op,
     source,
     stack_of,
     tensor,
 )
-from tests.support import session_of
+from tests.support import needs_dot, session_of
 from trtviz.cli.main import main
 from trtviz.maps import export_map
 from trtviz.profiling import write_profile

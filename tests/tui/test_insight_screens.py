@@ -11,7 +11,8 @@ from textual.app import App
 
 from compiler.protocol.timings import Candidate, Timing
 from compiler.settings.options import Settings
-from tests.maps.map_support import Picture, Written, chain, made_up_profile, needs_dot
+from tests.maps.map_support import Picture, Written, chain, made_up_profile
+from tests.support import needs_dot
 from trtviz import profiling
 from trtviz.maps import export as exporting
 from trtviz.tui.kit.job_bar import JobBar

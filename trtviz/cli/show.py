@@ -11,7 +11,8 @@ from compiler.base.outputs import FileKind, FolderKind, head, is_of_kind
 from compiler.base.text import plural, printable
 from compiler.graph.diff import diff, node_line, tally
 from compiler.graph.snapshot import Node, Snapshot
-from compiler.partition.result import Partition
+from compiler.partition.result import TORCH_PREFIX, Partition
+from compiler.partition.stages import PARTITIONED
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import node_data
 
@@ -70,7 +71,7 @@ def _chosen(call: Call) -> str:
         return "exported"
     if call.arguments.block:
         call.session.partition(progress=call.progress).block(asked.partition(".")[0])
-    return asked or "partitioned"
+    return asked or PARTITIONED
 
 
 def _write_all(call: Call) -> None:
@@ -119,7 +120,7 @@ def _lines(call: Call, name: str) -> Iterator[str]:
         yield from _diff_lines(session.snapshot_before(name), snapshot)
     else:
         yield f"# {snapshot.name}: {plural(len(snapshot.ops), 'node')}"
-        is_placed = name == "partitioned" or snapshot.name.startswith("_run_on_gpu")
+        is_placed = name == PARTITIONED or snapshot.name.startswith(TORCH_PREFIX)
         yield from _graph_lines(snapshot, session.partition() if is_placed else None)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from compiler.base.errors import InputError, TrtvizError, did_you_mean
 from compiler.base.files import write_atomically
 from compiler.base.outputs import Guard
+from compiler.partition.stages import PARTITION_STAGES
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.timings import Profile
 from compiler.pt2.exported import collector_paused
@@ -151,7 +152,7 @@ def _subject(
     if block and (node or diff):
         raise InputError(f"--block does not go with --{'node' if node else 'diff'}. Drop one.")
     if diff:
-        stage = "lowered" if stage in subjects.PARTITIONED else stage
+        stage = "lowered" if stage in PARTITION_STAGES else stage
         whole = subjects.diff_subject(session, diff, stage, progress)
     else:
         whole = subjects.stage_subject(session, stage, progress)

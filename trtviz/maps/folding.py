@@ -99,7 +99,7 @@ def _repeat_frame(instances: list[list[Unit]]) -> Cluster:
     chained = any(name in first for node in nodes[1] for name in node.inputs)
     parts = [f"×{len(instances)} in a row"] if chained else [f"×{len(instances)}", "side by side"]
     parts.append(_span(nodes))
-    if any(a.value[:3] != b.value[:3] for other in nodes[1:] for a, b in zip(nodes[0], other)):
+    if any(a.value.type != b.value.type for other in nodes[1:] for a, b in zip(nodes[0], other)):
         parts.append("shapes vary")
     blocks = [unit.block for instance in instances for unit in instance if unit.block]
     tooltip = [f"{len(instances)} instances, from {nodes[0][0].name} to {nodes[-1][-1].name}"]

@@ -82,7 +82,7 @@ def _likeness(subject: Subject, overlay: Overlay | None, shapes: bool) -> Likene
     likeness = {}
     for node in subject.nodes:
         reason = subject.reason(node)
-        value = tuple(part[:3] if shapes else part.dtype for part in node.value.parts())
+        value = tuple(part.type if shapes else part.dtype for part in node.value.parts())
         marks = node.name in subject.centre, overlay and overlay.likeness(node)
         key = node.op, value, subject.look(node), reason and reason.code, marks
         likeness[node.name] = numbers.setdefault(key, len(numbers))

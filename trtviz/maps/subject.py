@@ -11,11 +11,11 @@ from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.costs import CostModel
 from compiler.partition.result import Block, Partition
+from compiler.partition.stages import PARTITION_STAGES
 from compiler.partition.views import partitioned_graph
 from compiler.protocol.progress import Progress
 from trtviz.session.session import Session
 
-PARTITIONED = ("partitioned", "split")
 PREVIOUS = "previous"
 
 
@@ -53,7 +53,7 @@ class Subject:
 
 
 def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
-    if stage in PARTITIONED:
+    if stage in PARTITION_STAGES:
         partition = session.partition(progress=progress)
         snapshot, cost_model = (
             partitioned_graph(partition),
@@ -97,7 +97,7 @@ def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Su
 def _stage_before(session: Session, stage: str, progress: Progress) -> str:
     """For the end of lowering, that is the start: the last pass alone is rarely what is meant."""
     names = [found.name for found in session.lowering(progress=progress).stages]
-    if stage in ("lowered", *PARTITIONED):
+    if stage in ("lowered", *PARTITION_STAGES):
         return names[0]
     if stage not in names[1:]:
         raise InputError(f"No stage comes before {stage}. Name the other one: --diff STAGE.")

@@ -4,17 +4,14 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import IO, Any, Protocol
 
-import compiler
 from compiler.base.errors import CheckFailed, TrtvizError
 from compiler.protocol.events import Event
 from compiler.protocol.progress import Progress, Step
@@ -22,12 +19,11 @@ from compiler.protocol.requests import Reply, Request
 from compiler.protocol.results import Fault
 from compiler.pt2.exported import collector_paused
 from compiler.worker.server import JobRunner, check_unchanged
+from trtviz.session.own_compiler import child_command
 
 POLL_SECONDS = 0.1
 LOG_LINES = 200
 LINE_BYTES = 10_000
-# -P keeps the current folder off the path, where a stranger's torch.py might sit beside a model.
-START = "import sys; sys.path.append(sys.argv[2]); from compiler.worker.server import main; main()"
 
 
 class Cancelled(TrtvizError):
@@ -131,10 +127,9 @@ class Worker:
 class _Child:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        root = str(Path(compiler.__file__).parent.parent)
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", START, str(theirs.fileno()), root],
+                child_command("compiler.worker.server", str(theirs.fileno())),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,  # the builder writes straight to these, past its logger
                 stderr=subprocess.STDOUT,

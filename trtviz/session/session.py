@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
-from compiler.base.errors import InputError, did_you_mean
+from compiler.base.errors import InputError
 from compiler.base.fingerprint import edited_files, inputs_stamp
 from compiler.graph.lowered import LoweredModel, Stage
 from compiler.graph.ranges import Ranges, Symbol, resolve_ranges
@@ -16,17 +16,26 @@ from compiler.graph.snapshot import Snapshot
 from compiler.partition.result import Block, Partition
 from compiler.partition.selectors import names_nodes, with_names, with_selectors
 from compiler.partition.split import partition
-from compiler.partition.views import block_graph, partitioned_graph, split_graph
+from compiler.partition.stages import (
+    EXPORTED,
+    PARTITION_STAGES,
+    block_and_view,
+    full_name,
+    is_layers,
+    partition_graph,
+    previous_stage,
+    stage_names,
+)
 from compiler.protocol import requests
-from compiler.protocol.events import BuildFinished, BuildStarted
-from compiler.protocol.progress import Progress, Step, silent
+from compiler.protocol.progress import Progress, silent
 from compiler.protocol.requests import Job, Request, Result
 from compiler.protocol.results import EngineResult, Verification
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported, read_exported
 from compiler.settings.options import Settings
 from trtviz.session import lowering_cache
-from trtviz.session.executors import Executor, InProcess, Worker, WorkerLost
+from trtviz.session.builds import build_each
+from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
 from trtviz.session.machine import gpu_name
 
@@ -151,40 +160,33 @@ class Session:
     def stages(self, progress: Progress = silent) -> tuple[Stage, ...]:
         """The exported graph, the graph after each pass, and the partitioned and split graphs."""
         blocks = self.partition(progress=progress)
-        views = partitioned_graph(blocks), split_graph(blocks)
-        return (*self.lowering().stages, *(Stage(view.name, view) for view in views))
+        split = (Stage(name, partition_graph(blocks, name)) for name in PARTITION_STAGES)
+        return (*self.lowering().stages, *split)
 
     def stage_names(self, progress: Progress = silent) -> list[str]:
         """The stages, each block, each engine's network and, on a GPU, its fused layers."""
-        names = [stage.name for stage in self.lowering(progress=progress).stages]
-        names += ["partitioned", "split"]
-        views = self._layer_views()
-        for block in self.partition(progress=progress).blocks:
-            names.append(block.name)
-            names += (f"{block.name}.{view}" for view in views if block.kind == "tensorrt")
-        return names
+        lowering = self.lowering(progress=progress)
+        return stage_names(lowering, self.partition(progress=progress), self._layer_views())
 
     def snapshot(self, name: str, progress: Progress = silent) -> Snapshot:
-        """The graph of one of ``stage_names``. A block's ``_run_on_`` may be left out."""
-        if name == "exported":
+        """The graph of one of ``stage_names``. A block's prefix may be left out."""
+        if name == EXPORTED:
             return self.exported.snapshot
-        stages = {stage.name: stage.snapshot for stage in self.lowering(progress=progress).stages}
-        if (name := self._full_name(name, progress)) in stages:
-            return stages[name]
-        blocks = self.partition()
-        if name in ("partitioned", "split"):
-            return split_graph(blocks) if name == "split" else partitioned_graph(blocks)
-        block_name, _, view = name.partition(".")
-        block = blocks.block(block_name)
-        return self._layers(block, view, progress) if view else block_graph(blocks, block)
+        name = full_name(name, self.stage_names(progress))
+        for stage in self.lowering().stages:
+            if stage.name == name:
+                return stage.snapshot
+        if is_layers(name):
+            block, view = block_and_view(name)
+            return self._layers(self.partition().block(block), view, progress)
+        return partition_graph(self.partition(), name)
 
     def snapshot_before(self, name: str, progress: Progress = silent) -> Snapshot:
         """What a stage is compared with: the pass before it, or the graph that it was made from."""
-        if name == "exported":
+        if name == EXPORTED:
             return self.exported.snapshot
-        names, name = self.stage_names(progress), self._full_name(name, progress)
-        is_block = name.startswith("_run_on_") and "." not in name
-        return self.snapshot("partitioned" if is_block else names[names.index(name) - 1], progress)
+        names = self.stage_names(progress)
+        return self.snapshot(previous_stage(full_name(name, names), names), progress)
 
     def network(self, block: Block, progress: Progress = silent) -> Snapshot:
         """The TensorRT layers that a block of the current partition converts to."""
@@ -204,8 +206,12 @@ class Session:
         blocks.check()
         known = {block.name: self.engine(block, settings) for block in blocks.engines}
         results = {name: r._replace(cached=True) for name, r in known.items() if r and not r.fault}
-        while pending := [block for block in blocks.engines if block.name not in results]:
-            self._build_until_lost(settings, pending, results, progress)
+
+        def record(block: Block, result: EngineResult) -> None:
+            results[block.name] = self._engines[self._engine_key(settings, block)] = result
+
+        pending = [block for block in blocks.engines if block.name not in results]
+        build_each(pending, partial(self.run, settings=settings), record, progress)
         return [results[block.name] for block in blocks.engines]
 
     def verify(self, settings: Settings | None = None, progress: Progress = silent) -> Verification:
@@ -245,18 +251,6 @@ class Session:
         on_gpu = self.settings.runner != "emulator" and gpu_name()
         return list(LAYER_VIEWS) if on_gpu else ["network"]
 
-    def _full_name(self, name: str, progress: Progress) -> str:
-        names = self.stage_names(progress)
-        if name == "lowered":
-            return self.lowering().stages[-1].name
-        for candidate in (name, f"_run_on_{name}", name.replace("-", "_")):
-            if candidate in names:
-                return candidate
-        if name.endswith(".engine") and "engine" not in self._layer_views():
-            raise InputError(f"{name} can only be inspected on a GPU. Its .network needs none.")
-        hint = did_you_mean(name, names) or " `trtviz show --list` names them."
-        raise InputError(f"There is no stage {name!r}.{hint}")
-
     def _layers(self, block: Block, view: str, progress: Progress) -> Snapshot:
         key = (block.name, view, self._engine_key(self.settings, block))
         if key not in self._networks:
@@ -283,28 +277,3 @@ class Session:
 
     def _engine_key(self, settings: Settings, block: Block) -> Hashable:
         return settings.of("load", "lower", "build"), block.nodes
-
-    def _build_until_lost(
-        self,
-        settings: Settings,
-        blocks: list[Block],
-        results: dict[str, EngineResult],
-        progress: Progress,
-    ) -> None:
-        def record(block: Block, result: EngineResult) -> None:
-            results[block.name] = self._engines[self._engine_key(settings, block)] = result
-
-        def follow(step: Step) -> None:
-            if isinstance(step.event, BuildFinished):
-                record(step.event.block, step.event.result)
-            progress(step)
-
-        try:
-            self.run(requests.Build(tuple(blocks)), follow, settings)
-        except WorkerLost as lost:
-            if not isinstance(lost.during, BuildStarted):
-                raise
-            block = lost.during.block
-            record(
-                block, EngineResult(block.name, fault=lost.fault, message=str(lost), log=lost.log)
-            )

@@ -15,6 +15,7 @@ from compiler.base.errors import InputError
 from compiler.base.text import printable
 from compiler.graph.diff import node_line
 from compiler.partition.costs import CostModel
+from compiler.partition.stages import PARTITIONED
 from compiler.settings.options import OPTIONS
 from trtviz.session.machine import gpu_name
 from trtviz.session.session import Session
@@ -28,7 +29,6 @@ from trtviz.tui.kit.jobs import Job
 from trtviz.tui.kit.key_bar import KeyBar
 from trtviz.tui.kit.lines import Styled
 from trtviz.tui.kit.reader import Reader
-from trtviz.tui.model.pages import PARTITIONED
 from trtviz.tui.model.resume import last_settings
 from trtviz.tui.model.workspace import Workspace
 from trtviz.tui.panes.browser import Browser

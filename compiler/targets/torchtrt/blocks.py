@@ -8,10 +8,8 @@ from torch import fx
 from compiler.base.text import listed
 from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Snapshot
-from compiler.partition.result import Block, block_name
+from compiler.partition.result import ENGINE_PREFIX, Block, block_name
 from compiler.targets.torchtrt.package import NAME
-
-ENGINE_PREFIX = "_run_on_acc"
 
 
 def read_blocks(split: fx.GraphModule, lowered: Snapshot) -> tuple[Block, ...]:

@@ -5,12 +5,11 @@ from functools import partial
 
 from compiler.base.errors import InputError
 from compiler.base.text import listed, plural, scaled
-from compiler.partition.result import Partition
+from compiler.partition.result import Partition, without_prefix
 from compiler.protocol.results import EngineResult, Verification
 from trtviz.session.executors import Cancelled
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.lines import fit
-from trtviz.tui.model.pages import stage_title
 from trtviz.tui.model.workspace import Workspace
 from trtviz.tui.screens.verification import VerificationScreen, verdict
 
@@ -57,7 +56,7 @@ class Checks:
     def _built(self, results: list[EngineResult]) -> None:
         self._end_build()
         if failed := [result for result in results if result.fault]:
-            names = listed(stage_title(result.block) for result in failed)
+            names = listed(without_prefix(result.block) for result in failed)
             cause = fit(failed[0].message, MAX_CAUSE).rstrip()
             self.bar.say(f"{names} failed: {cause} B finds the node; E shows the log.", "bad")
             return

@@ -9,11 +9,11 @@ from textual.command import DiscoveryHit, Hit, Hits, Provider
 from textual.dom import DOMNode
 from textual.keys import key_to_character
 
+from compiler.partition.result import without_prefix
 from trtviz.tui.controllers.overlays import OVERLAYS
 from trtviz.tui.kit.dialog import literal
 from trtviz.tui.kit.key_bar import KEY_NAMES
 from trtviz.tui.kit.lines import Line, Styled
-from trtviz.tui.model.pages import stage_title
 from trtviz.tui.model.placement import ENGINE_STATES
 from trtviz.tui.model.query import FIELDS
 from trtviz.tui.panes.browser import Browser
@@ -96,7 +96,7 @@ class Commands(Provider):
         for name in OVERLAYS[1:]:
             yield f"Overlay: {name}", f"overlay({name!r})", self.screen
         for name in self.screen.query_one(Browser).pages.names:
-            yield f"Stage: {stage_title(name)}", f"stage({name!r})", self.screen
+            yield f"Stage: {without_prefix(name)}", f"stage({name!r})", self.screen
 
     def _runner(self, action: str, owner: DOMNode) -> Callable[[], object]:
         return partial(self.app.run_action, action, owner)

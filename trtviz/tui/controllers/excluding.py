@@ -2,10 +2,10 @@
 
 from compiler.base.errors import InputError
 from compiler.partition.rules import producer_of
+from compiler.partition.stages import EXPORTED
 from compiler.settings.options import Settings
 from trtviz.tui.model.exclusions import toggle_module, toggle_node, toggle_op
 from trtviz.tui.model.listing import Fold
-from trtviz.tui.model.pages import EXPORTED
 from trtviz.tui.panes.browser import Browser
 
 

@@ -9,11 +9,16 @@ from compiler.graph.diff import Change, diff
 from compiler.graph.lowered import Stage
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Partition
-from compiler.partition.views import block_graph, partitioned_graph, split_graph
+from compiler.partition.stages import (
+    EXPORTED,
+    PARTITIONED,
+    is_block,
+    is_layers,
+    partition_graph,
+    previous_stage,
+)
 from trtviz.tui.model.listing import without_weights
 from trtviz.tui.model.workspace import Workspace
-
-EXPORTED, PARTITIONED, SPLIT = "exported", "partitioned", "split"
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +72,7 @@ class Pages:
 
     def previous(self, name: str) -> str:
         """The stage that this one is compared with."""
-        if self.workspace.block(name) and not is_layers(name):
-            return PARTITIONED
-        return self.names[max(self.names.index(name) - 1, 0)]
+        return previous_stage(name, self.names)
 
     def changes(self, name: str) -> list[Change] | None:
         """None while either side is still to be fetched."""
@@ -83,7 +86,7 @@ class Pages:
             return []
         if is_layers(after.name):
             return _conversion(before.snapshot, after.snapshot)
-        if self.workspace.block(after.name):  # the rest of the model was not removed
+        if is_block(after.name):  # the rest of the model was not removed
             nodes = tuple(before.snapshot[node.name] for node in after.nodes)
             return diff(Snapshot(before.name, nodes), after.snapshot)
         return diff(before.snapshot, after.snapshot)
@@ -97,20 +100,9 @@ class Pages:
             return Page.of(name, stage.snapshot)
         if partition is None or is_layers(name):
             return None
-        if name == PARTITIONED:
-            return Page(name, partition.snapshot, partitioned_graph(partition).nodes, partition)
-        if name == SPLIT:
-            return Page.of(name, split_graph(partition), partition)
-        return Page.of(name, block_graph(partition, partition.block(name)), partition)
-
-
-def is_layers(stage: str) -> bool:
-    """Whether the stage is a block's network or engine."""
-    return stage.startswith("_run_on_") and "." in stage
-
-
-def stage_title(stage: str) -> str:
-    return stage.removeprefix("_run_on_")
+        graph = partition_graph(partition, name)
+        snapshot = partition.snapshot if name == PARTITIONED else graph
+        return Page(name, snapshot, graph.nodes, partition)
 
 
 def _conversion(before: Snapshot, layers: Snapshot) -> list[Change]:

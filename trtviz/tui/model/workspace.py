@@ -3,7 +3,8 @@
 from compiler.graph.lowered import LoweredModel
 from compiler.partition.advice import Blocker
 from compiler.partition.costs import CostModel, SplitCost
-from compiler.partition.result import Block, Partition
+from compiler.partition.result import Block, Partition, without_prefix
+from compiler.partition.stages import block_and_view
 from compiler.protocol.results import EngineResult
 from compiler.settings.options import Settings
 from trtviz.session.session import Session
@@ -69,7 +70,8 @@ class Workspace:
 
     def block(self, name: str) -> Block | None:
         """The block of that name, or of that stage."""
-        return self._blocks.get(name.removeprefix("_run_on_").partition(".")[0])
+        block, _ = block_and_view(name)
+        return self._blocks.get(without_prefix(block))
 
     def engine(self, name: str) -> EngineResult | None:
         block = self.block(name)
@@ -89,7 +91,7 @@ class Workspace:
         return "unbuilt" if built is self.partition else "stale"
 
     def note_build(self, built: Partition) -> bool:
-        """Look at how far the build of ``built`` has come. Whether there is news."""
+        """Check how far the build of ``built`` has come, and say whether anything changed."""
         engines = self.partition.engines if self.partition else ()
         before = [self.engine(block.name) for block in engines]
         self._built, self._results = built, {}

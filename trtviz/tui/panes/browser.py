@@ -9,14 +9,15 @@ from textual.binding import Binding
 from textual.containers import Container
 
 from compiler.graph.snapshot import Node, Snapshot
-from compiler.partition.result import Block
+from compiler.partition.result import Block, without_prefix
+from compiler.partition.stages import EXPORTED, PARTITIONED, SPLIT, is_layers
 from trtviz.tui.kit.dialog import set_title
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.job_bar import JobBar, failure_text
 from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.model.listing import Edit, Fold, Gap
 from trtviz.tui.model.node_matching import counterpart
-from trtviz.tui.model.pages import EXPORTED, PARTITIONED, SPLIT, Page, Pages, is_layers, stage_title
+from trtviz.tui.model.pages import Page, Pages
 from trtviz.tui.model.workspace import Workspace
 from trtviz.tui.panes.graph_pane import GraphPane
 from trtviz.tui.panes.graph_view import NUMBERED, GraphView
@@ -275,7 +276,7 @@ class Browser(Container):
 
     def _display(self) -> None:
         self.stages.show(self.pages, self.stage)
-        title, changes = stage_title(self.stage), None
+        title, changes = without_prefix(self.stage), None
         if self._entered:
             body = self._entered[-1].node.bodies[self._entered[-1].body]
             title = " › ".join(
@@ -287,7 +288,7 @@ class Browser(Container):
             if self.is_diffing:
                 previous = self.pages.previous(self.stage)
                 self.pane.why_unchanged = UNCHANGED.get(self.stage, "This stage changed no node.")
-                title = f"diff: {stage_title(previous)} → {title}"
+                title = f"diff: {without_prefix(previous)} → {title}"
                 has_both = page.nodes and self._page(previous).nodes
                 changes = self.pages.changes(self.stage) if has_both else None
         set_title(self.pane, title)

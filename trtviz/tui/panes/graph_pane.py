@@ -128,12 +128,15 @@ class GraphPane(Vertical):
         self, nodes: Sequence[Node], direction: int, start: Node | None = None
     ) -> Node | None:
         """The next of ``nodes`` after the cursor, or from ``start`` on. It wraps around."""
+        if not nodes:
+            return None
         position, here = self.page.position, start or self.node
         at = position.get(here.name, 0) if here else 0
-        index = bisect_left(
-            nodes, at + (direction > 0 and not start), key=lambda n: position[n.name]
-        )
-        return nodes[(index - (direction < 0)) % len(nodes)] if nodes else None
+        if direction > 0 and not start:
+            at += 1  # past the cursor's own node
+        following = bisect_left(nodes, at, key=lambda node: position[node.name])
+        index = following - 1 if direction < 0 else following
+        return nodes[index % len(nodes)]
 
     def action_fold(self) -> None:
         modes = MODES if self.page.partition else MODES[:-1]

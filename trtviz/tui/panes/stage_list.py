@@ -2,9 +2,11 @@
 
 from compiler.base.text import plural
 from compiler.graph.lowered import Stage
+from compiler.partition.result import without_prefix
+from compiler.partition.stages import PARTITIONED, SPLIT, is_layers
 from trtviz.tui.kit.cursor_list import CursorList
 from trtviz.tui.kit.lines import Line, Styled, spread
-from trtviz.tui.model.pages import PARTITIONED, SPLIT, Pages, is_layers, stage_title
+from trtviz.tui.model.pages import Pages
 from trtviz.tui.model.placement import ENGINE_STATES
 
 VALIDITY = {None: Styled(""), True: Styled(" ✓", "good"), False: Styled(" ✗", "bold bad")}
@@ -49,7 +51,7 @@ def _described(pages: Pages, index: int) -> tuple[Styled, Line]:
     assert block is not None
     state = ENGINE_STATES[pages.workspace.engine_state(name)]
     word = f"{state.glyph} {state.word}" if state.glyph.strip() else ""
-    label = Styled(f"{'●' if block.kind == 'tensorrt' else '◆'} {stage_title(name)}", block.kind)
+    label = Styled(f"{'●' if block.kind == 'tensorrt' else '◆'} {without_prefix(name)}", block.kind)
     return label, [Styled(word, state.role), Styled(f" {len(block.nodes):>5,}", "muted")]
 
 

@@ -14,9 +14,10 @@ from compiler.base.errors import InputError
 from compiler.base.files import safe_filename
 from compiler.base.outputs import is_of_kind
 from compiler.base.text import printable
+from compiler.partition.stages import PARTITION_STAGES
 from trtviz.maps import FORMATS, MapResult, export_map
 from trtviz.maps.formats import map_kind
-from trtviz.maps.subject import PARTITIONED, PREVIOUS
+from trtviz.maps.subject import PREVIOUS
 from trtviz.session.session import Session
 from trtviz.tui.kit.choice import Choice
 from trtviz.tui.kit.dialog import Dialog
@@ -115,7 +116,7 @@ class ExportScreen(Dialog[None]):
         return {question.label: question.value for question in self._asked}
 
     def _questions(self) -> dict[str, list[str]]:
-        partitioned = self.stage in PARTITIONED
+        partitioned = self.stage in PARTITION_STAGES
         return {
             "Scope": list(self._scopes),
             "Level": [AUTOMATIC, *["blocks"] * partitioned, "modules", "nodes"],
@@ -165,10 +166,10 @@ def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[st
         scopes[f"near {fit(node, NAME_CELLS).rstrip()}"] = {"node": node}
     if not session.is_partitioned():
         return scopes
-    if stage in PARTITIONED and node and (block := session.partition().block_of.get(node)):
+    if stage in PARTITION_STAGES and node and (block := session.partition().block_of.get(node)):
         scopes[f"block {block.short_name}"] = {"block": block.short_name}
     if any(stage == found.name for found in session.lowering().stages[1:]):
         scopes["its diff"] = {"diff": PREVIOUS}
-    if stage not in PARTITIONED:
+    if stage not in PARTITION_STAGES:
         scopes["partition"] = {"stage": "partitioned"}
     return scopes

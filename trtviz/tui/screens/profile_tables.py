@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from compiler.base.text import listed, percent, plural, scaled
 from compiler.partition.costs import BlockCost
-from compiler.partition.result import Block, Partition
+from compiler.partition.result import Block, Partition, without_prefix
 from compiler.protocol.timings import Candidate, LayerTime, Profile
 from trtviz.text.charts import bar
 from trtviz.tui.kit.lines import Line, Styled, fit, fit_end
@@ -34,7 +34,7 @@ def layers_view(profile: Profile) -> ProfileTable:
         return [
             Styled(f"{layer.milliseconds:>8.4f}{percent(layer.milliseconds, total):>7} "),
             Styled(bar(layer.milliseconds, most, BAR_CELLS) + " ", "torch"),
-            Styled(fit(layer.block.removeprefix("_run_on_"), 9), "muted"),
+            Styled(fit(without_prefix(layer.block), 9), "muted"),
             Styled(fit(listed(layer.nodes, 3) or layer.name, named) + " "),
             Styled(fit_end(layer.module, rest - named) if rest > named else "", "muted"),
         ]

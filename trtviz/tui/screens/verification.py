@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from textual.binding import Binding
 
+from compiler.partition.result import without_prefix
 from compiler.protocol.results import Comparison, Verification
 from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.reader import Reader
-from trtviz.tui.model.pages import stage_title
 from trtviz.tui.panes.inspection import heading
 
 RUNNERS = {
@@ -41,7 +41,7 @@ def _lines(result: Verification) -> Iterator[Line]:
         )
     for block in result.blocks:
         if block.worst:
-            yield _line(f"{stage_title(block.block)} {block.worst.name}", block.worst)
+            yield _line(f"{without_prefix(block.block)} {block.worst.name}", block.worst)
 
 
 def _line(label: str, comparison: Comparison) -> Line:
