@@ -1,0 +1,61 @@
+"""For converters: the dtypes to compute in, and functions that give what torch's do."""
+
+from trtviz.session.own_compiler import require_own_compiler
+
+require_own_compiler()
+
+from compiler.convert.numerics import (  # noqa: E402
+    activate,
+    exp,
+    expm1,
+    extreme,
+    floats,
+    floor,
+    is_finite,
+    is_inf,
+    is_nan,
+    is_negative,
+    is_number,
+    log,
+    log1p,
+    log_add_exp,
+    maximum,
+    minimum,
+    operands,
+    polynomial,
+    precise,
+    scaled_operands,
+    sqrt,
+    trunc,
+    where,
+    widened,
+    working_dtype,
+)
+
+__all__ = [
+    "activate",
+    "exp",
+    "expm1",
+    "extreme",
+    "floats",
+    "floor",
+    "is_finite",
+    "is_inf",
+    "is_nan",
+    "is_negative",
+    "is_number",
+    "log",
+    "log1p",
+    "log_add_exp",
+    "maximum",
+    "minimum",
+    "operands",
+    "polynomial",
+    "precise",
+    "scaled_operands",
+    "sqrt",
+    "trunc",
+    "where",
+    "widened",
+    "working_dtype",
+]
