@@ -60,6 +60,11 @@ def _import(name: str) -> str:
     try:
         if name.endswith(".py"):
             return _import_file(Path(name).resolve())
+        if name.partition(".")[0] == "compiler":
+            raise InputError(
+                f"--import {name} names trtviz's own package. Rename your module, or give the "
+                "path of its .py file."
+            )
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         return importlib.import_module(name).__name__
