@@ -12,7 +12,11 @@ from typing import NamedTuple
 PROGRAM = re.compile(rb"\nmain \{\n label [^\0]*")
 KERNEL = re.compile(r"^ +(\w+)=\{ (.*) \}$", re.MULTILINE)
 FIELD = re.compile(r'(\w+) ?= ?("[^"]*"|\{[^}]*\}|\S+)')
-SOURCE = re.compile(rb'extern "C" __global__ void [^\0]*?(__myl_\w+)\(([^\0]*)')
+SOURCE = re.compile(
+    rb'extern "C" __global__ void [^\0]*?(__myl_\w+)\(([^\0]*?)(?=\0|extern "C" __global__)'
+)
+VARIANT = re.compile(r"\b(?:fqn|function) ?= ?(__myl_\w+)")
+"""With dynamic sizes, a kernel has a second form for the sizes that suit it."""
 QUOTED = re.compile(r'"([^"]*)"')
 REDUCING = "2"
 
@@ -50,4 +54,5 @@ def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
     for program in PROGRAM.finditer(plan):
         for kind, text in KERNEL.findall(program[0].decode(errors="replace")):
             fields = dict(FIELD.findall(text))
-            yield Kernel(kind, fields, sources.get(fields.get("fqn"), b"").decode(errors="replace"))
+            for variant in VARIANT.findall(text) or [""]:
+                yield Kernel(kind, fields, sources.get(variant, b"").decode(errors="replace"))

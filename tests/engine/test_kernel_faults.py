@@ -70,7 +70,8 @@ def test_the_same_with_dynamic_sizes(name):
     assert fault_of(chain) == ""
 
 
-def test_a_routers_scores_are_stored():
+@pytest.mark.parametrize("dynamic", [None, [{0: torch.export.Dim("batch", max=8)}]])
+def test_a_routers_scores_are_stored(dynamic):
     class Router(nn.Module):
         def __init__(self):
             super().__init__()
@@ -81,8 +82,24 @@ def test_a_routers_scores_are_stored():
             return scores, (scores + 1).view(-1, 1, 4).topk(2)[0], self.shared(x)
 
     model, x = Router(), torch.randn(TOKENS)
-    assert any(UNSTORED in line for line in build_engine(sole_source(model, x)).log)
-    check_converts(model, x)
+    assert any(
+        UNSTORED in line for line in build_engine(sole_source(model, x, dynamic=dynamic)).log
+    )
+    check_converts(model, x, dynamic=dynamic)
+
+
+def test_a_tensor_that_is_resized_twice_is_stored_whole():
+    image = "x[:, 1:].mT.reshape(2, 152, 28, 28)"
+    half, quarter = (
+        f"F.interpolate({image}, scale_factor={scale}, mode='bilinear').flatten(2).mT"
+        for scale in (0.5, 0.25)
+    )
+    norms = [f"F.layer_norm(torch.cat([y[:, :1], {part}], 1), [152])" for part in (half, quarter)]
+    chain = chain_of(
+        (2, 785, 152), f"linear({norms[0]}, 16, 0)[:, :50] + linear({norms[1]}, 16, 1)"
+    )
+    assert any("stored in part" in line for line in built(chain).log)
+    assert fault_of(chain) == ""
 
 
 def test_tokens_become_an_image_after_fused_attention():

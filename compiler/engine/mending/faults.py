@@ -9,6 +9,7 @@ import torch
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.unrolling import cut
 from compiler.convert.workarounds.view_guard import isolated
+from compiler.device.dtypes import DYNAMIC
 from compiler.device.kernels import Kernel
 from compiler.engine.mending.wiring import Edge, Wiring
 
@@ -107,7 +108,7 @@ def _relies_on_a_false_square(kernel: Kernel) -> bool:
     compiler takes the product of two such reads for a square, and so for never negative.
     """
     staged, squares = set[str](), set[str]()
-    for name, expression in ASSIGNMENT.findall(kernel.source) if kernel.has("is_tiled") else ():
+    for name, expression in ASSIGNMENT.findall(kernel.source) if "__shmem" in kernel.source else ():
         step = found[1] if (found := STEP.match(expression)) else ""
         reads = set(VARIABLE.findall(expression))
         if "__shmem" in expression or (step in COPYING and reads & staged):
@@ -146,6 +147,22 @@ def _skips_an_output(kernel: Kernel) -> bool:
 def _around_reshapes(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
     for layer in wiring.layers_of(kernel.nodes, "SHUFFLE", "SQUEEZE", "UNSQUEEZE"):
         yield from wiring.readers[wiring.outputs(layer)[0]]
+
+
+# A result that is stored in part: one tensor, resized to two scales
+
+
+def _stores_through_a_resize(kernel: Kernel) -> bool:
+    """Such a kernel stores the resize's input only where the resize samples it."""
+    return kernel.name.find("Resi") > len("__myl_") and len(kernel.tensors("output_args")) > 1
+
+
+def _shrunk_inputs(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    for layer in wiring.layers_of(kernel.nodes, "RESIZE"):
+        before, after = wiring.shapes(layer)
+        sizes = zip(before[2:], after[2:])
+        if any(old > new or DYNAMIC in (old, new) for old, new in sizes):
+            yield Edge(layer, 0)
 
 
 # A transposition out of turn: fused attention, linear layers, then tokens turned into an image
@@ -203,6 +220,13 @@ FAULTS = (
         _around_reshapes,
         barriers=(isolated, cut),
         must_go=True,
+    ),
+    KernelFault(
+        "a result that is stored in part",
+        _stores_through_a_resize,
+        _shrunk_inputs,
+        barriers=(cut,),
+        must_go=False,
     ),
     KernelFault(
         "a transposition out of turn",

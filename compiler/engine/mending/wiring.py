@@ -42,6 +42,11 @@ class Wiring:
     def setting(self, layer: str, name: str) -> Any:
         return read_setting(self._layers[layer], name)
 
+    def shapes(self, layer: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Of the layer's first input, and of its first output."""
+        found, shape_of = self._layers[layer], self.network.inferred_shape
+        return shape_of(found.get_input(0)), shape_of(found.get_output(0))
+
     def inputs(self, layer: str) -> list[Edge]:
         edges = (Edge(layer, slot) for slot in range(self._layers[layer].num_inputs))
         return [edge for edge in edges if edge in self.sources]
