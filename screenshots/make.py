@@ -70,11 +70,13 @@ def main() -> None:
     os.chdir(FOLDER.parent)  # source paths show relative to the current folder
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TRTVIZ_CACHE_DIR"] = scratch
+        os.environ["TRTVIZ_STATE_DIR"] = str(Path(scratch) / "state")
         model = Path(scratch) / "demo.pt2"
         if trtviz(["demo", "-o", str(model)]):
             raise SystemExit(1)
         for name in sys.argv[1:] or PICTURES:
-            shutil.rmtree(Path(scratch) / "sessions", ignore_errors=True)  # no offer to resume
+            for kept in ("sessions", "state"):  # so that nothing offers to resume
+                shutil.rmtree(Path(scratch) / kept, ignore_errors=True)
             write_png(asyncio.run(picture(model, *PICTURES[name])), FOLDER / f"{name}.png")
             print(FOLDER / f"{name}.png")
 

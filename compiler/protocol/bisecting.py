@@ -170,12 +170,18 @@ def in_own_precision(settings: Settings) -> Settings:
 def finding_from(row: list[Any]) -> Finding:
     """The inverse of writing a finding as JSON, which turns every tuple into a list."""
     finding = Finding(*_tuples(row))
-    values = (
-        NodeError(*v[:5], Span(*v[5]), Span(*v[6]), tuple(Sample(*s) for s in v[7]), *v[8:])
-        for v in finding.values
-    )
     return finding._replace(
-        suspects=tuple(Suspect(*suspect) for suspect in finding.suspects), values=tuple(values)
+        suspects=tuple(Suspect(*suspect) for suspect in finding.suspects),
+        values=tuple(_with_records(NodeError(*error)) for error in finding.values),
+    )
+
+
+def _with_records(error: NodeError) -> NodeError:
+    """The error with its plain tuples made into the records that they were."""
+    return error._replace(
+        expected=Span(*error.expected),
+        actual=Span(*error.actual),
+        samples=tuple(Sample(*sample) for sample in error.samples),
     )
 
 

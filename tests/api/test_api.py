@@ -121,7 +121,7 @@ def test_another_tensorrt_release_gets_the_command_that_rebuilds(built):
 @pytest.mark.parametrize(
     ("spoil", "said"),
     [
-        (lambda folder: edit_manifest(folder, format=2), "Upgrade trtviz"),
+        (lambda folder: edit_manifest(folder, format=99), "Upgrade trtviz"),
         (lambda folder: edit_manifest(folder, graph={}), "damaged"),
         (lambda folder: (folder / "manifest.json").unlink(), "not a built model"),
         (lambda folder: (folder / "_run_on_acc_0.engine").write_bytes(b"x"), "from another build"),

@@ -186,7 +186,9 @@ class _Maker:
 
     def _verb(self) -> str:
         failure = self.result.failure
-        return "bisect" if failure.named else "build" if failure.phase == "build" else "verify"
+        if failure.named:
+            return "bisect"
+        return "build" if failure.phase == "build" else "verify"
 
     def _report(self, attempt: _Attempt, command: str, reproduces: bool) -> dict[str, Any]:
         versions = {"trtviz": VERSION, "python": platform.python_version(), **attempt.versions}

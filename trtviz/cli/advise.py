@@ -61,7 +61,7 @@ def _lines(partition: Partition, advice: Advice) -> Iterator[str]:
     yield from _section("Ops that pay off together", advice.pairs)
     yield from ("", "Each --min-block-size that changes the result")
     rows = sweep_rows(advice.sweep, nodes, partition.settings.min_block_size, BAR_CELLS)
-    cells = [(*row[:5], "< now" if row.is_current else "") for row in rows]
+    cells = [(*row.cells, "< now" if row.is_current else "") for row in rows]
     yield from table([("size", "engines", "", "nodes", "", ""), *cells], ">><><<")
 
 

@@ -102,7 +102,16 @@ def _blocks(partition: Partition, cost_model: CostModel) -> Iterator[str]:
 
 
 def _ops(partition: Partition) -> Iterator[str]:
-    rows = [(*count[:4], ", ".join(sorted(count.reasons))) for count in op_counts(partition)]
+    rows = [
+        (
+            count.op,
+            count.nodes,
+            count.supported,
+            count.in_tensorrt,
+            ", ".join(sorted(count.reasons)),
+        )
+        for count in op_counts(partition)
+    ]
     return table([("", "nodes", "supported", "in TensorRT", ""), *rows] if rows else [], "<>>><")
 
 

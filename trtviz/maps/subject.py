@@ -49,7 +49,9 @@ class Subject:
             return ""
         _, before, after = self.changes[target]
         was, stays = (node is not None and source in node.inputs for node in (before, after))
-        return "" if was == stays else "removed" if was else "added"
+        if was == stays:
+            return ""
+        return "removed" if was else "added"
 
 
 def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:

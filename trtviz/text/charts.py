@@ -19,6 +19,10 @@ class SweepRow(NamedTuple):
     coverage_bar: str
     is_current: bool
 
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return self.sizes, self.engines, self.engines_bar, self.coverage, self.coverage_bar
+
 
 def bar(part: float, whole: float, cells: int) -> str:
     """Exactly ``cells`` wide. Anything more than nothing shows."""
@@ -34,10 +38,16 @@ def sweep_rows(
     ends = [point.min_block_size - 1 for point in points[1:]]
     for (size, engines, placed), end in zip(points, [*ends, None]):
         yield SweepRow(
-            f"{size}+" if end is None else f"{size}-{end}" if end > size else f"{size}",
+            _sizes_text(size, end),
             f"{engines:,}",
             bar(engines, most, cells),
             percent(placed, nodes),
             bar(placed, nodes, cells),
             size <= current <= (end or current),
         )
+
+
+def _sizes_text(first: int, last: int | None) -> str:
+    if last is None:
+        return f"{first}+"
+    return f"{first}-{last}" if last > first else f"{first}"

@@ -21,7 +21,7 @@ from compiler.base.errors import TrtvizError
 from compiler.partition.costs import CostModel
 from trtviz.session.session import Session
 from trtviz.tui.controllers.steering import start_lowering
-from trtviz.tui.kit.jobs import Job
+from trtviz.tui.kit.jobs import BackgroundJob
 from trtviz.tui.kit.key_bar import KEY_NAMES
 from trtviz.tui.kit.theme import DARK, LIGHT
 from trtviz.tui.main_screen import MainScreen
@@ -39,7 +39,7 @@ class TrtvizApp(App[None]):
         session: Session,
         *,
         view_only: bool = False,
-        lowering: Job[CostModel] | None = None,
+        lowering: BackgroundJob[CostModel] | None = None,
         settings_file: Path | None = None,
     ) -> None:
         super().__init__()

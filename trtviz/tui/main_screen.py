@@ -25,7 +25,7 @@ from trtviz.tui.controllers.excluding import toggled
 from trtviz.tui.controllers.overlays import Overlays
 from trtviz.tui.controllers.steering import VIEW_ONLY, Steering
 from trtviz.tui.kit.job_bar import JobBar
-from trtviz.tui.kit.jobs import Job
+from trtviz.tui.kit.jobs import BackgroundJob
 from trtviz.tui.kit.key_bar import KeyBar
 from trtviz.tui.kit.lines import Styled
 from trtviz.tui.kit.reader import Reader
@@ -117,7 +117,9 @@ class MainScreen(Screen[None]):
         Binding("q", "app.quit", "Quit"),
     ]
 
-    def __init__(self, session: Session, view_only: bool, lowering: Job[CostModel] | None) -> None:
+    def __init__(
+        self, session: Session, view_only: bool, lowering: BackgroundJob[CostModel] | None
+    ) -> None:
         super().__init__()
         self.session, self._lowering = session, lowering
         self.workspace, self.bar = Workspace(session, view_only), JobBar()

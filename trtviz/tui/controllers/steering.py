@@ -20,7 +20,7 @@ from trtviz.session.executors import Cancelled
 from trtviz.session.machine import gpu_name
 from trtviz.session.session import Session
 from trtviz.tui.kit.job_bar import JobBar, failure_text
-from trtviz.tui.kit.jobs import Job
+from trtviz.tui.kit.jobs import BackgroundJob
 from trtviz.tui.model.resume import keep_settings
 from trtviz.tui.model.workspace import Workspace
 
@@ -30,8 +30,8 @@ REST_SECONDS_PER_NODE = 3e-5
 """Ranking shares the interpreter with the UI, so on a big graph it waits until the keys rest."""
 
 
-def start_lowering(session: Session) -> Job[CostModel]:
-    return Job(LOWERING, partial(_lower, session, session.settings))
+def start_lowering(session: Session) -> BackgroundJob[CostModel]:
+    return BackgroundJob(LOWERING, partial(_lower, session, session.settings))
 
 
 def _lower(session: Session, settings: Settings, progress: Progress) -> CostModel:
@@ -65,7 +65,7 @@ class Steering:
         self._ranking: Timer | None = None
         self._cause = ""
 
-    def start(self, lowering: Job[CostModel] | None) -> None:
+    def start(self, lowering: BackgroundJob[CostModel] | None) -> None:
         """``lowering`` is given if it began before the screen did."""
         self._follow(lowering or start_lowering(self.session))
 
@@ -124,7 +124,7 @@ class Steering:
             self._follow(start_lowering(self.session))
         self._restated()
 
-    def _follow(self, lowering: Job[CostModel]) -> None:
+    def _follow(self, lowering: BackgroundJob[CostModel]) -> None:
         settings = self.workspace.settings
         self.bar.follow(lowering, partial(self._lowered, settings), partial(self._failed, settings))
 

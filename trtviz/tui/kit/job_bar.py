@@ -10,7 +10,7 @@ from textual.message import Message
 from compiler.base.errors import TrtvizError, first_line
 from compiler.protocol.progress import Progress
 from trtviz.session.executors import Cancelled, WorkerLost
-from trtviz.tui.kit.jobs import Job, Returned
+from trtviz.tui.kit.jobs import BackgroundJob, Returned
 from trtviz.tui.kit.key_bar import hint_line
 from trtviz.tui.kit.line_view import LineView
 from trtviz.tui.kit.lines import Line, Styled, plain, spread, wrap
@@ -32,7 +32,7 @@ class JobBar(LineView):
 
     def __init__(self) -> None:
         super().__init__()
-        self.jobs: list[Job[Any]] = []
+        self.jobs: list[BackgroundJob[Any]] = []
         self.messages: list[Line] = []
         """Everything that was said, oldest first."""
         self._message: Line = []
@@ -46,11 +46,11 @@ class JobBar(LineView):
         failed: Callable[[BaseException], object] | None = None,
     ) -> None:
         """``title`` is like ``Building``. Without ``failed``, the bar tells of a failure itself."""
-        self.follow(Job(title, work), done, failed)
+        self.follow(BackgroundJob(title, work), done, failed)
 
     def follow(
         self,
-        job: Job[Returned],
+        job: BackgroundJob[Returned],
         done: Callable[[Returned], object],
         failed: Callable[[BaseException], object] | None = None,
     ) -> None:
@@ -77,7 +77,7 @@ class JobBar(LineView):
             else:
                 done(job.outcome.result())
 
-        job = Job("Background work", lambda _: work())
+        job = BackgroundJob("Background work", lambda _: work())
         job.outcome.add_done_callback(lambda _: self.call_later(finish))
 
     @property
@@ -144,7 +144,7 @@ def failure_text(title: str, error: BaseException) -> str:
     return f"{title} failed with an unexpected {first_line(error)}. Please report it."
 
 
-def _progress(job: Job[Any], width: int) -> Line:
+def _progress(job: BackgroundJob[Any], width: int) -> Line:
     step, seconds = job.step, time.monotonic() - job.started
     left = [
         Styled(f"{SPINNER[int(seconds / TICK_SECONDS) % len(SPINNER)]} ", "key"),

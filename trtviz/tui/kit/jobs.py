@@ -11,7 +11,7 @@ from compiler.protocol.progress import Progress, Step
 Returned = TypeVar("Result")
 
 
-class Job(Generic[Returned]):
+class BackgroundJob(Generic[Returned]):
     """Starts at once, so it can begin before the app does. A ``JobBar`` shows it and its end."""
 
     def __init__(self, title: str, work: Callable[[Progress], Returned]) -> None:

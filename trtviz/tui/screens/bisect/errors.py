@@ -132,7 +132,9 @@ def _height(error: float, most: int) -> int:
 
 
 def _role(error: NodeError) -> str:
-    return "bold bad" if not error.own_passed else "muted" if error.passed else "warn"
+    if not error.own_passed:
+        return "bold bad"
+    return "muted" if error.passed else "warn"
 
 
 def _name_cells(width: int) -> int:
