@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
-Element = TypeVar("Item")
+Element = TypeVar("Element")
 Asking: TypeAlias = Generator[Any, Any, T]
 Nodes = tuple[str, ...]
 MOST_TOGETHER = 4

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from compiler.protocol.progress import Progress, Step
 
-Returned = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 class BackgroundJob(Generic[Returned]):
