@@ -26,7 +26,12 @@ class Run(NamedTuple):
 def environment(cache: Path | None = None) -> dict[str, str]:
     """Bytecode is kept, as it is for any installed package."""
     given = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return given | {"PYTHONPATH": str(ROOT)} | ({"TRTVIZ_CACHE_DIR": str(cache)} if cache else {})
+    return given | {"PYTHONPATH": str(ROOT)} | (own_folders(cache) if cache else {})
+
+
+def own_folders(cache: Path) -> dict[str, str]:
+    """The state goes with the cache, or the TUI would offer to resume an earlier run."""
+    return {"TRTVIZ_CACHE_DIR": str(cache), "TRTVIZ_STATE_DIR": str(cache / "state")}
 
 
 def python(module: str, *arguments: object) -> list[str]:

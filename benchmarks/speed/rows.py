@@ -14,7 +14,7 @@ from unittest import mock
 from benchmarks.speed.generated import BLOCKER, NODES_PER_LAYER, write_model
 from benchmarks.speed.keys import build_twice
 from benchmarks.speed.lab import EXCLUSIONS, MODELS, Lab
-from benchmarks.speed.processes import Run, python, run
+from benchmarks.speed.processes import Run, own_folders, python, run
 from compiler.base.text import scaled
 from compiler.partition.partitioners import PARTITIONERS
 from compiler.partition.split import partition
@@ -81,7 +81,7 @@ def keys(lab: Lab) -> Figures:
 def partitioners(lab: Lab) -> Figures:
     name = "llama_deep"
     theirs, settings = _changed(lab, name)["partitioner"], Settings()
-    cache = mock.patch.dict(os.environ, TRTVIZ_CACHE_DIR=str(lab.cache_of(name)))
+    cache = mock.patch.dict(os.environ, own_folders(lab.cache_of(name)))
     with cache, Session(lab.model(name), settings) as session:
         lowering = session.lowering()
 
