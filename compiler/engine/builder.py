@@ -29,30 +29,34 @@ class Built(NamedTuple):
     """The node names in the engine's layer metadata, which are another block's if it is shared."""
 
 
-def build_engine(source: EngineSpec, keep: bool = True) -> Built:
+def build_engine(spec: EngineSpec, keep: bool = True) -> Built:
     """``keep=False`` leaves the cache alone, for trials that are built once."""
-    if keep and (found := _from_cache(source.key)):
+    if keep and (found := _from_cache(spec.key)):
         return found
     start = time.perf_counter()
-    plan, log = (source.other_builder(source), ()) if source.other_builder else _build(source)
-    built = Built(plan, False, time.perf_counter() - start, log, source.names)
+    plan, log = (spec.other_builder(spec), ()) if spec.other_builder else _build(spec)
+    built = Built(plan, False, time.perf_counter() - start, log, spec.names)
     if keep:
-        cache.store("engines", source.key, built.plan)
-        cache.store("engines", f"{source.key}-notes", json.dumps(built[2:]).encode())
+        cache.store("engines", spec.key, built.plan)
+        cache.store(
+            "engines",
+            f"{spec.key}-notes",
+            json.dumps([built.seconds, built.log, built.layer_names]).encode(),
+        )
     return built
 
 
-def _build(source: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:
+def _build(spec: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:
     """Builds again for as long as the engine has a kernel that TensorRT is known to get wrong."""
-    network, notes = source.network(), list[str]()
-    config, mender = _configuration(source, network), Mender(network)
+    network, notes = spec.network(), list[str]()
+    config, mender = _configuration(spec, network), Mender(network)
     while True:
-        plan, log = _build_once(source, network, config)
+        plan, log = _build_once(spec, network, config)
         try:
             faults = mender.mend(plan)
         except Unmendable as fault:
             raise BuildFailed(
-                f"TensorRT built {source.name} with a wrong kernel: {fault}. Keep one of those "
+                f"TensorRT built {spec.name} with a wrong kernel: {fault}. Keep one of those "
                 "nodes in PyTorch with --exclude-node.",
                 log,
             ) from None
@@ -62,14 +66,14 @@ def _build(source: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:
 
 
 def _build_once(
-    source: EngineSpec, network: Network, config: Any
+    spec: EngineSpec, network: Network, config: Any
 ) -> tuple[memoryview, tuple[str, ...]]:
-    library = source.library
+    library = spec.library
     library.take_messages()
     plan = library.builder.build_serialized_network(network.definition, config)
     log = tuple(library.take_messages())
     if plan is None:
-        raise BuildFailed(f"TensorRT could not build {source.name}: {cause_in(log)}", log)
+        raise BuildFailed(f"TensorRT could not build {spec.name}: {cause_in(log)}", log)
     return memoryview(plan), log
 
 
@@ -91,13 +95,13 @@ def new_configuration(library: Library) -> Any:
     return config
 
 
-def _configuration(source: EngineSpec, network: Network) -> Any:
-    builder, config = source.library.builder, new_configuration(source.library)
+def _configuration(spec: EngineSpec, network: Network) -> Any:
+    builder, config = spec.library.builder, new_configuration(spec.library)
     profile, needed = builder.create_optimization_profile(), False
-    for index, name in enumerate(source.boundary.inputs):
+    for index, name in enumerate(spec.boundary.inputs):
         tensor = network.definition.get_input(index)
-        corners = [list(corner) for corner in zip(*source.profile(name))]
-        if tensor.is_shape_tensor and source.snapshot[name].value.kind == "int":
+        corners = [list(corner) for corner in zip(*spec.profile(name))]
+        if tensor.is_shape_tensor and spec.snapshot[name].value.kind == "int":
             profile.set_shape_input(tensor.name, *corners)
         elif -1 in tuple(tensor.shape):
             profile.set_shape(tensor.name, *corners)
@@ -106,7 +110,7 @@ def _configuration(source: EngineSpec, network: Network) -> Any:
         needed = True
     if needed:
         config.add_optimization_profile(profile)
-    elif source.library.is_rtx:
+    elif spec.library.is_rtx:
         # NVIDIA asks this for stream capture. With dynamic sizes, 1.6 then crashes as it runs.
-        config.set_flag(source.library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+        config.set_flag(spec.library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     return config
