@@ -1,4 +1,5 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
@@ -8,8 +9,18 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _own_folders(tmp_path_factory):
     os.environ["TRTVIZ_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TRTVIZ_STATE_DIR"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state(_own_folders):
+    """No test resumes another's settings, or finds its profiles."""
+    shared = os.environ["TRTVIZ_STATE_DIR"]
+    os.environ["TRTVIZ_STATE_DIR"] = f"{shared}/{uuid.uuid4().hex}"
+    yield
+    os.environ["TRTVIZ_STATE_DIR"] = shared
 
 
 @pytest.fixture(autouse=True)

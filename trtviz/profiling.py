@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler.base import cache
+from compiler.base import cache, state
 from compiler.base.errors import CheckFailed, InputError, first_line
 from compiler.base.files import write_atomically
 from compiler.base.outputs import FileKind, Guard, head
@@ -13,11 +13,12 @@ from compiler.partition.partitioners import PARTITIONERS
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.requests import MeasureProfile, TimeCompiled
 from compiler.protocol.timings import Candidate, Profile, decode_profile, encode_profile
-from compiler.settings.options import Settings
+from compiler.settings.options import OPTIONS, Settings
 from trtviz.session.session import Session
 
 MAX_SIZES = 6
 """How many block sizes tuning tries with each partitioner, spread over the sweep."""
+MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 PROFILE_FILE = FileKind("a profile", lambda path: b'"eager"' in head(path) and read_profile(path))
 
 
@@ -61,12 +62,15 @@ def tune(
 
 def saved_profile(session: Session, settings: Settings | None = None) -> Profile | None:
     """The last profile of this model and partition, without measuring anything."""
-    data = cache.fetch("profiles", _key(session, settings or session.settings))
-    return None if data is None else decode_profile(json.loads(bytes(data)))
+    data = state.read("profiles", _key(session, settings or session.settings))
+    try:
+        return None if data is None else decode_profile(json.loads(data))
+    except (InputError, *MALFORMED):  # damaged, or written by a later release
+        return None
 
 
 def keep_profile(session: Session, settings: Settings, measured: Profile) -> None:
-    cache.store("profiles", _key(session, settings), json.dumps(encode_profile(measured)).encode())
+    state.write("profiles", _key(session, settings), json.dumps(encode_profile(measured)).encode())
 
 
 def write_profile(measured: Profile, path: Path, *, force: bool = False) -> None:
@@ -79,16 +83,20 @@ def read_profile(path: Path) -> Profile:
         return decode_profile(json.loads(path.read_bytes()))
     except OSError as error:
         raise InputError(f"Cannot read the profile {path}: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except MALFORMED as error:
         raise InputError(
             f"{path} is not a profile ({first_line(error)}). Make one with `trtviz profile -o`."
         ) from error
 
 
 def _key(session: Session, settings: Settings) -> str:
+    """It must stay as the first release made it, or the profiles that users have kept are lost."""
     # Only settings that differ from the defaults, so that a release that adds one keeps the key.
     changed = settings.differences()
-    relevant = [(name, value) for name, value in settings.of("lower", "build") if name in changed]
+    names = [name for name in changed if OPTIONS[name].phase in ("lower", "build")]
+    if settings.validate_passes:
+        names += [name for name in ("atol", "rtol") if name in changed]
+    relevant = [(name, changed[name]) for name in names]
     return cache.digest(session.archive.identity, relevant, session.partition(settings).blocks)
 
 

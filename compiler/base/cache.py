@@ -13,7 +13,8 @@ from compiler.base.files import replacing, sweep_parts
 
 Shelf = Literal["analyses", "engines", "kernels", "sessions", "profiles"]
 KEPT: tuple[Shelf, ...] = ("sessions", "profiles")
-"""Small, and not to be had again by waiting, so the size cap leaves them alone."""
+"""The size cap leaves these alone. They hold the progress of bisects, and what the first release
+kept of the user's state, which ``state`` carries over."""
 DEFAULT_CAP_GB = 10.0
 MAGIC = b"trtviz1\n"
 OWN_NAME = re.compile(r"[0-9a-f]{40}(-\w+)?\.entry")

@@ -1,4 +1,8 @@
-"""Snapshots and analyses as JSON data. What stages or nodes share is stored once."""
+"""Snapshots and lowered models as compact JSON data. What stages or nodes share is stored once.
+
+Fields are stored by position, so only the code that wrote the data may read it. That suits the
+cache, whose keys hold the code's digest. What must outlive a release goes through ``keyed``.
+"""
 
 import math
 from collections.abc import Callable, Hashable
@@ -43,7 +47,7 @@ class _Encoder:
     def _node(self, node: Node) -> list[Any]:
         origin = node.origin
         place = self.places((origin.ops, origin.modules, origin.stack, origin.made_by))
-        arguments = _encode_argument(node.args), _encode_argument(node.kwargs)
+        arguments = [encode_argument(part, encode_snapshot) for part in (node.args, node.kwargs)]
         value = self.values(node.value)
         return [*node[:3], *arguments, node.inputs, value, origin.nodes, place, node.note]
 
@@ -89,8 +93,8 @@ def _decode_graphs(data: Any) -> list[tuple[Node, ...]]:
             name,
             kind,
             op,
-            _decode_arguments(args),
-            _decode_arguments(kwargs),
+            _decode_arguments(args, decode_snapshot),
+            _decode_arguments(kwargs, decode_snapshot),
             tuple(inputs),
             values[value],
             Origin(tuple(sources), *places[place]),
@@ -107,32 +111,33 @@ def _decode_value(row: Any) -> Value:
     return Value(kind, dtype, tuple(shape), expression, parts, tuple(strides))
 
 
-def _encode_argument(argument: Argument) -> Any:
+def encode_argument(argument: Argument, encode_body: Callable[[Snapshot], Any]) -> Any:
+    """Built folders hold this form too, so a change to it needs a new format of manifest."""
     if isinstance(argument, tuple):
-        return [_encode_argument(item) for item in argument]
+        return [encode_argument(item, encode_body) for item in argument]
     if isinstance(argument, Ref):
         return {"ref": argument.name}
     if isinstance(argument, Named):
         return {argument.kind: argument.text}
     if isinstance(argument, Snapshot):
-        return {"graph": encode_snapshot(argument)}
+        return {"graph": encode_body(argument)}
     if isinstance(argument, float) and not math.isfinite(argument):
         return {"float": repr(argument)}
     return argument
 
 
-def _decode_arguments(rows: list[Any]) -> tuple[Any, ...]:
-    return tuple([_decode_argument(row) for row in rows])
+def _decode_arguments(rows: list[Any], decode_body: Callable[[Any], Snapshot]) -> tuple[Any, ...]:
+    return tuple([decode_argument(row, decode_body) for row in rows])
 
 
-def _decode_argument(row: Any) -> Argument:
+def decode_argument(row: Any, decode_body: Callable[[Any], Snapshot]) -> Argument:
     if type(row) is list:
-        return _decode_arguments(row)
+        return _decode_arguments(row, decode_body)
     if type(row) is not dict:
         return row
     [(kind, content)] = row.items()
     if kind == "ref":
         return Ref(content)
     if kind == "graph":
-        return decode_snapshot(content)
+        return decode_body(content)
     return float(content) if kind == "float" else Named(kind, content)

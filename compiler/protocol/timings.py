@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from compiler.base.errors import InputError
+from compiler.base.formats import Format
 
-FORMAT = 1
+FORMAT = Format()
 
 
 class Timing(NamedTuple):
@@ -74,7 +74,7 @@ class Profile(NamedTuple):
 
 def encode_profile(profile: Profile) -> dict[str, Any]:
     return {
-        "format": FORMAT,
+        "format": FORMAT.current,
         **profile._asdict(),
         "eager": profile.eager._asdict(),
         "compiled": profile.compiled._asdict(),
@@ -87,10 +87,7 @@ def encode_profile(profile: Profile) -> dict[str, Any]:
 
 
 def decode_profile(data: Any) -> Profile:
-    if data["format"] != FORMAT:
-        raise InputError(
-            f"The profile has format {data['format']}; this trtviz reads {FORMAT}. Upgrade trtviz."
-        )
+    data = FORMAT.upgraded(data, "The profile")
     return Profile(
         gpu=str(data["gpu"]),
         library=str(data["library"]),

@@ -3,23 +3,21 @@
 import shlex
 import zlib
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from compiler.base.errors import InputError, first_line
+from compiler.base.errors import InputError
 from compiler.base.files import safe_filename
 from compiler.device.gpus import device_of, gpu_mismatch, gpu_problem
 from compiler.device.library import Library, load_library
-from compiler.graph.codec import decode_snapshot
-from compiler.graph.ranges import Range
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.program.weights import Weight
-from compiler.pt2.exported import Signature
 from compiler.runtime.engines import RunFailed
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.manifest import (
-    MANIFEST,
+    DAMAGE,
+    Manifest,
+    damaged,
     read_manifest,
 )
 from compiler.runtime.module import CompiledModule
@@ -29,10 +27,8 @@ def load_package(folder: Path) -> CompiledModule:
     manifest = read_manifest(folder)
     try:
         return _Package(folder, manifest).module()
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{folder / MANIFEST} is damaged ({first_line(error)}). Build it again."
-        ) from error
+    except DAMAGE as error:
+        raise damaged(folder, error) from error
 
 
 def weight_files(graph: Snapshot) -> dict[str, str]:
@@ -41,15 +37,15 @@ def weight_files(graph: Snapshot) -> dict[str, str]:
 
 
 class _Package:
-    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.graph = decode_snapshot(manifest["graph"])
+        self.graph = manifest.graph
         self.weight_files = weight_files(self.graph)
-        words = ["trtviz", "build", manifest["model"], *manifest["flags"], "-o", str(folder)]
+        words = ["trtviz", "build", manifest.model, *manifest.flags, "-o", str(folder)]
         self.rebuild = f"Build it again on this machine: {shlex.join(words)}"
 
     def module(self) -> CompiledModule:
-        calls = [node for node in self.graph.ops if node.op.startswith("engine.")]
+        calls = [node for node in self.graph.ops if node.is_engine_call]
         plans = {call.name: self._read(f"{call.name}.engine") for call in calls}
         library = self._library() if calls else None
         engines = {
@@ -57,17 +53,18 @@ class _Package:
             for call in calls
             if library
         }
-        ranges = {name: Range(*span) for name, span in self.manifest["ranges"].items()}
-        signature = Signature(**self.manifest["signature"])
+        signature, ranges = self.manifest.signature, self.manifest.ranges
         device = device_of("emulator" if gpu_problem() else "gpu")
         return CompiledModule(self.graph, self._weight, engines, signature, ranges, device)
 
     def _library(self) -> Library:
-        built_with, built_for = self.manifest["library"], self.manifest["gpu"]
-        library = load_library(built_with["package"])
-        if library.title != built_with["title"]:
+        built_with, built_for = self.manifest.library, self.manifest.gpu
+        if built_with is None:
+            raise ValueError("it has engines, but names no library")
+        library = load_library(built_with.package)
+        if library.title != built_with.title:
             raise InputError(
-                f"{self.folder} was built by {built_with['title']}, and an engine loads only in "
+                f"{self.folder} was built by {built_with.title}, and an engine loads only in "
                 f"that release; this is {library.title}. {self.rebuild}"
             )
         if problem := gpu_problem():
@@ -77,10 +74,10 @@ class _Package:
         return library
 
     def _engine(self, call: Node, plan: bytes, library: Library) -> GpuEngine:
-        key = f"{self.manifest['files'][f'{call.name}.engine']}:{len(plan)}"
+        key = f"{self.manifest.files[f'{call.name}.engine']}:{len(plan)}"
         try:
             return GpuEngine(
-                call.name, library, plan, call.value.items, key, self.manifest["cuda_graphs"]
+                call.name, library, plan, call.value.items, key, self.manifest.cuda_graphs
             )
         except RunFailed as error:
             raise InputError(f"{error} {self.rebuild}") from error
@@ -99,6 +96,6 @@ class _Package:
             data = path.read_bytes()
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. {self.rebuild}") from error
-        if zlib.crc32(data) != self.manifest["files"][name]:
+        if zlib.crc32(data) != self.manifest.files[name]:
             raise InputError(f"{path} is damaged, or from another build. {self.rebuild}")
         return data

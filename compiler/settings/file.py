@@ -9,14 +9,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from compiler.base import cache
+from compiler.base import cache, state
 from compiler.base.errors import InputError
 from compiler.base.files import is_stream, write_atomically
+from compiler.base.formats import Format
 from compiler.base.outputs import FileKind, Guard, is_of_kind
 from compiler.base.text import scaled
 from compiler.settings.options import Settings, option_named
 
-FORMAT = 1
+FORMAT = Format()
 MAX_BYTES = 50_000_000
 PLACE = re.compile(r"at line (?P<line>\d+), column (?P<column>\d+)")
 QUOTED_LENGTH = 60
@@ -40,7 +41,7 @@ def read_settings(path: Path, *, imports: Collection[str] = (), trust: bool = Fa
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     for name in () if trust else settings.imports:
-        if name not in imports and cache.fetch("sessions", _consent(name)) is None:
+        if name not in imports and state.read("consents", _consent(name)) is None:
             raise InputError(
                 f"{path} imports {name}, which runs its code. If you trust it, also pass "
                 f"--import {name}."
@@ -49,12 +50,7 @@ def read_settings(path: Path, *, imports: Collection[str] = (), trust: bool = Fa
 
 
 def settings_from(table: dict[str, Any]) -> Settings:
-    values = dict(table)
-    version = values.pop("format", FORMAT)
-    if version != FORMAT:
-        raise InputError(
-            f"its format is {version!r}, and this trtviz reads {FORMAT}. Upgrade trtviz."
-        )
+    values = _current_values(table)
     names = [option_named(key).name for key in values]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{twice[0]} is given twice, in two spellings. Keep one.")
@@ -67,7 +63,7 @@ def settings_from(table: dict[str, Any]) -> Settings:
 def settings_text(settings: Settings) -> str:
     import tomlkit
 
-    return tomlkit.dumps({"format": FORMAT, **settings.replace(trust=False).differences()})
+    return tomlkit.dumps({"format": FORMAT.current, **settings.replace(trust=False).differences()})
 
 
 def write_settings(settings: Settings, path: Path, *, force: bool = False) -> None:
@@ -79,7 +75,7 @@ def write_settings(settings: Settings, path: Path, *, force: bool = False) -> No
     else:
         write_atomically(path, settings_text(settings))
     for name in settings.imports:
-        cache.store("sessions", _consent(name), b"")
+        state.write("consents", _consent(name), b"")
 
 
 def _updated(text: str, settings: Settings) -> str:
@@ -88,7 +84,10 @@ def _updated(text: str, settings: Settings) -> str:
 
     changes: dict[str, Any] = {}
     seen = set()
-    for key, value in tomllib.loads(text).items():
+    table = tomllib.loads(text)
+    if table.get("format", 1) != FORMAT.current:  # its keys may mean something else by now
+        return settings_text(settings)
+    for key, value in table.items():
         if key == "format":
             continue
         name = option_named(key).name
@@ -98,7 +97,7 @@ def _updated(text: str, settings: Settings) -> str:
             changes[key] = getattr(settings, name)
         seen.add(name)
     added = {name: value for name, value in settings.differences().items() if name not in seen}
-    return edited(text, {"format": FORMAT, **changes, **added})
+    return edited(text, {"format": FORMAT.current, **changes, **added})
 
 
 def _means(name: str, written: Any, wanted: Any) -> bool:
@@ -110,8 +109,14 @@ def _means(name: str, written: Any, wanted: Any) -> bool:
 
 def _is_settings_file(path: Path) -> bool:
     """By its keys alone, so that saving can mend a bad value."""
-    table = tomllib.loads(_text(path))
-    return table.pop("format", FORMAT) == FORMAT and all(map(option_named, table))
+    return all(map(option_named, _current_values(tomllib.loads(_text(path)))))
+
+
+def _current_values(table: dict[str, Any]) -> dict[str, Any]:
+    """A file with no ``format``, as people write them by hand, is of the first."""
+    values = FORMAT.upgraded({"format": 1, **table}, "it")
+    del values["format"]
+    return values
 
 
 SETTINGS_FILE = FileKind("a settings file", _is_settings_file)

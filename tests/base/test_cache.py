@@ -165,7 +165,7 @@ def engine_key(model, *inputs, dynamic=None, **settings):
     chosen = Settings(min_block_size=1, **settings)
     loaded = LoadedModel(export(model, *inputs, dynamic=dynamic), chosen)
     block = loaded.partition(chosen).engines[-1]
-    return loaded.source(chosen, block.nodes, block.name).key
+    return loaded.engine_spec(chosen, block.nodes, block.name).key
 
 
 def test_engine_keys_differ_when_the_engines_do():

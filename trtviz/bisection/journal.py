@@ -1,4 +1,8 @@
-"""A search's trials on disk, so that it can go on after a restart."""
+"""A search's trials on disk, so that it can go on after a restart.
+
+This is no stored format. Trials say nothing of another compiler, so a journal lives in the cache,
+under a key that any change to the compiler or the release makes void. Nothing migrates it.
+"""
 
 import dataclasses
 import json
@@ -14,8 +18,7 @@ from trtviz.bisection.search import Plan
 from trtviz.bisection.trials import Mark, Trial
 from trtviz.session.lowering_cache import lowering_key
 from trtviz.session.session import Session
-
-FORMAT = 1
+from trtviz.version import VERSION
 
 
 class JournalEntry(NamedTuple):
@@ -31,7 +34,7 @@ class Journal:
     def __init__(self, session: Session, settings: Settings, plan: Plan) -> None:
         everything = lowering_key(session.archive, settings), settings, dataclasses.astuple(plan)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE")
-        self.key = f"bisect-{cache.digest(*everything, tf32)}"
+        self.key = f"bisect-{cache.digest(*everything, tf32, VERSION)}"
         self.plugin_stamps: dict[str, str] = {}
 
     def read(self) -> list[JournalEntry]:
@@ -39,7 +42,7 @@ class Journal:
         if (data := cache.fetch("sessions", self.key)) is None:
             return []
         record = json.loads(bytes(data))
-        if record["format"] != FORMAT or file_stamps(record["plugins"]) != record["plugins"]:
+        if file_stamps(record["plugins"]) != record["plugins"]:
             return []
         self.plugin_stamps = record["plugins"]
         return [
@@ -48,7 +51,7 @@ class Journal:
 
     def write(self, trials: Iterable[Trial]) -> None:
         entries = list(map(entry_of, trials))
-        record = {"format": FORMAT, "plugins": self.plugin_stamps, "trials": entries}
+        record = {"plugins": self.plugin_stamps, "trials": entries}
         cache.store("sessions", self.key, json.dumps(record).encode())
 
     def forget(self) -> None:

@@ -6,7 +6,7 @@ import platform
 import shutil
 from collections.abc import Iterator
 
-from compiler.base import cache
+from compiler.base import cache, state
 from compiler.protocol.progress import Step
 from compiler.protocol.results import CHECK_MARK, Check
 from compiler.settings.options import OPTIONS
@@ -25,7 +25,7 @@ def run(call: Call) -> int:
     """A gap is no failure: most of trtviz works with any of them."""
     call.progress(Step("Trying torch and TensorRT"))
     python = Check("trtviz", True, f"{VERSION}, on Python {platform.python_version()}")
-    checks = [python, *_probed(call.arguments.library), _graphviz(), _cache()]
+    checks = [python, *_probed(call.arguments.library), _graphviz(), _cache(), _state()]
     call.answer({"checks": [check._asdict() for check in checks]}, _lines(checks))
     return 0
 
@@ -56,6 +56,15 @@ def _cache() -> Check:
         return Check("cache", True, str(cache.cache_folder()))
     detail = f"{cache.cache_folder()} cannot be written, so every start is a cold one"
     return Check("cache", False, detail, "export TRTVIZ_CACHE_DIR=/a/folder/of/yours")
+
+
+def _state() -> Check:
+    writable = state.write("settings", "doctor", b"")
+    state.forget("settings", "doctor")
+    if writable:
+        return Check("state", True, str(state.state_folder()))
+    detail = f"{state.state_folder()} cannot be written, so no settings or profiles are remembered"
+    return Check("state", False, detail, "export TRTVIZ_STATE_DIR=/a/folder/of/yours")
 
 
 def _lines(checks: list[Check]) -> Iterator[str]:

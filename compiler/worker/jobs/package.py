@@ -1,26 +1,25 @@
 """The job that writes a built folder: engines, the PyTorch blocks' weights, and a manifest."""
 
-import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from compiler.base.files import fill, replacing_together
 from compiler.base.outputs import Guard, remove_outdated
 from compiler.device.gpus import target_gpu
 from compiler.device.library import load_library
 from compiler.engine.builder import build_engine
-from compiler.graph.codec import encode_snapshot
 from compiler.graph.snapshot import Snapshot
 from compiler.partition.views import executable_graph
 from compiler.program.weights import raw_bytes
 from compiler.protocol.progress import Progress, Step
 from compiler.runtime.manifest import (
     BUILT_FOLDER,
-    FORMAT,
     MANIFEST,
+    BuiltWith,
+    Manifest,
     built_files,
+    manifest_text,
     shipped_flags,
     shipped_graph,
 )
@@ -43,7 +42,7 @@ def save_package(
             progress(Step(f"Writing {name}"))
             fill(scratch_for(folder / name), content, folder / name)
             checksums[name] = zlib.crc32(content)
-        text = json.dumps(_manifest(model, settings, graph, checksums))
+        text = manifest_text(_manifest(model, settings, graph, checksums))
         fill(manifest, text, folder / MANIFEST)
     remove_outdated(folder, earlier, checksums)
 
@@ -54,7 +53,7 @@ def _contents(
     for block in model.partition(settings).engines:
         yield (
             f"{block.name}.engine",
-            build_engine(model.source(settings, block.nodes, block.name)).plan,
+            build_engine(model.engine_spec(settings, block.nodes, block.name)).plan,
         )
     nodes = model.lowered(settings).nodes
     for name, file in weight_files(graph).items():
@@ -63,18 +62,17 @@ def _contents(
 
 def _manifest(
     model: LoadedModel, settings: Settings, graph: Snapshot, checksums: dict[str, int]
-) -> dict[str, Any]:
+) -> Manifest:
     has_engines = bool(model.partition(settings).engines)
     library = load_library(settings.library) if has_engines else None
-    return {
-        "format": FORMAT,
-        "library": library and {"package": library.name, "title": library.title},
-        "gpu": target_gpu(),
-        "model": model.archive.path.name,
-        "flags": shipped_flags(settings),
-        "cuda_graphs": settings.cuda_graphs,
-        "files": checksums,
-        "signature": model.signature._asdict(),
-        "ranges": model.ranges(settings),
-        "graph": encode_snapshot(shipped_graph(graph)),
-    }
+    return Manifest(
+        library=BuiltWith(library.name, library.title) if library else None,
+        gpu=target_gpu(),
+        model=model.archive.path.name,
+        flags=tuple(shipped_flags(settings)),
+        cuda_graphs=settings.cuda_graphs,
+        files=checksums,
+        signature=model.signature,
+        ranges=model.ranges(settings),
+        graph=shipped_graph(graph),
+    )
