@@ -3,18 +3,23 @@
 import json
 import math
 import shutil
+import zipfile
+import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from compiler.base import cache, state
 from compiler.base.errors import InputError
 from compiler.base.formats import Format
 from compiler.partition.result import Block
 from compiler.protocol.timings import encode_profile
+from compiler.pt2.archive import Archive
 from compiler.settings.file import read_settings, write_settings
 from compiler.settings.options import Settings
+from tests.support import export
 from trtviz.cli.main import main
 from trtviz.profiling import read_profile, saved_profile
 from trtviz.tui.model.resume import keep_settings, last_settings
@@ -161,3 +166,12 @@ def test_new_state_goes_to_the_platforms_folder_wherever_the_cache_is(tmp_path, 
     assert state.state_folder().is_relative_to(tmp_path)
     keep_settings(MODEL, SETTINGS)
     assert state.keys("settings") and not cache.cache_folder().exists()
+
+
+def test_a_model_has_the_identity_that_its_profiles_were_kept_under():
+    path = export(torch.relu, torch.ones(2))
+    with zipfile.ZipFile(path) as archive:
+        members = [(member.CRC, member.file_size) for member in archive.infolist()]
+    status = path.stat()
+    stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    assert Archive(path).identity == f"model:{zlib.crc32(repr(members).encode())}:{stamp}"
