@@ -60,7 +60,7 @@ class Trial(NamedTuple):
         outcome = finding.pass_name or finding.fault or ""
         if finding.error is not None:
             outcome = "error " * math.isfinite(finding.error) + error_text(finding.error)
-        verdict = "" if question.probe.kind == "values" else self.verdict
+        verdict: str = "" if question.probe.kind == "values" else self.verdict
         if self.mark:
             verdict += "*"
         return question.purpose, verdict, str(question), outcome
