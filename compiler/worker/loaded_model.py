@@ -117,8 +117,6 @@ class LoadedModel:
             other_builder=lowered.builder,
         )
 
-    source = engine_spec
-
     @property
     def _converter_code(self) -> str:
         stamps = self.plugin_stamps
