@@ -70,7 +70,10 @@ class Archive:
 
     @cached_property
     def identity(self) -> str:
-        """Differs whenever the content does: the checksums, the size and the times of change."""
+        """Differs whenever the content does: the checksums, the size and the times of change.
+
+        Kept profiles are filed under it, so its text must not change.
+        """
         checksums = zlib.crc32(repr([(m.CRC, m.file_size) for m in self.members.values()]).encode())
         return f"{self.program}:{checksums}:{tuple(self._status)}"
 
