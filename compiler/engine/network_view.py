@@ -1,5 +1,6 @@
 """A TensorRT network as a snapshot, so that it can be shown like any other stage."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from compiler.convert.network import Network
@@ -19,11 +20,27 @@ def network_snapshot(spec: EngineSpec) -> Snapshot:
     for index, name in enumerate(spec.boundary.inputs):
         producers[definition.get_input(index).name] = name
         nodes.append(Node(name, "input", "input", value=spec.snapshot[name].value))
-    for layer in typed_layers(network.trt, definition):
+    for layer in _sources_first(typed_layers(network.trt, definition)):
         nodes.append(_layer_node(network, spec.snapshot, layer, producers))
         producers.update({layer.get_output(i).name: layer.name for i in range(layer.num_outputs)})
     results = (Ref(producers[definition.get_output(i).name]) for i in range(definition.num_outputs))
     return Snapshot(f"{spec.name}.network", (*nodes, output_node(results)))
+
+
+def _sources_first(layers: list[Any]) -> Iterable[Any]:
+    """A constant that is set as a layer's further input is only made after that layer."""
+    by_output = {x.get_output(i).name: x for x in layers for i in range(x.num_outputs)}
+    ordered: dict[str, Any] = {}
+
+    def add(layer: Any) -> None:
+        for tensor in filter(None, map(layer.get_input, range(layer.num_inputs))):
+            if (source := by_output.get(tensor.name)) and source.name not in ordered:
+                add(source)
+        ordered[layer.name] = layer
+
+    for layer in layers:
+        add(layer)
+    return ordered.values()
 
 
 def _layer_node(network: Network, lowered: Snapshot, layer: Any, producers: dict[str, str]) -> Node:
