@@ -4,7 +4,7 @@ import gc
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from compiler.base.errors import InputError, first_line
@@ -76,6 +76,8 @@ class Exported:
     """Size expressions that are not arithmetic. Unknown sizes stand in for them."""
     warnings: tuple[str, ...] = ()
     """What the user must know of the file, such as a guard that cannot be read."""
+    tuple_fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The fields of each named tuple in the signature, by the name of its type."""
 
     @property
     def has_weights(self) -> bool:
@@ -119,8 +121,8 @@ def _exported(archive: Archive, document: Any) -> Exported:
         snapshot = GraphReader(module["graph"]).program(module["signature"])
     bounds = read_bounds(document.get("range_constraints", {}))
     symbols = read_symbols(module["graph"], snapshot, bounds)
-    signature, tuples = _signature(module, snapshot), module.get("treespec_namedtuple_fields") or {}
-    paths = InputPaths(snapshot, signature.inputs, signature.names, tuples)
+    signature, tuple_fields = _signature(module, snapshot), _tuple_fields(module)
+    paths = InputPaths(snapshot, signature.inputs, signature.names, tuple_fields)
     guards = read_guards(document.get("guards_code") or (), snapshot, symbols, paths)
     symbols = tuple(
         symbol.guarded_by(guards.read)._replace(
@@ -138,7 +140,15 @@ def _exported(archive: Archive, document: Any) -> Exported:
         schema=_schema(document),
         code=tuple(code),
         warnings=guards.warnings,
+        tuple_fields=tuple_fields,
     )
+
+
+def _tuple_fields(module: Any) -> dict[str, tuple[str, ...]]:
+    with suppress(*MALFORMED):
+        stored = module["treespec_namedtuple_fields"]
+        return {name: tuple(map(str, entry["field_names"])) for name, entry in stored.items()}
+    return {}
 
 
 def _schema(document: Any) -> tuple[int, int]:

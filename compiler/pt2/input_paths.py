@@ -17,9 +17,13 @@ class InputPaths:
     """Finds inputs by position. Their names do not tell: export alters any that would clash."""
 
     def __init__(
-        self, snapshot: Snapshot, call: str, names: Sequence[str], tuples: Mapping[str, Any]
+        self,
+        snapshot: Snapshot,
+        call: str,
+        names: Sequence[str],
+        tuples: Mapping[str, Sequence[str]],
     ) -> None:
-        """``call`` is the arguments' tree spec, and ``tuples`` describes its named tuples."""
+        """``call`` is the arguments' tree spec, and ``tuples`` has its named tuples' fields."""
         self._inputs = [node for node in snapshot.nodes if node.kind == "input"]
         self._call, self._tuples = parsed(call), tuples
         positional, keyword = self._call["children_spec"]
@@ -61,7 +65,7 @@ class InputPaths:
 
     def _fields(self, spec: Any) -> list[Any]:
         if spec["type"] == "collections.namedtuple":
-            return list(self._tuples.get(spec["context"], {}).get("field_names", ()))
+            return list(self._tuples.get(spec["context"], ()))
         return fields_of(spec)
 
     def _named_after(self, path: Path) -> Node:
