@@ -12,8 +12,8 @@ from compiler.device.gpus import pick_runner
 from compiler.device.layers import layer_kind
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
-from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.runs import exact_eager
 from tools.exporting import Function, export, save
 from tools.tolerances import allowance_for, difference
 from trtviz.session.session import Session

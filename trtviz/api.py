@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from compiler.base.errors import InputError
 from compiler.protocol.results import Verification
 from compiler.settings.options import Settings
+from trtviz.session.built_folder import is_built_folder, verify_folder
 from trtviz.session.session import Session
 
 if TYPE_CHECKING:
@@ -74,6 +75,9 @@ def load(folder: PathLike) -> CompiledModule:
 
 
 def verify(model: Model | Session, settings: Settings | None = None) -> Verification:
+    """``model`` may also be a built folder, which is then checked as it is."""
+    if isinstance(model, str | os.PathLike) and is_built_folder(Path(model)):
+        return verify_folder(Path(model), settings or Settings())
     with _opened(model, settings) as session:
         return session.verify(settings)
 

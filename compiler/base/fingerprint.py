@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from compiler.base.batch_sources import batch_files, file_and_index, is_built_in
+
 PACKAGES = ("torch", "tensorrt_rtx", "tensorrt", "torch_tensorrt")
 
 
@@ -43,9 +45,10 @@ def file_stamps(paths: Iterable[str]) -> dict[str, str]:
     return {path: _file_stamp(Path(path)) for path in paths}
 
 
-def inputs_stamp(path: str) -> dict[str, str]:
-    """For the file that ``--inputs`` names, if it names one."""
-    return file_stamps([path] if path else [])
+def inputs_stamp(sources: Iterable[str]) -> dict[str, str]:
+    """For the files and folders that ``--inputs`` or ``--calibration`` names."""
+    stored = (source for source in sources if not is_built_in(source))
+    return file_stamps(str(file_and_index(source)[0]) for source in stored)
 
 
 def edited_files(stamps: Mapping[str, str]) -> list[str]:
@@ -68,6 +71,9 @@ def _file_stamp(path: Path) -> str:
     try:
         if path.suffix == ".py" and not is_installed(str(path)):
             return hashlib.sha256(path.read_bytes()).hexdigest()
+        if path.is_dir():
+            stamps = file_stamps(map(str, batch_files(str(path))))
+            return hashlib.sha256(repr(stamps).encode()).hexdigest()
         status = path.stat()
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
     except OSError:

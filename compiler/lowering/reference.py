@@ -10,7 +10,9 @@ from compiler.program.ops import is_random
 from compiler.program.program import Program
 
 
-def reference_run(program: Program, observe: NodeObserver | None = None) -> Outcome:
+def reference_run(
+    program: Program, observe: NodeObserver | None = None, inputs: list[Any] | None = None
+) -> Outcome:
     """A run on the CPU. A random op draws the same numbers whichever others a pass removed."""
 
     def follow(node: fx.Node, value: Any) -> None:
@@ -21,4 +23,5 @@ def reference_run(program: Program, observe: NodeObserver | None = None) -> Outc
 
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        return Interpreter().run(program, program.example_inputs(), follow)
+        given = program.example_inputs() if inputs is None else inputs
+        return Interpreter().run(program, given, follow)

@@ -1,14 +1,13 @@
-"""The inputs that a model is run on: the user's, the archive's, or else made-up ones."""
+"""The inputs that a model is run on: the archive's, or else made-up ones."""
 
 import io
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from compiler.base.errors import InputError, first_line
-from compiler.graph.expressions import evaluate
+from compiler.graph.expressions import evaluate, symbols_in
 from compiler.graph.ranges import resolve_ranges
 from compiler.graph.snapshot import Node, Ref, Snapshot
 from compiler.program.contract import InputContract
@@ -33,18 +32,14 @@ class Inputs(NamedTuple):
     """Says so, if the values are made up."""
 
 
-def example_inputs(
-    archive: Archive, exported: Exported, path: str = "", trust: bool = False
-) -> Inputs:
-    if path:
-        return Inputs(_from_file(Path(path), exported, trust))
+def example_inputs(archive: Archive, exported: Exported, trust: bool = False) -> Inputs:
     member = f"data/sample_inputs/{archive.program}.pt"
     found = archive.member(member)
     if found is None or not found.file_size:
         return Inputs(made_up_inputs(exported), MADE_UP.format("the file has none"))
     try:
         saved = unpickled(io.BytesIO(archive.read_bounded(member, MAX_PICKLE_BYTES)), trust)
-        return Inputs(_flattened(saved, exported))
+        return Inputs(flattened(saved, exported))
     except NeedsTrust as error:
         cause = f"the file's own are {error}, which only --trust loads"
     except InputError as error:
@@ -66,28 +61,27 @@ def made_up_inputs(exported: Exported, sizes: Mapping[str, int] | None = None) -
         raise InputError(message) from error
 
 
-def _from_file(path: Path, exported: Exported, trust: bool) -> list[Any]:
-    remedy = "Save plain tensors, with torch.save((args, kwargs), FILE)"
-    try:
-        with path.open("rb") as stream:
-            saved = unpickled(stream, trust)
-    except OSError as error:
-        raise InputError(f"Cannot read the inputs {path}: {error.strerror}.") from error
-    except NeedsTrust as error:
-        raise InputError(f"The inputs in {path} are {error}. {remedy}, or pass --trust.") from error
-    except InputError as error:
-        raise InputError(f"Cannot load the inputs {path}: {error}. {remedy}.") from error
-    try:
-        return _flattened(saved, exported)
-    except InputError as error:
-        raise InputError(f"The inputs in {path} do not fit. {error}") from error
+def resembling(made_up: Any, example: Any) -> Any:
+    """Made-up floats, moved into the range of the example's, which the model may rely on."""
+    if not (isinstance(example, torch.Tensor) and example.is_floating_point()):
+        return made_up
+    real = example.double()
+    real = real[real.isfinite()]
+    if not real.any():
+        return made_up
+    low, high = real.aminmax()
+    scaled = made_up.double() * real.std(correction=0) + real.mean()
+    # Folded back at the ends: clamping would make many equal, and so make ties.
+    folded = high - ((scaled - low) % (2 * (high - low)) - (high - low)).abs()
+    return made_up.copy_(folded if high > low else scaled)
 
 
-def _flattened(saved: Any, exported: Exported) -> list[Any]:
+def flattened(saved: Any, exported: Exported) -> list[Any]:
+    """One call's flat inputs, from any of the forms in which it may be saved."""
     problems = []
     for args, kwargs in _readings(saved):
         try:
-            return _checked(flatten_call(exported.signature, args, kwargs), exported)
+            return flat_checked(flatten_call(exported.signature, args, kwargs), exported)
         except InputError as error:
             problems.append(error)
     raise problems[0]
@@ -96,7 +90,7 @@ def _flattened(saved: Any, exported: Exported) -> list[Any]:
 def _readings(saved: Any) -> Iterator[tuple[Any, Any]]:
     """``saved`` may be ``(args, kwargs)``, a sequence of arguments, a dict of them, or one."""
     match saved:
-        case [tuple() | list() as args, dict() as kwargs]:
+        case [tuple() | list() as args, Mapping() as kwargs]:
             yield args, kwargs
     if isinstance(saved, tuple | list):
         yield saved, {}
@@ -105,7 +99,7 @@ def _readings(saved: Any) -> Iterator[tuple[Any, Any]]:
     yield (saved,), {}
 
 
-def _checked(values: list[Any], exported: Exported) -> list[Any]:
+def flat_checked(values: list[Any], exported: Exported) -> list[Any]:
     if any(isinstance(value, torch.Tensor) and value.is_meta for value in values):
         raise InputError("They are on the meta device, and hold no data.")
     try:
@@ -119,6 +113,9 @@ def _laid_out(value: Any, node: Node, sizes: Mapping[str, int]) -> Any:
     """With its axes in the exported order in memory, on which a later ``view`` can depend."""
     if not node.value.strides:
         return value
+    # A slice of a larger tensor has strides in that tensor's sizes, which no input has.
+    unknown = (name for stride in node.value.strides for name in symbols_in(str(stride)))
+    sizes = {**dict.fromkeys(unknown, max(value.shape) + 1), **sizes}
     strides = [int(evaluate(stride, sizes)) for stride in node.value.strides]
     like = torch.empty_strided(value.shape, strides, dtype=value.dtype, device="meta")
     return torch.empty_like(like, device="cpu").copy_(value)

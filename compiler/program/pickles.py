@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 import zipfile
+from pathlib import Path
 from typing import IO, Any
 
 import torch
@@ -17,21 +18,49 @@ from compiler.pt2.exported import Stored
 
 MAX_PICKLE_BYTES = 2_000_000_000
 REFUSED_NAME = re.compile(r"GLOBAL ([\w.<>]+)")
+PREPROCESSED = (
+    "transformers.tokenization_utils_base.BatchEncoding",
+    "transformers.feature_extraction_utils.BatchFeature",
+    "transformers.image_processing_base.BatchFeature",
+)
 
 
 class NeedsTrust(InputError):
     """The pickle names a class or function. The message says which, as a noun phrase."""
 
 
-def unpickled(stream: IO[bytes], trust: bool) -> Any:
+class _Preprocessed(dict[str, Any]):
+    """Stands in for a tokenizer's or a processor's output, whose own class is never imported."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.update(state["data"])
+
+
+class _Unread:
+    """Stands in for what a tokenizer keeps beside its tensors."""
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def unpickled_batches(path: Path, trust: bool) -> Any:
+    """A file of inputs. It is mapped, so that only the batch in use need be in memory."""
+    stand_ins: list[Any] = [(_Preprocessed, name) for name in PREPROCESSED]
+    stand_ins.append((_Unread, "tokenizers.Encoding"))
+    with path.open("rb") as stream, torch.serialization.safe_globals(stand_ins):
+        return unpickled(stream, trust, mapped=path if zipfile.is_zipfile(path) else None)
+
+
+def unpickled(stream: IO[bytes], trust: bool, mapped: Path | None = None) -> Any:
+    """``mapped`` is the stream's file, if its tensors are to be mapped and not read."""
     try:
         _refuse_packed(stream)
         with warnings.catch_warnings(action="ignore"):
-            return torch.load(stream, map_location="cpu", weights_only=not trust)
+            return torch.load(mapped or stream, "cpu", weights_only=not trust, mmap=bool(mapped))
     except Exception as error:
         is_refused = isinstance(error, pickle.UnpicklingError)
         if is_refused and import_dynamo():
-            return unpickled(stream, trust)
+            return unpickled(stream, trust, mapped)
         if is_refused and (found := REFUSED_NAME.search(str(error))):
             raise NeedsTrust(f"a pickle that calls {found[1]}") from error
         cause = "torch.save did not write it" if "eights only" in str(error) else first_line(error)

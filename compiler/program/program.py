@@ -48,6 +48,7 @@ class Program:
         self.fakes = fakes
         self.settings = settings or Settings()
         self.example_inputs: Callable[[], list[Any]] = list
+        self.calibration: Callable[[], Iterator[list[Any]]] = lambda: iter([self.example_inputs()])
         self.check_writes: Callable[[list[str]], None] = lambda names: None
         """Raises if writing to these placeholders would also change another tensor."""
         self.exported_ops: tuple[Node, ...] = ()

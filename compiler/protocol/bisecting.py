@@ -136,6 +136,8 @@ class Finding(NamedTuple):
     values: tuple[NodeError, ...] = ()
     warning: str = ""
     """What puts the finding in doubt, such as inputs that are made up."""
+    inputs: str = ""
+    """The batch that it ran on, if that was picked from a set."""
 
     def repeats(self, first: "Finding") -> bool:
         """Whether this is the failure that ``first`` was, and not another one."""

@@ -90,6 +90,18 @@ class Verify(Job[Verification]):
 
 
 @dataclass(frozen=True)
+class VerifyBuilt(Job[Verification]):
+    """Run a built folder beside the exported graph."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
+class PickBatch(Job[str]):
+    """Find the worst batch that fails, for a bisect to search on."""
+
+
+@dataclass(frozen=True)
 class MeasureProfile(Job[Profile]):
     """Time the model, each block and each fused layer."""
 

@@ -4,6 +4,19 @@ import math
 from typing import Literal, NamedTuple
 
 Fault = Literal["convert", "build", "crash", "hang", "run", "accuracy"]
+Cause = Literal["rounding", "overflow", "ties", "converter", "tensorrt"]
+REMEDIES: dict[Cause, str] = {
+    "rounding": "This model amplifies the precision's rounding, and no node is at fault. Judge it "
+    "by its task with --metric, or keep more of it in fp32.",
+    "overflow": "Values leave the range of fp16. Pass such inputs with --calibration and a finite "
+    "--max-output-threshold, or use --precision bf16.",
+    "ties": "Scores are so near that rounding changes which one wins. Judge it with --metric, such "
+    "as top1, or keep the scores in fp32.",
+    "converter": "The emulator is wrong too, so a converter or a pass is. `trtviz bisect`, with "
+    "the same flags, finds it and a fix.",
+    "tensorrt": "Only the real engine is wrong. `trtviz bisect`, with the same flags, finds the "
+    "nodes to keep out of it.",
+}
 
 
 class ConverterCrash(NamedTuple):
@@ -35,6 +48,17 @@ class EngineResult(NamedTuple):
     """What went wrong, if there is a fault."""
 
 
+class Spread(NamedTuple):
+    """One figure over a set of batches."""
+
+    least: float
+    median: float
+    greatest: float
+
+    def __str__(self) -> str:
+        return f"{self.least:.6g} to {self.greatest:.6g}, median {self.median:.6g}"
+
+
 class Comparison(NamedTuple):
     """One value against eager PyTorch's. The worst element is furthest over its tolerance."""
 
@@ -50,8 +74,47 @@ class Comparison(NamedTuple):
     elements: int = 0
     problem: str = ""
     """A difference that is not one of degree: shape, dtype, or where the NaNs are."""
+    label: str = ""
+    """An output's name in the model, such as ``logits``. ``name`` is its node's."""
+    cause: Cause | None = None
+    metric: str = ""
+    """The metric that judged it in place of the tolerance, such as ``cosine:0.999``."""
+    score: float | None = None
+    inputs: str = ""
+    """The batch that these figures are of: the worst of the set."""
+    spread: Spread | None = None
+    """Of ``figure``, if there were several batches."""
+
+    @property
+    def is_ignored(self) -> bool:
+        return self.metric == "ignore"
+
+    @property
+    def figure(self) -> float:
+        return self.max_abs_error if self.score is None else self.score
+
+    @property
+    def severity(self) -> tuple[bool, float]:
+        """For finding the worst of one value's comparisons."""
+        return not self.passed, self.max_abs_error if self.score is None else -self.score
+
+    @property
+    def over_the_set(self) -> str:
+        if self.spread is None or self.is_ignored:
+            return ""
+        figure = "max error" if self.score is None else self.metric.partition(":")[0]
+        return f"{figure} {self.spread}; worst on {self.inputs}"
 
     def __str__(self) -> str:
+        if self.is_ignored:
+            return "ignored"
+        if not self.metric:
+            return self._difference()
+        score = "" if self.score is None else f" is {self.score:.6g}"
+        name, _, limit = self.metric.partition(":")
+        return f"{name}{score}{f' (limit {limit})' if limit else ''}; {self._difference()}"
+
+    def _difference(self) -> str:
         if self.problem and not self.mismatches:
             return self.problem
         if not self.max_abs_error:
@@ -86,12 +149,50 @@ class BlockComparison(NamedTuple):
         return max(self.values, key=lambda v: (not v.passed, v.max_abs_error), default=None)
 
 
+class Case(NamedTuple):
+    """One batch that was run."""
+
+    inputs: str
+    """What ``--inputs`` takes to run it alone."""
+    shapes: tuple[tuple[int, ...], ...]
+    passed: bool
+    max_abs_error: float = 0.0
+
+    def __str__(self) -> str:
+        shapes = " ".join(dict.fromkeys(str(list(shape)) for shape in self.shapes if shape))
+        return f"{self.inputs}  {shapes}  max error {self.max_abs_error:.3g}"
+
+
 class Verification(NamedTuple):
     runner: str
     """``gpu`` or ``emulator``."""
     outputs: tuple[Comparison, ...]
     blocks: tuple[BlockComparison, ...] = ()
     warnings: tuple[str, ...] = ()
+    cases: tuple[Case, ...] = ()
+
+    @property
+    def worst_case(self) -> Case | None:
+        """The batch on which the first failing output is worst, or else of the largest error."""
+        failed = [output.inputs for output in self.outputs if not output.passed]
+        cases = [case for case in self.cases if not failed or case.inputs == failed[0]]
+        return max(cases, key=lambda case: case.max_abs_error, default=None)
+
+    @property
+    def remedies(self) -> dict[Cause, str]:
+        failed = (output.cause for output in self.outputs if not output.passed)
+        return {cause: REMEDIES[cause] for cause in failed if cause}
+
+    def batches_title(self, shown: int) -> str:
+        passed = sum(case.passed for case in self.cases)
+        rest = f", and these are the {shown} worst" if len(self.cases) > shown else ""
+        return f"Batches: {passed} of {len(self.cases)} pass{rest}"
+
+    def worst_cases(self, count: int) -> list[Case]:
+        """All of them in their order if they are so few, and else the worst."""
+        if len(self.cases) <= count:
+            return list(self.cases)
+        return sorted(self.cases, key=lambda case: (case.passed, -case.max_abs_error))[:count]
 
     @property
     def passed(self) -> bool:

@@ -132,7 +132,9 @@ def _decoded_signature(record: dict[str, Any]) -> Signature:
 def shipped_flags(settings: Settings) -> list[str]:
     """The flags that build the model again, with each file named without its folder."""
     imports = [Path(name).name for name in settings.imports]
-    return settings.replace(imports=imports, inputs=Path(settings.inputs).name).flags()
+    calibration = [Path(source).name for source in settings.calibration]
+    built = settings.replace(inputs=(), metrics=(), reference="")  # these only judge the result
+    return built.replace(imports=imports, calibration=calibration).flags()
 
 
 def shipped_graph(graph: Snapshot) -> Snapshot:

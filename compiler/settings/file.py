@@ -12,12 +12,25 @@ from typing import Any
 from compiler.base import cache, state
 from compiler.base.errors import InputError
 from compiler.base.files import is_stream, write_atomically
-from compiler.base.formats import Format
+from compiler.base.formats import Format, Record
 from compiler.base.outputs import FileKind, Guard, is_of_kind
 from compiler.base.text import scaled
-from compiler.settings.options import Settings, option_named
+from compiler.settings.given_batches import is_temporary
+from compiler.settings.options import BATCH_SETTINGS, Settings, option_named
 
-FORMAT = Format()
+
+def _calibrate_on_inputs(table: Record) -> Record:
+    """Format 1 had one file, ``inputs``, both to test on and for the precision rules.
+
+    A list, or a ``calibration``, shows a file that was written by hand for a later format.
+    """
+    spelled = {key.strip().lstrip("-").lower(): value for key, value in table.items()}
+    if isinstance(spelled.get("inputs"), str) and "calibration" not in spelled:
+        return {**table, "calibration": spelled["inputs"]}
+    return table
+
+
+FORMAT = Format(migrations=(_calibrate_on_inputs,))
 MAX_BYTES = 50_000_000
 PLACE = re.compile(r"at line (?P<line>\d+), column (?P<column>\d+)")
 QUOTED_LENGTH = 60
@@ -54,6 +67,10 @@ def settings_from(table: dict[str, Any]) -> Settings:
     names = [option_named(key).name for key in values]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{twice[0]} is given twice, in two spellings. Keep one.")
+    for name, value in zip(names, values.values()):
+        items = value if isinstance(value, list) else [value]
+        if name in BATCH_SETTINGS and not all(isinstance(item, str) for item in items):
+            raise InputError(f"{name} must be a string or a list of strings, not {value!r}.")
     settings = Settings().replace(**dict(zip(names, values.values())))
     if settings.trust:
         raise InputError("a file cannot switch trust on. Remove that line, and pass --trust.")
@@ -69,6 +86,11 @@ def settings_text(settings: Settings) -> str:
 def write_settings(settings: Settings, path: Path, *, force: bool = False) -> None:
     """A settings file that is there keeps its comments. Only ``force`` replaces any other file."""
     path, settings = Path(path), settings.replace(trust=False)
+    if not force and any(map(is_temporary, (*settings.inputs, *settings.calibration))):
+        raise InputError(
+            "Batches that were given in Python last only as long as this process, so a settings "
+            "file cannot name them. Save them with torch.save, and give that path."
+        )
     Guard.of(settings.files(), force=force).check(path, SETTINGS_FILE)
     if not is_stream(path) and is_of_kind(path, SETTINGS_FILE):
         write_atomically(path, _updated(_text(path), settings))
@@ -85,8 +107,6 @@ def _updated(text: str, settings: Settings) -> str:
     changes: dict[str, Any] = {}
     seen = set()
     table = tomllib.loads(text)
-    if table.get("format", 1) != FORMAT.current:  # its keys may mean something else by now
-        return settings_text(settings)
     for key, value in table.items():
         if key == "format":
             continue

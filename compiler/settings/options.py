@@ -10,13 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from compiler.base.batch_sources import batch_files
 from compiler.base.errors import InputError, did_you_mean
 from compiler.graph.ranges import parse_override
 from compiler.graph.values import DATA_TYPES
+from compiler.settings.given_batches import as_sources
+from compiler.settings.metrics import parse_metric
 from compiler.settings.targets import ABILITIES, Abilities
 
 SettingPhase = Literal["load", "lower", "partition", "build", "run"]
 """The first step that a setting affects. Changing it repeats that step and the later ones."""
+BATCH_SETTINGS = ("inputs", "calibration")
+"""In Python, these also take the batches themselves."""
 
 
 class Option(NamedTuple):
@@ -112,6 +117,16 @@ class Settings:
     rtol: float | None = _option(
         None, "run", "relative tolerance; by default it suits the precision", kind=float
     )
+    inputs: tuple[str, ...] = _list(
+        "--inputs", "PATH", "run", "file or folder of batches to test on; it changes no engine"
+    )
+    metrics: tuple[str, ...] = _list(
+        "--metric",
+        "OUTPUT=METRIC",
+        "run",
+        "cosine:X, top1:X, atol:X, ignore or a function",
+    )
+    reference: str = _option("", "run", "another export to verify against", metavar="FILE")
 
     imports: tuple[str, ...] = _list(
         "--import", "MODULE", "load", "module or .py file with custom ops, converters or passes"
@@ -120,15 +135,22 @@ class Settings:
         False, "load", "let the model file run code: unpickle anything, call any op"
     )
     program: str = _option("", "load", "the program, in a file that has several", metavar="NAME")
-    inputs: str = _option(
-        "", "load", "inputs saved by torch.save, in place of the model's own", metavar="FILE"
+    calibration: tuple[str, ...] = _list(
+        "--calibration",
+        "PATH",
+        "load",
+        "file or folder of batches for the precision rules",
     )
 
     def __post_init__(self) -> None:
+        for name in BATCH_SETTINGS:
+            object.__setattr__(self, name, as_sources(name, getattr(self, name)))
         for option in OPTIONS.values():
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         for text in self.shape_ranges:
             parse_override(text)
+        for text in self.metrics:
+            parse_metric(text)
         object.__setattr__(self, "decline_dtypes", tuple(map(_dtype, self.decline_dtypes)))
 
     @property
@@ -162,8 +184,10 @@ class Settings:
 
     def files(self) -> Iterator[Path]:
         """The files that a run with these settings may read."""
-        if self.inputs:
-            yield Path(self.inputs)
+        for source in (*self.inputs, *self.calibration):
+            yield from batch_files(source)
+        if self.reference:
+            yield Path(self.reference)
         for name in self.imports:
             if name.endswith(".py"):
                 yield Path(name)
@@ -223,6 +247,8 @@ def _checked(option: Option, value: Any) -> Any:
         return _checked_list(option, value)
     if option.kind in (int, float):
         return _checked_number(option, value)
+    if option.kind is str and isinstance(value, Path):
+        return str(value)
     if not isinstance(value, option.kind):
         wanted = "true or false" if option.kind is bool else "a string"
         raise InputError(f"{option.name} must be {wanted}, not {value!r}.")

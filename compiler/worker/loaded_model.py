@@ -13,6 +13,7 @@ from compiler.engine.spec import EngineSpec
 from compiler.graph.ranges import Ranges, resolve_ranges
 from compiler.lowering.driver import Observer
 from compiler.partition.result import Partition
+from compiler.program.batches import Batch
 from compiler.program.inputs import Inputs, example_inputs
 from compiler.program.load import load_exported
 from compiler.program.merged_inputs import merged_inputs
@@ -26,6 +27,7 @@ from compiler.pt2.exported import Signature, read_exported
 from compiler.settings.options import Settings
 from compiler.targets.choice import target_of
 from compiler.targets.target import Lowered
+from compiler.worker.input_sets import InputSets
 from compiler.worker.local_registrations import unstamped_converters
 from compiler.worker.user_imports import import_plugins
 
@@ -74,10 +76,22 @@ class LoadedModel:
             return values
 
         program.example_inputs = inputs
+        if settings.calibration:
+            batches = self.input_sets(settings).batches
+            program.calibration = lambda: (batch.values for batch in batches(settings.calibration))
         return program
 
     def example_inputs(self, settings: Settings) -> Inputs:
-        return example_inputs(self.archive, self.exported, settings.inputs, settings.trust)
+        """What compiling runs the model on: the first batch for calibration, or its own."""
+        batch = next(self.input_sets(settings).batches(settings.calibration))
+        return Inputs(batch.values, batch.warning)
+
+    def tested_batch(self, settings: Settings) -> Batch:
+        """What a job that needs only one batch runs the compiled model on."""
+        return next(self.input_sets(settings).batches(settings.inputs))
+
+    def input_sets(self, settings: Settings) -> InputSets:
+        return InputSets(self.archive, self.exported, settings.trust)
 
     def ranges(self, settings: Settings) -> Ranges:
         return resolve_ranges(self.exported.symbols, settings.shape_ranges)
@@ -86,7 +100,7 @@ class LoadedModel:
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
     ) -> Lowered:
         """Observers see the passes only if these settings have not been lowered before."""
-        key = settings.of("load", "lower"), *inputs_stamp(settings.inputs).values()
+        key = settings.of("load", "lower"), *inputs_stamp(settings.calibration).values()
         known = self._lowered.pop(key) if key in self._lowered else None
         self._lowered[key] = known or self.lower(settings, progress, observers)
         if len(self._lowered) > KEPT_LOWERINGS:

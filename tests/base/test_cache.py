@@ -146,7 +146,7 @@ def test_what_misses_the_analysis_cache(model, tmp_path, monkeypatch):
     note(validate_passes=True, atol=1)
     for text in ("one", "other"):
         inputs.write_text(text)
-        note(inputs=str(inputs))
+        note(calibration=str(inputs))
     times = path.stat().st_atime_ns, path.stat().st_mtime_ns
     path.write_bytes(export(nn.Linear(4, 4), torch.ones(4)).read_bytes())
     os.utime(path, ns=times)
@@ -252,7 +252,7 @@ def test_editing_an_import_misses_the_cache_even_while_the_worker_lives(tmp_path
 @pytest.mark.parametrize("in_process", [False, True])
 def test_editing_the_inputs_calibrates_anew(tmp_path, in_process):
     inputs = tmp_path / "inputs.pt"
-    settings = Settings(inputs=str(inputs), precision="fp16", min_block_size=1)
+    settings = Settings(calibration=str(inputs), precision="fp16", min_block_size=1)
     path = export(lambda x: (x * x).sin(), torch.ones(2))
     with Session(path, settings, in_process=in_process) as session:
         for value, dtype in [(1.0, "float16"), (100.0, "float32"), (2.0, "float16")]:

@@ -190,7 +190,7 @@ def test_made_up_inputs_are_valid(model, inputs, tmp_path):
 def test_inputs_from_a_file(small, tmp_path, form):
     model, x, file = small[0], torch.randn(5, 4), tmp_path / "inputs.pt"
     torch.save(form(x), file)
-    assert torch.equal(eager_run(small[2], inputs=str(file))[0][0], model(x))
+    assert torch.equal(eager_run(small[2], calibration=str(file))[0][0], model(x))
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ def test_bad_inputs_are_named(small, tmp_path, content, message):
     if content:
         (tmp_path / "inputs.pt").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        eager_run(small[2], inputs=str(tmp_path / "inputs.pt"))
+        eager_run(small[2], calibration=str(tmp_path / "inputs.pt"))
 
 
 def test_several_programs(tmp_path):

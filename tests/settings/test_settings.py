@@ -61,7 +61,7 @@ def test_spellings(file, content):
         ('shape_ranges = "s0=8:1"', "out of order"),
         ("min_block_size = 1\nmin-block-size = 2", "given twice"),
         ("precision = fp16", r"not TOML.*line 1.*precision = \"fp16\""),
-        ("format = 2", "Upgrade trtviz"),
+        ("format = 99", "Upgrade trtviz"),
         ("# café".encode("latin-1"), "not UTF-8 text.*Save it as UTF-8"),
         ("min_block_size\xa0= 3", "line 1.*no-break space"),
         ("precision = “fp16”", "left double quotation mark"),
@@ -82,6 +82,7 @@ def test_a_missing_file(file):
 
 def test_every_setting_survives_a_file(file):
     special = {"decline_dtypes": "long", "shape_ranges": "x.0=1:2:3", "trust": False}
+    special["metrics"] = "logits=top1:0.9"
     plain = {bool: True, int: 7, float: 0.5, str: 'é "q"\\', tuple: ["a\x1b[0m", "b"]}
     values = {n: o.choices[-1] if o.choices else plain[o.kind] for n, o in OPTIONS.items()}
     settings = Settings(**values | special | {"max_output_threshold": math.inf})
@@ -104,7 +105,7 @@ exclude-op = [  # slow ones
 
 def test_saving_the_same_settings_changes_no_line(file):
     write_settings(read(file, COMMENTED), file)
-    assert file.read_text() == f"{COMMENTED}format = 1\n"
+    assert file.read_text() == f"{COMMENTED}format = 2\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -126,7 +127,7 @@ def test_saving_mends_a_bad_value_and_a_doubled_key(file):
     assert read_settings(file) == MEANT
 
 
-@pytest.mark.parametrize("text", ['[project]\nname = "mine"\n', "some notes", "format = 2"])
+@pytest.mark.parametrize("text", ['[project]\nname = "mine"\n', "some notes", "format = 99"])
 def test_only_force_saves_over_another_kind_of_file(file, text):
     file.write_text(text)
     with pytest.raises(InputError, match="is not a settings file"):

@@ -56,6 +56,7 @@ SETTINGS = Settings(
     imports="/models/plugin.py",
     program="décodeur",
     inputs="inputs.pt",
+    calibration="inputs.pt",
 )
 BLOCKS = (Block(name="_run_on_acc_0", kind="tensorrt", nodes=("linear", "relu")),)
 # A real archive's identity holds its file's times, which no checkout keeps.
@@ -88,6 +89,29 @@ def test_settings_open_whole_and_can_be_saved_over(tmp_path):
     assert read_settings(path, trust=True) == SETTINGS
     write_settings(SETTINGS.replace(min_block_size=7), path)
     assert read_settings(path) == SETTINGS.replace(min_block_size=7)
+
+
+def test_settings_of_format_2_keep_inputs_and_calibration_apart():
+    judging = {"metrics": "logits=top1:0.99", "reference": "fp32.pt2"}
+    wanted = Settings(inputs=["tested.pt", "more"], calibration="measured.pt", **judging)
+    assert read_settings(STORED.with_name("format2") / "settings.toml") == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "calibration"),
+    [
+        ('INPUTS = "a.pt"', ("a.pt",)),
+        ('inputs = "a.pt"\ncalibration = "b.pt"', ("b.pt",)),
+        ('inputs = ["a.pt"]', ()),
+        ('format = 2\ninputs = "a.pt"', ()),
+    ],
+)
+def test_only_inputs_of_format_1_also_calibrate(tmp_path, text, calibration):
+    (path := tmp_path / "settings.toml").write_text(f"# mine\n{text}\n")
+    settings = read_settings(path)
+    assert (settings.inputs, settings.calibration) == (("a.pt",), calibration)
+    write_settings(settings, path)
+    assert read_settings(path) == settings and "# mine" in path.read_text()
 
 
 def test_a_profile_opens_whole():

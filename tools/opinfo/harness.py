@@ -18,8 +18,8 @@ from compiler.engine.builder import build_engine
 from compiler.program.fakes import value_of
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
-from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.runs import exact_eager
 from tools.opinfo.gaps import gap_for
 from tools.tolerances import allowance_for, difference
 

@@ -11,6 +11,7 @@ from trtviz.bisection.reproducer import Reproducer, write_reproducer
 from trtviz.bisection.result import Bisection, Culprit
 from trtviz.bisection.scope import resolve_scope
 from trtviz.bisection.search import Plan
+from trtviz.bisection.worst_batch import on_worst_batch
 from trtviz.session.session import Session
 
 __all__ = [
@@ -53,4 +54,5 @@ def node_errors(
     Each node is made an output of its engine for this, so TensorRT fuses less than it would.
     """
     session.partition(settings, progress).check()
+    settings = on_worst_batch(session, settings or session.settings, progress)
     return session.run(MeasureNodeErrors(), progress, settings)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from compiler.base import cache
-from compiler.base.fingerprint import file_stamps
+from compiler.base.fingerprint import file_stamps, inputs_stamp
 from compiler.protocol.bisecting import Finding, finding_from
 from compiler.settings.options import Settings
 from trtviz.bisection.search import Plan
@@ -34,7 +34,8 @@ class Journal:
     def __init__(self, session: Session, settings: Settings, plan: Plan) -> None:
         everything = lowering_key(session.archive, settings), settings, dataclasses.astuple(plan)
         tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE")
-        self.key = f"bisect-{cache.digest(*everything, tf32, VERSION)}"
+        inputs = inputs_stamp(settings.inputs)
+        self.key = f"bisect-{cache.digest(*everything, inputs, tf32, VERSION)}"
         self.plugin_stamps: dict[str, str] = {}
 
     def read(self) -> list[JournalEntry]:

@@ -18,18 +18,24 @@ from compiler.protocol.requests import RunProbe
 from compiler.settings.file import write_settings
 from compiler.settings.options import Settings
 from trtviz.bisection.trials import Question
+from trtviz.bisection.worst_batch import on_worst_batch
 from trtviz.session.executors import Cancelled, WorkerLost
 from trtviz.session.session import Session
 
 SKIP = 125
 CANNOT_RUN = (126, 127)
 """The statuses that ``git bisect run`` and the shell give these meanings."""
+ONE_BATCH = (
+    "The search ran only on {}, the worst batch. Run `trtviz verify` with the fix, to try the rest."
+)
+NO_REFERENCE = "A search compares with the model's own graph, and not with --reference."
 
 
 class Oracle:
     def __init__(self, session: Session, settings: Settings, check: str = "") -> None:
         self.session, self.settings, self.check = session, settings, check
         self._cancelled = False
+        self._picked: Settings | None = None
         self._script: subprocess.Popen[bytes] | None = None
 
     def cancel(self) -> None:
@@ -39,6 +45,16 @@ class Oracle:
 
     def answer(self, question: Question, progress: Progress) -> Finding:
         self._cancelled = False
+        self._picked = self._picked or on_worst_batch(self.session, self.settings, progress)
+        finding = self._answer(question, progress)
+        notes = [finding.warning, NO_REFERENCE if self.settings.reference else ""]
+        if self._picked is not self.settings:
+            (source,) = self._picked.inputs
+            finding = finding._replace(inputs=source)
+            notes.append(ONE_BATCH.format(source))
+        return finding._replace(warning=" ".join(filter(None, notes)))
+
+    def _answer(self, question: Question, progress: Progress) -> Finding:
         if question.probe.kind == "values":
             with suppress(CheckFailed):  # they only illustrate, so the search goes on without
                 return self._probe(question, progress)
@@ -59,7 +75,7 @@ class Oracle:
         """A worker that crashes or hangs in the middle of a trial has given that trial's answer."""
         job = RunProbe(question.probe, question.fresh, outputs)
         try:
-            finding = self.session.run(job, progress, self.settings)
+            finding = self.session.run(job, progress, self._picked)
         except WorkerLost as lost:
             if not isinstance(lost.during, TrialUnderway):
                 raise
@@ -72,14 +88,14 @@ class Oracle:
         self, probe: Probe, finding: Finding, folder: Path, progress: Progress
     ) -> dict[str, str]:
         """Write what a script may want to know of a trial. The variables say where it is."""
-        settings = with_fix(self.settings, probe.fix)
+        settings = with_fix(self._picked or self.settings, probe.fix)
         cutter = Cutter(self.session.partition(settings, progress))
         if probe.kind == "model":
             nodes = [name for name in cutter.own if name not in cutter.partition.reasons]
         else:
             nodes = list((probe.within and finding.nodes) or probe.nodes)
             settings = _only(settings, nodes, cutter.own)
-        write_settings(settings, folder / "settings.toml")
+        write_settings(settings, folder / "settings.toml", force=True)
         facts = {"nodes": nodes, "fault": finding.fault, "message": finding.message}
         write_atomically(folder / "trial.json", json.dumps(facts))
         return {

@@ -72,6 +72,8 @@ def write_reproducer(
     Guard.of(settings.files(), session.path, force=force).check(
         Path(folder), reproducer_kind(settings)
     )
+    if result.failure.inputs:
+        settings = settings.replace(inputs=result.failure.inputs)
     maker = _Maker(session, settings, result, anonymous, progress)
     with tempfile.TemporaryDirectory(prefix="trtviz-reproducer-") as scratch:
         attempt = maker.first_that_fails(Path(scratch))
@@ -165,7 +167,7 @@ class _Maker:
         """The culprits are compiled as they were, and the nodes around them not at all."""
         plain = self.settings.replace(**dict.fromkeys(OWN_TO_THE_MODEL, ()))
         plain = plain.replace(min_block_size=1, require_full_compilation=False, fp32_nodes=())
-        plain = plain.replace(program="", inputs="")
+        plain = plain.replace(program="", inputs=(), calibration=(), metrics=(), reference="")
         if self.exported:
             return plain
         partition = self.session.partition(self.settings, self.progress)

@@ -16,6 +16,8 @@ HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
     requests.Build: build.build,
     requests.SavePackage: package.save_package,
     requests.Verify: verify.verify,
+    requests.VerifyBuilt: verify.verify_built,
+    requests.PickBatch: verify.pick_batch,
     requests.MeasureProfile: profile.profile,
     requests.TimeCompiled: profile.time_compiled,
     requests.RunProbe: trial.probe,

@@ -63,7 +63,7 @@ def _prepared(
 ) -> tuple[CompiledModule, list[Any]]:
     runner = pick_runner(settings.replace(runner="gpu"))
     module = assemble(model, model.partition(settings, progress), runner, progress)
-    values = module.checked(model.example_inputs(settings).values)
+    values = module.checked(model.tested_batch(settings).values)
     return module, list(map(Interpreter(module.device).copy, values))
 
 

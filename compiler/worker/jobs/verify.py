@@ -1,134 +1,154 @@
-"""Running the compiled model beside eager PyTorch."""
+"""The jobs that run a compiled model beside eager PyTorch, on a set of inputs."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
 
-import torch
-from torch import fx
-
-from compiler.device.gpus import allows_tf32, device_of, pick_runner
-from compiler.graph.snapshot import Snapshot
+from compiler.base.errors import CheckFailed, InputError
+from compiler.device.gpus import allows_tf32, pick_runner
+from compiler.engine.builder import build_engine
 from compiler.partition.result import Partition
-from compiler.program.compare import Tolerance, compare
-from compiler.program.interpret import Interpreter, Outcome
-from compiler.program.load import written_sources
-from compiler.program.program import Program
+from compiler.program.batches import Batch
+from compiler.program.compare import TOLERANCES, Tolerance
+from compiler.program.interpret import Outcome
 from compiler.protocol.progress import Progress, Step
-from compiler.protocol.results import BlockComparison, Comparison, Verification
+from compiler.protocol.results import Cause, Comparison, Verification
+from compiler.runtime.manifest import Manifest, read_manifest
+from compiler.runtime.package import load_package
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
+from compiler.worker.jobs.bisect.eager import eager_run
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.blocks import Blocks
+from compiler.worker.verifying.cases import Cases, Examined, holds_only_nan, is_zeros
+from compiler.worker.verifying.causes import Diagnosis
+from compiler.worker.verifying.examiner import Examiner
 
+LOW_PRECISIONS = {"fp16": "float16", "bf16": "bfloat16"}
 TF32_HINT = (
     "TensorRT computes fp32 products in TF32, and some models amplify that rounding. To tell it "
     "from a fault, run again with NVIDIA_TF32_OVERRIDE=0 in the environment."
 )
 
 
-def verify(
-    model: LoadedModel, progress: Progress, settings: Settings, inputs: Sequence[Any] | None = None
-) -> Verification:
-    """``inputs`` are flat, and default to the example inputs."""
+def verify(model: LoadedModel, progress: Progress, settings: Settings) -> Verification:
     partition, runner = model.partition(settings, progress), pick_runner(settings)
-    example = model.example_inputs(settings)
-    values = example.values if inputs is None else inputs
-    interpreter = Interpreter(device_of(runner))
-    leaving = {name for block in partition.blocks for name in partition.boundary(block).outputs}
-
     module = assemble(model, partition, runner, progress)
-    progress(Step("Running the engines" if runner == "gpu" else "Emulating the engines"))
-    actual, seen = watched_run(interpreter, module.program, module.checked(values), leaving)
-    progress(Step("Running eager PyTorch"))
-    exported = model.exported_program(settings)
-    aliases = {
-        name: _eager_name(partition.snapshot, model.exported.snapshot, name) for name in leaving
-    }
-    expected, eager = watched_run(interpreter, exported, values, set(aliases.values()))
-    reference = {name: eager[alias] for name, alias in aliases.items() if alias in eager}
-    if missing := leaving - reference.keys():  # values that only the lowered graph has
-        reference |= watched_run(interpreter, model.lowered(settings).program, values, missing)[1]
-
     tolerance = tolerance_for(partition.snapshot, settings, runner)
-    outputs = compare_outcomes(exported, expected, actual, tolerance)
-    blocks = _block_comparisons(partition, reference, seen, tolerance)
-    warnings = [example.warning] if example.warning and inputs is None else []
-    result = Verification(runner, tuple(outputs), tuple(blocks))
-    if not result.passed and runner == "gpu" and settings.precision == "fp32" and allows_tf32():
-        warnings.append(TF32_HINT)
-    return result._replace(warnings=tuple(warnings))
+    examiner = Examiner(model, settings, module, tolerance, Blocks(model, partition))
+    cases = Cases(model.input_sets(settings), examiner.examine, progress)
+    result = cases.run(settings.inputs, model.ranges(settings), runner)
+    if result.passed:
+        if runner == "emulator":
+            _build(model, progress, partition)
+        return result
+    progress(Step("Finding the cause"))
+    outputs = _with_causes(model, settings, runner, examiner, result.outputs)
+    in_tf32 = runner == "gpu" and settings.precision == "fp32" and allows_tf32()
+    hints = [TF32_HINT] if in_tf32 else []
+    return result._replace(outputs=outputs, warnings=(*result.warnings, *hints))
 
 
-def compare_outcomes(
-    exported: Program, expected: Outcome, actual: Outcome, tolerance: Tolerance
-) -> Iterator[Comparison]:
-    """Each result, then each input and buffer that the model writes."""
-    for index, (node, wanted, got) in enumerate(
-        zip(exported.output.args, expected.results, actual.results, strict=True)
-    ):
-        yield compare(
-            node.name if isinstance(node, fx.Node) else f"output_{index}", wanted, got, tolerance
+def verify_built(
+    model: LoadedModel, progress: Progress, settings: Settings, folder: Path
+) -> Verification:
+    """``model`` is what the folder was built from. It is only the reference, and is not lowered."""
+    progress(Step(f"Loading {folder}"))
+    manifest, module = read_manifest(folder), load_package(folder)
+    own, built = model.exported.signature, manifest.signature
+    if (own.inputs, own.outputs) != (built.inputs, built.outputs):
+        raise InputError(
+            f"{model.archive.path} takes or gives other values than {folder} does. Give the model "
+            "that it was built from, with --reference."
         )
-    written = {node.name for node in written_sources(exported)} | exported.output.kwargs.keys()
-    for name in sorted(written & actual.placeholders.keys()):
-        yield compare(
-            f"{name} (written)", expected.placeholders[name], actual.placeholders[name], tolerance
-        )
+    tolerance = _tolerance_of_built(model, manifest, settings, module.runner)
+    examiner = Examiner(model, settings, module, tolerance)
+    cases = Cases(model.input_sets(settings), examiner.examine, progress)
+    return cases.run(settings.inputs, manifest.ranges, module.runner)
 
 
-def watched_run(
-    interpreter: Interpreter, program: Program, inputs: Sequence[Any], names: Collection[str] = ()
-) -> tuple[Outcome, dict[str, Any]]:
-    """One repeatable run, and a copy on the CPU of the value of each node in ``names``."""
-    seen = {}
+def pick_batch(model: LoadedModel, progress: Progress, settings: Settings) -> str:
+    """The source of the worst batch that fails. Empty if none does, or there is no choice."""
+    sets, ranges = model.input_sets(settings), model.ranges(settings)
+    if not _has_choice(model, settings):
+        return ""
+    partition, runner = model.partition(settings, progress), pick_runner(settings)
+    module = assemble(model, partition, runner, progress)
+    tolerance = tolerance_for(partition.snapshot, settings, runner)
+    examiner, begun = Examiner(model, settings, module, tolerance), []
 
-    def keep(node: fx.Node, value: Any) -> None:
-        if node.name in names:
-            seen[node.name] = (
-                value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
-            )
+    def examine(batch: Batch) -> Examined:
+        begun.append(batch.source)
+        return examiner.examine(batch)
 
-    with exact_eager():
-        return interpreter.run(program, inputs, keep), seen
-
-
-@contextmanager
-def exact_eager() -> Iterator[None]:
-    """The same random numbers on each run, and full fp32 in PyTorch's own GPU kernels."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(devices):
-            torch.manual_seed(0)
-            yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+        worst = Cases(sets, examine, progress).run(settings.inputs, ranges, runner).worst_case
+    except CheckFailed:  # an engine cannot run this batch at all
+        return begun[-1]
+    return "" if worst is None or worst.passed else worst.inputs
 
 
-def _eager_name(lowered: Snapshot, exported: Snapshot, name: str) -> str:
-    """The exported node with the same value: a replacement keeps the name of what it replaces."""
-    node = lowered[name]
-    while node.is_inserted_cast and node.name not in exported and node.inputs:
-        node = lowered[node.inputs[0]]
-    same = node.name in exported and exported[node.name].value.shape == node.value.shape
-    return node.name if same else ""
+def _tolerance_of_built(
+    model: LoadedModel, manifest: Manifest, settings: Settings, runner: str
+) -> Tolerance:
+    """An engine does not show the dtypes inside it, so the flags that built it are asked too."""
+    found = [tolerance_for(g, settings, runner) for g in (model.exported.snapshot, manifest.graph)]
+    precision = dict(pairwise(manifest.flags)).get("--precision", "fp32")
+    if precision in LOW_PRECISIONS:
+        low = TOLERANCES[LOW_PRECISIONS[precision]]
+        rtol = low.rtol if settings.rtol is None else settings.rtol
+        found.append(low._replace(rtol=rtol, atol=settings.atol))
+    return max(found, key=lambda tolerance: tolerance.share)
 
 
-def _block_comparisons(
-    partition: Partition, reference: dict[str, Any], seen: dict[str, Any], tolerance: Tolerance
-) -> Iterator[BlockComparison]:
-    for block in partition.blocks:
-        names = partition.boundary(block).outputs
-        pairs = (
-            (name, reference[name], _as_dtype_of(reference[name], seen[name])) for name in names
-        )
-        yield BlockComparison(block.name, tuple(compare(*pair, tolerance) for pair in pairs))
+def _has_choice(model: LoadedModel, settings: Settings) -> bool:
+    """Whether ``verify`` would run more than one batch, told without compiling."""
+    batches = model.input_sets(settings).batches(settings.inputs)
+    first = next(batches)
+    if settings.inputs:
+        return next(batches, None) is not None
+    if model.exported.symbols or is_zeros(first.values):
+        return True
+    _, outcome = eager_run(model, settings, pick_runner(settings))
+    return any(map(holds_only_nan, outcome.results))
 
 
-def _as_dtype_of(expected: Any, actual: Any) -> Any:
-    """Inside the model, autocast changes dtypes on purpose."""
-    floats = all(isinstance(x, torch.Tensor) and x.is_floating_point() for x in (expected, actual))
-    return actual.to(expected.dtype) if floats else actual
+def _build(model: LoadedModel, progress: Progress, partition: Partition) -> None:
+    """The emulator needs no engine, but a model whose engines do not build has not passed."""
+    settings, count = partition.settings, len(partition.engines)
+    for index, block in enumerate(partition.engines):
+        progress(Step(f"Building {block.name}", index, count, limit=settings.build_timeout))
+        build_engine(model.engine_spec(settings, block.nodes, block.name))
+
+
+def _with_causes(
+    model: LoadedModel,
+    settings: Settings,
+    runner: str,
+    examiner: Examiner,
+    outputs: Sequence[Comparison],
+) -> tuple[Comparison, ...]:
+    """Each failing output is looked into on its own worst batch."""
+    failed = [output for output in outputs if not output.passed]
+    causes: dict[tuple[str, str], Cause] = {}
+    for source in dict.fromkeys(output.inputs for output in failed):
+        inputs = next(model.input_sets(settings).batches([source])).values
+        diagnosis = _diagnosis(model, settings, runner, examiner, inputs)
+        labels = {output.label for output in failed if output.inputs == source}
+        causes |= {(source, label): diagnosis.cause(label) for label in labels}
+    return tuple(
+        output if output.passed else output._replace(cause=causes[output.inputs, output.label])
+        for output in outputs
+    )
+
+
+def _diagnosis(
+    model: LoadedModel, settings: Settings, runner: str, examiner: Examiner, inputs: list[object]
+) -> Diagnosis:
+    expected, actual = examiner.expected(inputs)[0], examiner.actual(inputs)[0]
+
+    def failing(other: Outcome) -> set[str]:
+        return {output.label for output in examiner.compare(expected, other) if not output.passed}
+
+    return Diagnosis(model, settings, runner, examiner.judge, inputs, (expected, actual), failing)

@@ -12,8 +12,9 @@ from trtviz.tui.panes.inspection import heading
 
 RUNNERS = {
     "gpu": "Engines run on the GPU, against eager PyTorch.",
-    "emulator": "Emulated on the CPU, against eager PyTorch. No engine was built or run.",
+    "emulator": "Emulated on the CPU, against eager PyTorch. No engine was run.",
 }
+LISTED_CASES = 20
 
 
 class VerificationScreen(Reader):
@@ -34,7 +35,17 @@ def _lines(result: Verification) -> Iterator[Line]:
     yield [Styled(RUNNERS[result.runner], "muted")]
     yield from ([Styled(f"! {warning}", "warn")] for warning in result.warnings)
     yield from heading("Outputs")
-    yield from (_line(output.name, output) for output in result.outputs)
+    for output in result.outputs:
+        yield _line(output.label or output.name, output)
+        if output.over_the_set:
+            yield [Styled(f"        {output.over_the_set}", "muted")]
+    if result.remedies:
+        yield from heading("Causes")
+    for cause, remedy in result.remedies.items():
+        yield [Styled(f"{cause}: ", "bold"), Styled(remedy)]
+    if len(result.cases) > 1:
+        yield from heading(result.batches_title(LISTED_CASES))
+        yield from ([_sign(c.passed), Styled(str(c))] for c in result.worst_cases(LISTED_CASES))
     if result.blocks:
         yield from heading(
             "Blocks: the worst value that leaves each, with the error that it inherited"
@@ -45,6 +56,11 @@ def _lines(result: Verification) -> Iterator[Line]:
 
 
 def _line(label: str, comparison: Comparison) -> Line:
-    sign = Styled("✓ ok    ", "good") if comparison.passed else Styled("✗ FAIL  ", "bold bad")
+    title = f"{label} [{comparison.cause}]" if comparison.cause else label
     limits = f" (atol {comparison.atol:.2g}, rtol {comparison.rtol:g})" if comparison.rtol else ""
-    return [sign, Styled(f"{label:<18} ", "bold"), Styled(str(comparison)), Styled(limits, "muted")]
+    words = [Styled(f"{title:<18} ", "bold"), Styled(str(comparison)), Styled(limits, "muted")]
+    return [_sign(comparison.passed), *words]
+
+
+def _sign(passed: bool) -> Styled:
+    return Styled("✓ ok    ", "good") if passed else Styled("✗ FAIL  ", "bold bad")

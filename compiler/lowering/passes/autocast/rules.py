@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.base.errors import TrtvizError, did_you_mean
+from compiler.base.errors import InputError, TrtvizError, did_you_mean
 from compiler.graph.snapshot import Node
 from compiler.lowering.passes.autocast.depth import depth_of_reduction
 from compiler.lowering.reference import reference_run
@@ -64,7 +64,7 @@ class Rules:
         return f"reduces over {depth} elements, over max_depth_of_reduction {limit:g}"
 
     def peak(self, node: fx.Node) -> float:
-        """The largest magnitude on the example inputs; 0 if it was not measured."""
+        """The largest magnitude in calibration; 0 if it was not measured."""
         if node not in self._peaks and (weight := weight_of(node)):
             self._peaks[node] = peak_of(weight.tensor())
         return self._peaks.get(node, 0.0)
@@ -87,12 +87,13 @@ def _peaks(program: Program) -> dict[fx.Node, float]:
     peaks: dict[fx.Node, float] = {}
 
     def measure(node: fx.Node, value: Any) -> None:
-        peaks[node] = peak_of(value)
+        peaks[node] = max(peaks.get(node, 0.0), peak_of(value))
 
     try:
-        reference_run(program, measure)
+        for inputs in program.calibration():
+            reference_run(program, measure, inputs)
     except TrtvizError as error:
-        if program.settings.inputs and not peaks:
+        if program.settings.calibration and (isinstance(error, InputError) or not peaks):
             raise  # the inputs that the user named cannot be used
         program.warnings.append(f"max_output_threshold was not applied. {error}")
         return {}

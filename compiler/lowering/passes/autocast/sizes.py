@@ -73,13 +73,17 @@ class Sizes:
 
 
 def _given_sizes(program: Program) -> dict[str, int]:
-    """The sizes of the inputs that the user named, which stand in for the example."""
+    """The sizes of the largest batch for calibration, which stands in for the example."""
     found: dict[str, int] = {}
-    if not (program.settings.inputs and program.fakes.symbols):
+    if not (program.settings.calibration and program.fakes.symbols):
         return found
     inputs = (fake_of(node) for node in program.placeholders if "weight" not in node.meta)
     with suppress(TrtvizError):  # the run that measures the values reports this
-        for fake, given in zip(inputs, program.example_inputs()):
+        for fake, given in zip(inputs, max(program.calibration(), key=_elements)):
             if isinstance(fake, torch.Tensor):
                 found |= {str(size_of(size)): count for size, count in zip(fake.shape, given.shape)}
     return found
+
+
+def _elements(inputs: list[Any]) -> int:
+    return sum(value.numel() for value in inputs if isinstance(value, torch.Tensor))

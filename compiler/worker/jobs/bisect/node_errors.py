@@ -16,8 +16,8 @@ from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.piece_engine import PieceEngine
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
-from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.runs import exact_eager
 
 NODES_AT_ONCE = 128
 """Every node is an output of its engine here, so this bounds the memory."""

@@ -23,8 +23,9 @@ from compiler.protocol.progress import Progress, Step
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.eager import eager_run
-from compiler.worker.jobs.verify import compare_outcomes, exact_eager, watched_run
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.judge import Judge
+from compiler.worker.verifying.runs import exact_eager, watched_run
 
 
 class _Found(Exception):
@@ -82,9 +83,10 @@ class _PassSearch:
         self, model: LoadedModel, progress: Progress, settings: Settings, runner: str
     ) -> None:
         self.progress, self.interpreter = progress, Interpreter(device_of(runner))
-        self.inputs = model.example_inputs(settings).values
-        self.exported, eager = eager_run(model, settings, runner)
+        self.inputs = model.tested_batch(settings).values
+        exported, eager = eager_run(model, settings, runner)
         self.tolerance = tolerance_for(model.lowered(settings).lowering.lowered, settings, runner)
+        self.judge = Judge(model.exported, exported, settings, self.tolerance)
         self.expected: Outcome | None = eager
         self.before: dict[str, _Form] = {}
         self.after: dict[str, _Form] = {}
@@ -133,8 +135,8 @@ class _PassSearch:
             actual = self._run(program)
         except CheckFailed as error:
             return str(error)
-        results = compare_outcomes(self.exported, self.expected, actual, self.tolerance)
-        return next((f"the output {c.name} has {c}." for c in results if not c.passed), "")
+        results = self.judge.compare(self.expected, actual)
+        return next((f"the output {c.label} has {c}." for c in results if not c.passed), "")
 
     def _gone_wrong(self, program: Program) -> Iterator[str]:
         """Each rewritten node is put right before the next runs, so that none inherits an error."""

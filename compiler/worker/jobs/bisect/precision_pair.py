@@ -13,8 +13,8 @@ from compiler.program.interpret import Interpreter, Outcome
 from compiler.program.program import fake_of
 from compiler.protocol.bisecting import in_own_precision
 from compiler.settings.options import Settings
-from compiler.worker.jobs.verify import exact_eager
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.runs import exact_eager
 
 ValuesByName = dict[str, Any]
 RunEngine = Callable[[Piece, ValuesByName], ValuesByName]
@@ -29,7 +29,7 @@ class PrecisionPair:
         lowered = model.lowered(settings)
         self.program, self.nodes = lowered.program, lowered.nodes
         self.cutter = Cutter(model.partition(settings))
-        self.inputs, self.warning = model.example_inputs(settings)
+        _, self.inputs, self.warning = model.tested_batch(settings)
         self.interpreter = Interpreter(device_of(runner))
 
     def low_dtype(self, name: str) -> torch.dtype | None:

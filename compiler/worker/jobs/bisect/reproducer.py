@@ -19,8 +19,8 @@ from compiler.protocol.bisecting import in_own_precision
 from compiler.protocol.progress import Progress, Step
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.stand_ins import stand_in
-from compiler.worker.jobs.verify import watched_run
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.runs import watched_run
 
 READ_OUT = ("aten.item", "aten._local_scalar_dense")
 
@@ -50,7 +50,7 @@ def export_cut(
     nodes = [node for node in program.ops if node.name in wanted]
     boundary = _boundary(nodes)
     seen = watched_run(
-        Interpreter(), program, model.example_inputs(settings).values, set(boundary.inputs)
+        Interpreter(), program, model.tested_batch(settings).values, set(boundary.inputs)
     )[1]
     module = _Excerpt(program, nodes, boundary, seen, anonymous)
     excerpt = _export(module, snapshot, dynamic)

@@ -28,8 +28,9 @@ from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
 from compiler.worker.jobs.bisect.pass_search import failing_pass, wrong_pass
 from compiler.worker.jobs.bisect.piece_engine import PieceEngine
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
-from compiler.worker.jobs.verify import TF32_HINT, compare_outcomes
+from compiler.worker.jobs.verify import TF32_HINT
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.judge import Judge
 
 LEAST_RUN_LIMIT = 600.0
 """Emulating a large model is slow, so a short ``build_timeout`` does not apply to running."""
@@ -124,7 +125,8 @@ class _Trial:
         if outputs:
             _save(outputs, expected, actual)
         tolerance = tolerance_for(self.cutter.snapshot, self.settings, self.runner)
-        return self._judged(list(compare_outcomes(exported, expected, actual, tolerance)))
+        judge = Judge(self.model.exported, exported, self.settings, tolerance)
+        return self._judged([c for c in judge.compare(expected, actual) if not c.is_ignored])
 
     def _run_engine(self, piece: Piece, values: ValuesByName) -> ValuesByName:
         candidate = self.candidates[piece]
@@ -162,8 +164,8 @@ class _Trial:
         return self.base._replace(
             warning=f"{self.base.warning} {TF32_HINT}".strip() if in_tf32 else self.base.warning,
             fault="accuracy",
-            message=f"The output {worst.name} is wrong: {worst}.",
-            symptom="nonfinite" if math.isinf(worst.max_abs_error) and worst.mismatches else "",
+            message=f"The output {worst.label} is wrong: {worst}.",
+            symptom="nonfinite" if math.isinf(worst.max_abs_error) and worst.elements else "",
             error=worst.max_abs_error,
             suspects=self._with_ranges(self.base.suspects),
         )

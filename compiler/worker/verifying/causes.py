@@ -1,0 +1,160 @@
+"""Why an output differs from the reference."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from compiler.base.errors import CheckFailed
+from compiler.device.gpus import allows_tf32
+from compiler.program.interpret import Interpreter, Outcome
+from compiler.protocol.bisecting import in_own_precision
+from compiler.protocol.results import Cause
+from compiler.settings.options import Settings
+from compiler.worker.assemble import assemble
+from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.judge import Judge
+from compiler.worker.verifying.rounding import Rounding, kept_bits
+from compiler.worker.verifying.runs import exact_eager, watched_run
+
+MARGIN = 6
+"""Kernels round at other places than the simulation does, so their error may be this much more."""
+FP16 = torch.finfo(torch.float16)
+
+
+class _Simulated(NamedTuple):
+    outputs: dict[str, Any]
+    choices: dict[str, int]
+    """A digest of each tensor of integers, such as the indices that a sort gives."""
+    beyond_fp16: set[str]
+
+
+class Diagnosis:
+    """Of one batch. Each experiment is made only if an output needs it, and then only once."""
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        settings: Settings,
+        runner: str,
+        judge: Judge,
+        inputs: list[Any],
+        outcomes: tuple[Outcome, Outcome],
+        failing: Callable[[Outcome], set[str]],
+    ) -> None:
+        """``outcomes`` are the expected and the actual; ``failing`` judges any other actual one."""
+        self.model, self.settings, self.runner = model, settings, runner
+        self.judge, self.inputs, self.failing = judge, inputs, failing
+        self.expected, self.actual = map(judge.outputs, outcomes)
+        self.lowered = model.lowered(settings).lowering.lowered
+        self.precise = in_own_precision(settings)
+        self._emulated: dict[Settings, set[str]] = {}
+
+    def cause(self, label: str) -> Cause:
+        if self._is_rounding(label):
+            return "ties" if self._is_tipped(label) else "rounding"
+        if self.runner == "gpu" and label not in self._failing_emulated(self.settings):
+            return "tensorrt"
+        return "overflow" if self._is_overflow(label) else "converter"
+
+    def _is_rounding(self, label: str) -> bool:
+        if self._exact is None or self._rounded is None:
+            return False
+        error = _gaps(self.expected[label], self.actual[label])
+        noise = _gaps(self._exact.outputs.get(label), self._rounded.outputs.get(label))
+        if error is None or noise is None or not error.isfinite().all():
+            return False
+        noise = noise.nan_to_num(0, 0)
+        return bool(error.norm() <= MARGIN * noise.norm() and error.max() <= MARGIN * noise.max())
+
+    def _is_tipped(self, label: str) -> bool:
+        """Whether rounding changes a choice that the output is, or rests on."""
+        assert self._exact and self._rounded
+        if not torch.as_tensor(self.expected[label]).is_floating_point():
+            return True
+        exact, rounded = self._exact.choices, self._rounded.choices
+        return any(exact.get(name) != rounded.get(name) for name in self._sources(label))
+
+    def _is_overflow(self, label: str) -> bool:
+        sources = self._sources(label)
+        parts = (part for name in sources for part in self.lowered[name].value.parts())
+        if not any(part.dtype == "float16" for part in parts):
+            return False
+        error = _gaps(self.expected[label], self.actual[label])
+        is_nonfinite = error is not None and not error.isfinite().all()
+        if not (is_nonfinite or (self._exact and self._exact.beyond_fp16 & sources)):
+            return False
+        # A wrong converter is wrong in fp32 too.
+        return self.precise == self.settings or label not in self._failing_emulated(self.precise)
+
+    def _sources(self, label: str) -> set[str]:
+        """The lowered nodes that a result rests on. For what the model writes, all of them."""
+        output = self.model.lowered(self.settings).program.output
+        results = dict(zip(self.judge.labels, output.args))
+        if not isinstance(result := results.get(label), fx.Node):
+            return set(self.lowered.by_name)
+        found = {result.name}
+        for node in reversed(self.lowered.nodes):
+            if node.name in found:
+                found.update(node.inputs)
+        return found
+
+    def _failing_emulated(self, settings: Settings) -> set[str]:
+        if not settings.abilities.has_emulator:
+            return set()
+        if settings not in self._emulated:
+            try:
+                module = assemble(self.model, self.model.partition(settings), "emulator")
+                outcome, _ = watched_run(Interpreter(), module.program, self.inputs)
+                self._emulated[settings] = self.failing(outcome)
+            except CheckFailed:
+                self._emulated[settings] = set(self.judge.labels)
+        return self._emulated[settings]
+
+    @cached_property
+    def _exact(self) -> _Simulated | None:
+        return self._simulated({})
+
+    @cached_property
+    def _rounded(self) -> _Simulated | None:
+        return self._simulated(kept_bits(self.lowered, self.runner == "gpu" and allows_tf32()))
+
+    def _simulated(self, bits: dict[str, int]) -> _Simulated | None:
+        """None if the graph cannot be run so, as when an op takes only half precision."""
+        program = self.model.lowered(self.precise).program
+        choices, beyond = {}, set()
+
+        def observe(node: fx.Node, value: Any) -> None:
+            if not (isinstance(value, torch.Tensor) and value.numel()):
+                return
+            if value.dtype in (torch.int32, torch.int64):
+                choices[node.name] = hash(tuple(value.flatten().tolist()))
+            elif value.dtype == torch.float32:
+                peak = float(value.nan_to_num(0, 0, 0).abs().max())
+                if peak > FP16.max or 0 < peak < FP16.tiny:
+                    beyond.add(node.name)
+
+        try:
+            with exact_eager():
+                outcome = Rounding(bits).run(program, self.inputs, observe)
+        except CheckFailed:
+            return None
+        return _Simulated(self.judge.outputs(outcome), choices, beyond)
+
+
+def _gaps(expected: Any, actual: Any) -> torch.Tensor | None:
+    """Each element's error, which is 1 for any wrong integer. None if they are not alike."""
+    if not all(isinstance(x, torch.Tensor | int | float) for x in (expected, actual)):
+        return None
+    wanted, got = (torch.as_tensor(x).cpu() for x in (expected, actual))
+    if wanted.shape != got.shape or not wanted.numel():
+        return None
+    if wanted.is_complex():
+        return (wanted - got).abs().double()
+    if not wanted.is_floating_point():
+        return (wanted != got).double()
+    wanted, got = wanted.double(), got.double()
+    same = (wanted == got) | (wanted.isnan() & got.isnan())
+    return torch.where(same, 0, (wanted - got).abs().nan_to_num(torch.inf, torch.inf))

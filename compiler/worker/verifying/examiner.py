@@ -1,0 +1,63 @@
+"""Running a compiled model and its reference on one batch, and comparing the two."""
+
+from typing import Any
+
+from compiler.base.errors import CheckFailed, InputError
+from compiler.program.batches import Batch
+from compiler.program.compare import Tolerance
+from compiler.program.interpret import Interpreter, Outcome
+from compiler.protocol.results import Comparison
+from compiler.runtime.module import CompiledModule
+from compiler.settings.options import Settings
+from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.blocks import Blocks
+from compiler.worker.verifying.cases import Examined, Unusable, holds_only_nan
+from compiler.worker.verifying.judge import Judge
+from compiler.worker.verifying.reference import OtherExport, in_dtypes_of
+from compiler.worker.verifying.runs import watched_run
+
+
+class Examiner:
+    def __init__(
+        self,
+        model: LoadedModel,
+        settings: Settings,
+        module: CompiledModule,
+        tolerance: Tolerance,
+        blocks: Blocks | None = None,
+    ) -> None:
+        self.module, self.blocks = module, blocks
+        self.interpreter = Interpreter(module.device)
+        self.exported = model.exported_program(settings)
+        self.judge = Judge(model.exported, self.exported, settings, tolerance)
+        self.other = OtherExport(model.exported, settings) if settings.reference else None
+
+    def examine(self, batch: Batch) -> Examined:
+        expected, eager = self.expected(batch.values)
+        actual, seen = self.actual(batch.values)
+        outputs, blocks = self.compare(expected, actual), []
+        if self.blocks:
+            tolerance = self.judge.tolerance
+            blocks += self.blocks.compare(self.interpreter, batch.values, eager, seen, tolerance)
+        wanted = self.judge.outputs(expected)
+        counted = (output.label for output in outputs if not output.is_ignored)
+        return Examined(outputs, blocks, [n for n in counted if holds_only_nan(wanted[n])])
+
+    def expected(self, inputs: list[Any]) -> tuple[Outcome, dict[str, Any]]:
+        """The reference's outcome, and eager's values where the blocks end."""
+        names = self.blocks.eager_names if self.blocks else ()
+        try:
+            self.module.checked(inputs)
+            outcome, seen = watched_run(self.interpreter, self.exported, inputs, names)
+            return self.other.run(self.interpreter, inputs) if self.other else outcome, seen
+        except (CheckFailed, InputError) as error:
+            raise Unusable from error
+
+    def actual(self, inputs: list[Any]) -> tuple[Outcome, dict[str, Any]]:
+        names = self.blocks.leaving if self.blocks else ()
+        return watched_run(self.interpreter, self.module.program, inputs, names)
+
+    def compare(self, expected: Outcome, actual: Outcome) -> list[Comparison]:
+        return list(
+            self.judge.compare(expected, in_dtypes_of(expected, actual) if self.other else actual)
+        )

@@ -1,0 +1,69 @@
+"""What rounding alone does to a model: a run in fp32, with each node's mantissas cut short."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.graph.snapshot import Snapshot
+from compiler.program.interpret import Interpreter, Values
+from compiler.program.ops import may_alias, mutates
+
+FP32_BITS = 23
+TF32_BITS = 10
+MANTISSA_BITS = {"float16": 10, "bfloat16": 7}
+REORDERED_BITS = 21
+"""What is left of fp32 when sums are made in another order."""
+PRODUCTS = ("linear", "matmul", "mm", "conv", "attention", "einsum", "lstm", "gru", "rnn")
+LOW = (torch.float16, torch.bfloat16)
+
+
+def kept_bits(lowered: Snapshot, in_tf32: bool) -> dict[str, int]:
+    """How many bits of mantissa each node works with."""
+    bits = {}
+    for node in lowered.ops:
+        values = [node.value, *(lowered[name].value for name in node.inputs)]
+        dtypes = {part.dtype for value in values for part in value.parts()}
+        is_tf32 = in_tf32 and any(word in node.short_op for word in PRODUCTS)
+        own = TF32_BITS if is_tf32 else REORDERED_BITS
+        bits[node.name] = min([own, *(MANTISSA_BITS[d] for d in dtypes & MANTISSA_BITS.keys())])
+    return bits
+
+
+class Rounding(Interpreter):
+    """Every value has fp32's range, so nothing overflows. Nodes not in ``bits`` are exact."""
+
+    def __init__(self, bits: Mapping[str, int]) -> None:
+        super().__init__()
+        self.bits = bits
+        self._reader: fx.Node | None = None
+
+    def evaluate(self, node: fx.Node, values: Values) -> Any:
+        outer, self._reader = self._reader, node
+        try:
+            return self._rounded(super().evaluate(node, values))
+        finally:
+            self._reader = outer
+
+    def read(self, node: Any, values: Values) -> Any:
+        return self._rounded(super().read(node, values))
+
+    def _rounded(self, value: Any) -> Any:
+        node = self._reader
+        if node is None or mutates(node.target) or may_alias(node.target):  # a copy would not do
+            return value
+        if isinstance(value, tuple | list):
+            return [self._rounded(item) for item in value]
+        if not (isinstance(value, torch.Tensor) and value.dtype in (torch.float32, *LOW)):
+            return value
+        return cut(value.float(), self.bits.get(node.name, FP32_BITS))
+
+
+def cut(tensor: torch.Tensor, bits: int) -> torch.Tensor:
+    """An fp32 tensor, rounded to so many bits of mantissa."""
+    if bits >= FP32_BITS:
+        return tensor
+    step = 1 << (FP32_BITS - bits)
+    rounded = ((tensor.view(torch.int32) + step // 2) & -step).view(torch.float32)
+    return torch.where(tensor.isfinite() & rounded.isfinite(), rounded, tensor)

@@ -1,0 +1,41 @@
+"""Verifying a built folder: its own engines and weights, against the model that it came from."""
+
+from pathlib import Path
+
+from compiler.base.errors import InputError
+from compiler.protocol.progress import Progress, silent
+from compiler.protocol.requests import VerifyBuilt
+from compiler.protocol.results import Verification
+from compiler.runtime.manifest import MANIFEST, read_manifest
+from compiler.settings.options import OPTIONS, Settings
+from trtviz.session.session import Session
+
+JUDGING = ("inputs", "metrics", "atol", "rtol", "reference", "imports", "trust", "program")
+"""The settings that still mean something once the engines are built."""
+
+
+def is_built_folder(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def verify_folder(folder: Path, settings: Settings, progress: Progress = silent) -> Verification:
+    unused = [OPTIONS[name].flag for name in settings.differences() if name not in JUDGING]
+    model = Path(settings.reference) if settings.reference else _model_of(folder)
+    with Session(model, settings.replace(reference="")) as session:
+        result = session.run(VerifyBuilt(folder), progress)
+    if not unused:
+        return result
+    warning = f"{folder} is verified as it was built, so {', '.join(unused)} did not change it."
+    return result._replace(warnings=(*result.warnings, warning))
+
+
+def _model_of(folder: Path) -> Path:
+    """A folder records only the name of its model, which is looked for beside it and here."""
+    name = Path(read_manifest(folder).model).name
+    for path in (folder.resolve().parent / name, Path(name)):
+        if path.is_file():
+            return path
+    raise InputError(
+        f"{folder} was built from {name}, which is neither beside it nor here. Give its path with "
+        "--reference."
+    )
