@@ -1,5 +1,6 @@
-"""Both partitioners on random graphs, with torch's own as the oracles."""
+"""Both partitioners on random graphs, with torch's own and networkx as the oracles."""
 
+import networkx
 import pytest
 import torch
 from hypothesis import given
@@ -16,6 +17,7 @@ from compiler.program.load import load_snapshot
 from compiler.program.ops import Engine
 from compiler.settings.options import Settings
 from tests.partition.graphs import analysis_of, compute, module_of, wirings
+from trtviz.session.digraphs import block_digraph
 
 BOTH = pytest.mark.parametrize("partitioner", ["adjacency", "global"])
 SIZES = st.integers(1, 6)
@@ -42,6 +44,26 @@ def test_blocks_are_a_valid_order_of_all_nodes(partitioner, wiring, size):
         assert len(engine.nodes) >= size
         assert all(wiring[int(name[1:]) - 1][2] for name in engine.nodes)
     assert result.blocks == split(wiring, partitioner, size).blocks
+
+
+def digraph_of(wiring):
+    """Made from the wiring alone, so that it shares no code with the partitioners."""
+    numbered = enumerate(wiring, 1)
+    return networkx.DiGraph((f"n{at}", f"n{n}") for n, (*sources, _) in numbered for at in sources)
+
+
+@BOTH
+@given(wirings(), SIZES)
+def test_the_blocks_form_no_cycle_and_each_engine_is_convex(partitioner, wiring, size):
+    result, graph = split(wiring, partitioner, size), digraph_of(wiring)
+    owner = {"n0": "input"} | {name: b.name for b in result.blocks for name in b.nodes}
+    between = networkx.DiGraph((owner[a], owner[b]) for a, b in graph.edges if owner[a] != owner[b])
+    assert networkx.is_directed_acyclic_graph(between)
+    for engine in result.engines:
+        after = set().union(*(networkx.descendants(graph, name) for name in engine.nodes))
+        before = set().union(*(networkx.ancestors(graph, name) for name in engine.nodes))
+        assert after & before <= set(engine.nodes)
+    assert set(block_digraph(result, {}).edges) == {e for e in between.edges if "input" not in e}
 
 
 @BOTH

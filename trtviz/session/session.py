@@ -6,7 +6,7 @@ import os
 from collections.abc import Hashable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from compiler.base.errors import InputError
 from compiler.base.fingerprint import edited_files, inputs_stamp
@@ -26,6 +26,7 @@ from compiler.partition.stages import (
     previous_stage,
     stage_names,
 )
+from compiler.partition.views import PARTITIONED, SPLIT
 from compiler.protocol import requests
 from compiler.protocol.progress import Progress, silent
 from compiler.protocol.requests import Job, Request, Result
@@ -38,6 +39,9 @@ from trtviz.session.builds import build_each
 from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
 from trtviz.session.machine import gpu_name
+
+if TYPE_CHECKING:
+    import networkx
 
 LAYER_VIEWS = {"network": requests.ShowNetwork, "engine": requests.ShowEngine}
 """The jobs behind the stages ``<block>.network`` and ``<block>.engine``."""
@@ -180,6 +184,16 @@ class Session:
             block, view = block_and_view(name)
             return self._layers(self.partition().block(block), view, progress)
         return partition_graph(self.partition(), name)
+
+    def graph(self, stage: str = PARTITIONED, progress: Progress = silent) -> networkx.DiGraph:
+        """One of ``stage_names`` as a new networkx graph. The nodes of ``split`` are the blocks."""
+        from trtviz.session.digraphs import block_digraph, node_digraph
+
+        if stage == SPLIT:
+            return block_digraph(self.partition(progress=progress), self.ranges())
+        snapshot = self.snapshot(stage, progress)
+        is_placed = stage != EXPORTED and not is_layers(full_name(stage, self.stage_names()))
+        return node_digraph(snapshot, self.ranges(), self.partition() if is_placed else None)
 
     def snapshot_before(self, name: str, progress: Progress = silent) -> Snapshot:
         """What a stage is compared with: the pass before it, or the graph that it was made from."""
