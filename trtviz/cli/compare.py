@@ -25,14 +25,14 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(call: Call) -> int:
-    other = _other_settings(call.arguments.other.strip(), call.settings)
+    other = other_settings(call.arguments.other.strip(), call.settings)
     found = compare_settings(call.session, call.settings, other, call.progress)
     call.warn(*dict.fromkeys(found.first.partition.warnings + found.second.partition.warnings))
     call.answer(_data(found), _lines(found))
     return 0
 
 
-def _other_settings(given: str, first: Settings) -> Settings:
+def other_settings(given: str, first: Settings) -> Settings:
     parser = Parser(prog="trtviz compare")
     parser.add_settings()
     try:

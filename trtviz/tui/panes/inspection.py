@@ -8,6 +8,7 @@ from compiler.graph.diff import node_line
 from compiler.graph.snapshot import Node, short_op
 from compiler.partition.advice import Blocker
 from compiler.partition.result import Block, Partition
+from trtviz.text.placement import splitting_effect
 from trtviz.tui.kit.key_bar import hints_line
 from trtviz.tui.kit.lines import Line, Styled, fit_end
 from trtviz.tui.model.listing import Edit, Fold, Listing
@@ -107,7 +108,7 @@ def _fallback(workspace: Workspace, partition: Partition, node: Node) -> Iterato
         Styled("Try  ", "bold key"),
         Styled(reason.remedy + _shortcut(reason.code, reason.message)),
     ]
-    if effect := _effect(partition, partition.block_of[node.name]):
+    if effect := splitting_effect(partition, partition.block_of[node.name]):
         yield [Styled(effect, "muted")]
     for blocker in workspace.blockers or ():
         if node.op in blocker.ops and node.name in blocker.nodes:
@@ -121,16 +122,6 @@ def _shortcut(code: str, message: str) -> str:
     return next(
         (f" The key {key} does that." for start, key in keys.items() if message.startswith(start)),
         "",
-    )
-
-
-def _effect(partition: Partition, block: Block) -> str:
-    index = partition.blocks.index(block)
-    around = [b for b in partition.blocks[max(index - 1, 0) : index + 2] if b.kind == "tensorrt"]
-    if len(around) < 2:
-        return ""
-    return (
-        f"Its block, {block.short_name}, splits {around[0].short_name} from {around[1].short_name}."
     )
 
 
