@@ -21,7 +21,7 @@ from compiler.settings.options import Settings
 
 
 def lowering_key(archive: Archive, settings: Settings) -> str:
-    inputs = inputs_stamp(settings.inputs)
+    inputs = inputs_stamp(settings.calibration)
     surroundings = code_digest(), library_stamps(), import_locations(settings.imports)
     return cache.digest(archive.identity, settings.of("load", "lower"), inputs, surroundings)
 

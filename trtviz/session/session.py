@@ -274,7 +274,7 @@ class Session:
     def _lower(self, settings: Settings, progress: Progress) -> LoweredModel:
         # In this process, converters and passes may come from anywhere, which no key can cover.
         key = "" if self.in_process else lowering_cache.lowering_key(self.archive, settings)
-        inputs = inputs_stamp(settings.inputs)  # taken first, so that an edit meanwhile shows
+        inputs = inputs_stamp(settings.calibration)  # taken first, so that an edit meanwhile shows
         found = lowering_cache.recall(key) if key else None
         lowering, stamps = found or self.run(requests.Lower(), progress, settings)
         self._stamps = self._stamps | inputs | (stamps if key else {})
