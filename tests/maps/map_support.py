@@ -1,8 +1,8 @@
 """Sessions on graphs written by hand, and maps read back through Graphviz."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import torch
@@ -82,7 +82,7 @@ class Written(Session):
 
     def __init__(self, *snapshots, **settings):
         super().__init__(any_model(), Settings(**settings), in_process=True)
-        self.exported = SimpleNamespace(snapshot=snapshots[0], symbols=(), warnings=())
+        self.exported = replace(self.exported, snapshot=snapshots[0])
         self.written = analysis_of(*snapshots)
 
     def _lower(self, settings, progress):
@@ -114,7 +114,7 @@ class Picture:
         groups = list(root.iter(f"{SVG}g"))
         self.boxes, self.edges, self.clusters = (
             [self._text(group) for group in groups if group.get("class") == kind]
-            for kind in ("node", "edge", "cluster")
+            for kind in ("node", "edge", "node title")
         )
         titles = (a.get("{http://www.w3.org/1999/xlink}title") for a in root.iter(f"{SVG}a"))
         self.tooltips = "\n".join(filter(None, titles))

@@ -13,6 +13,8 @@ PASSED_ON = (
     "block",
     "node",
     "radius",
+    "depth",
+    "expand",
     "diff",
     "overlay",
     "profile",
@@ -31,6 +33,8 @@ def add_arguments(parser: Parser) -> None:
     add("--block", metavar="NAME", help="only this block")
     add("--node", metavar="NAME", help="only this node's neighbourhood")
     add("--radius", type=int, default=3, metavar="N", help="its reach, in edges (default 3)")
+    add("--depth", type=int, metavar="N", help="open modules to N levels, and no further")
+    add("--expand", action="append", default=[], metavar="MODULE", help="open this module too")
     add("--diff", nargs="?", const=PREVIOUS, metavar="STAGE", help="what changed since STAGE")
     add("--overlay", choices=OVERLAYS, help="put this figure on each box")
     add("--profile", type=Path, metavar="FILE", help="saved timings, for the time overlay")

@@ -1,5 +1,6 @@
 """The words on a box, and in its tooltip."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,15 +10,20 @@ from compiler.base.text import listed, percent, plural, scaled
 from compiler.graph.diff import node_line
 from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node
+from compiler.graph.values import Value
 from compiler.partition.rules import producer_of
+from trtviz.maps.attendants import is_attendant
 from trtviz.maps.drawing import LOOKS, TEXT, Box, BoxLine, Cluster
 from trtviz.maps.groups import BoxGroup
 from trtviz.maps.subject import Subject
 
 WIDTH = 44
 """Characters in a line of a box. The tooltip has what is cut."""
+LONGEST_SIZE = 12
 REASONS_SHOWN = 3
+REASON_LINES = 10
 TOOLTIP_NODES = 12
+PRODUCTS = re.compile(r"attention|^conv|linear|matmul|mm$|einsum")
 SIGNS = {"added": "+ ", "removed": "− ", "changed": "~ "}
 KINDS = {"tensorrt": "TensorRT engine", "torch": "PyTorch"}
 
@@ -25,7 +31,7 @@ KINDS = {"tensorrt": "TensorRT engine", "torch": "PyTorch"}
 def box_of(subject: Subject, group: BoxGroup) -> Box:
     if group.kind == "block":
         box = _block_box(subject, group)
-    elif len(group.nodes) == 1:
+    elif len(group.nodes) == 1 and not group.label:
         box = _node_box(subject, group.nodes[0])
     else:
         box = _module_box(subject, group)
@@ -47,6 +53,11 @@ def clipped(text: str, width: int = WIDTH) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def wrapped(text: str) -> list[str]:
+    """A reason, whole. Only one as long as a traceback is left to the tooltip."""
+    return textwrap.wrap(text, WIDTH, max_lines=REASON_LINES, placeholder=" …")
+
+
 def tail(path: str, width: int = WIDTH) -> str:
     """The end of a module's path, which says the most."""
     if len(path) <= width:
@@ -61,12 +72,18 @@ def shared_path(nodes: Iterable[Node]) -> list[str]:
 
 
 def typed(node: Node) -> str:
-    return f"{clipped(node.name, 28)} {clipped(str(node.value), 32)}".rstrip()
+    return f"{clipped(node.name)} {clipped(brief(node.value), 32)}".rstrip()
+
+
+def brief(value: Value) -> str:
+    """The type, with ``?`` for each size whose expression would crowd out the others."""
+    shape = ("?" if len(str(size)) > LONGEST_SIZE else size for size in value.shape)
+    return str(value._replace(shape=tuple(shape)))
 
 
 def _node_box(subject: Subject, node: Node) -> Box:
     look = subject.look(node)
-    lines = [BoxLine(clipped(str(node.value)), TEXT), BoxLine(tail(node.origin.module, 30))]
+    lines = [BoxLine(clipped(brief(node.value)), TEXT), BoxLine(tail(node.origin.module, 30))]
     lines += [*_reason_lines(subject, [node]), *_change_lines(subject, node)]
     named_for_op = node.name.rstrip("0123456789").rstrip("_") == node.short_op.rstrip("0123456789_")
     subtitle = "" if named_for_op else clipped(node.short_op, 24)
@@ -76,13 +93,33 @@ def _node_box(subject: Subject, node: Node) -> Box:
 
 def _module_box(subject: Subject, group: BoxGroup) -> Box:
     nodes, (path, kind) = group.nodes, group.module
-    count = plural(len(nodes), "node")
-    title, subtitle = (tail(path, 22), clipped(kind, 24)) if path else (count, "")
-    size = f"{count} → " if path else "→ "
-    lines = [BoxLine(clipped(size + str(nodes[-1].value)), TEXT), BoxLine(_op_mix(nodes))]
-    lines += _reason_lines(subject, nodes[:1])
+    working = [node for node in nodes if not is_attendant(node)] or list(nodes)
+    count, value = plural(len(nodes), "node"), brief(working[-1].value)
+    if group.kind == "nodes":
+        title, texts = count, [f"→ {value}", _op_mix(nodes)]
+    elif path:
+        title, texts = tail(group.label, 32), [f"{count} → {value}", _op_mix(working)]
+    else:
+        title, texts = _chief_ops(working), [f"{count} → {value}", _ends(working)]
+    lines = [BoxLine(clipped(texts[0]), TEXT)]
+    lines += [BoxLine(texts[1])] if len(working) > 1 else []
+    lines += _reason_lines(subject, nodes)
+    look = min(map(subject.look, nodes))  # a blocker comes before a stranded node
     tooltip = (f"{path} ({kind})" if path else count, *_members_tooltip(subject, nodes))
-    return Box(group.key, subject.look(nodes[0]), title, subtitle, tuple(lines), tooltip)
+    return Box(group.key, look, title, clipped(kind), tuple(lines), tooltip)
+
+
+def _chief_ops(nodes: Sequence[Node]) -> str:
+    """A name for nodes that are no module: their products if they have any, else all their ops."""
+    products = [node for node in nodes if PRODUCTS.search(node.short_op)]
+    if not products or len(products) == len(nodes):
+        return _op_mix(nodes, 32)
+    return _op_mix(products, 32).removesuffix(", …") + ", …"
+
+
+def _ends(nodes: Sequence[Node]) -> str:
+    """The first and last modules of a stretch, if it has several."""
+    return _module_span(nodes) if len({node.origin.module for node in nodes}) > 1 else ""
 
 
 def _block_box(subject: Subject, group: BoxGroup) -> Box:
@@ -102,11 +139,11 @@ def _block_box(subject: Subject, group: BoxGroup) -> Box:
     return Box(group.key, look, block.short_name, KINDS[block.kind], tuple(lines), tooltip)
 
 
-def _op_mix(nodes: Iterable[Node]) -> str:
+def _op_mix(nodes: Iterable[Node], width: int = WIDTH) -> str:
     counts = Counter(node.short_op for node in nodes).most_common()
-    names = [clipped(op, 20) + (f" ×{count}" if count > 1 else "") for op, count in counts]
+    names = [clipped(op, 28) + (f" ×{count}" if count > 1 else "") for op, count in counts]
     shown = len(names)
-    while shown > 1 and len(", ".join(names[:shown])) > WIDTH - 6:
+    while shown > 1 and len(", ".join(names[:shown])) > width - 6:
         shown -= 1
     return ", ".join(names[:shown]) + (", …" if shown < len(names) else "")
 
@@ -147,10 +184,8 @@ def _reason_lines(subject: Subject, nodes: Sequence[Node]) -> Iterator[BoxLine]:
         if who or reason.code != "excluded":  # its message says as much
             yield BoxLine(clipped(code + who, WIDTH + 8), ink, bold=True)
         if reason.code != "small_block":
-            wrapped = textwrap.wrap(reason.message, WIDTH, max_lines=3, placeholder=" …")
-            yield from (
-                BoxLine(text, ink, reason.code == "excluded" and not who) for text in wrapped
-            )
+            texts = wrapped(reason.message)
+            yield from (BoxLine(text, ink, reason.code == "excluded" and not who) for text in texts)
     if len(causes) > REASONS_SHOWN:
         yield BoxLine(f"and {plural(len(causes) - REASONS_SHOWN, 'more reason')}")
 

@@ -6,12 +6,13 @@ from itertools import accumulate, pairwise
 from math import ceil, sqrt
 from string import ascii_uppercase
 
-from trtviz.maps.drawing import Box, Link
+from trtviz.maps.drawing import Box, Cluster, Link
 
 SCREEN_HEIGHT = 760
 """In points, as all heights here."""
 USUAL_COLUMNS = 3
-LINE_HEIGHT, BOX_GAP, FRAME_GAP = 11, 44, 30
+LINE_HEIGHT, BOX_GAP, FRAME_GAP = 11, 44, 44
+FRAME_DAMAGE = {"repeat": 8, "module": 5}
 JOINT = "joint"
 
 
@@ -45,10 +46,12 @@ def wrap(boxes: list[Box], links: list[Link]) -> tuple[list[list[Box]], list[Lin
 def _continued(boxes: list[Box], start: int, end: int) -> Iterator[Box]:
     begun = {frame for box in boxes[:start] for frame in box.frames}
     for box in boxes[start:end]:
-        frames = (
-            f._replace(title=(*f.title, "continued")) if f in begun else f for f in box.frames
-        )
+        frames = (_again(frame, start) if frame in begun else frame for frame in box.frames)
         yield box._replace(frames=tuple(frames))
+
+
+def _again(frame: Cluster, start: int) -> Cluster:
+    return frame._replace(key=f"{frame.key}_{start}", title=(*frame.title[:1], "continued"))
 
 
 def _letter(number: int) -> str:
@@ -104,6 +107,6 @@ def _damage(boxes: list[Box], links: list[Link]) -> list[float]:
     damage = list(accumulate(steps))
     for at, (above, below) in enumerate(pairwise(boxes), 1):
         shared = set(above.frames) & set(below.frames)
-        damage[at] += sum(4 if frame.look == "repeat" else 2 for frame in shared)
+        damage[at] += sum(FRAME_DAMAGE.get(frame.look, 2) for frame in shared)
         damage[at] += 100 * ("port" in (above.look, below.look))  # a port stays with its box
     return damage

@@ -15,11 +15,13 @@ from trtviz.maps.drawing import (
     MUTED,
     TEXT,
     Box,
+    BoxLine,
     BoxStyle,
     Cluster,
     Drawing,
     Link,
 )
+from trtviz.maps.titles import Titles
 
 FONT = "Helvetica,Arial,sans-serif"
 GRAPH = {
@@ -41,12 +43,15 @@ def dot_source(drawing: Drawing) -> str:
     place = {box.key: index for index, box in enumerate(boxes)}
     settings = GRAPH | (HURRIED if len(boxes) > HURRY_ABOVE else {})
     graph = graphviz.Digraph("map", node_attr=NODE, edge_attr=EDGE, graph_attr=settings)
-    numbers = count()
+    numbers, titles = count(), Titles(boxes, drawing.links)
     for column in drawing.columns:
         kind = "cluster_column" if len(drawing.columns) > 1 else "column"
         with graph.subgraph(name=f"{kind}_{next(numbers)}") as inner:
             inner.attr(style="invis", label="", margin="14")
-            _add_boxes(inner, column, 0, place, numbers)
+            _add_boxes(inner, column, 0, place, numbers, titles)
+    holds = (edge for box in boxes for edge in titles.holds(box.key, f"n{place[box.key]}"))
+    for title, below in dict.fromkeys(holds):
+        graph.edge(title, below, style="invis", weight="0")
     for link in drawing.links:
         source, target = place[link.source], place[link.target]
         spine = (
@@ -54,7 +59,9 @@ def dot_source(drawing: Drawing) -> str:
             if target == source + 1 or JOINT in (boxes[source].look, boxes[target].look)
             else {}
         )
-        graph.edge(f"n{source}", f"n{target}", **_link(link), **spine)
+        graph.edge(
+            f"n{source}", f"n{target}", **_link(link), **spine, minlen=str(titles.ranks(link))
+        )
     graph.attr(label=_heading(drawing, boxes), tooltip=_tooltip([drawing.title]))
     return graph.source
 
@@ -65,6 +72,7 @@ def _add_boxes(
     depth: int,
     place: Mapping[str, int],
     numbers: Iterator[int],
+    titles: Titles,
 ) -> None:
     loose = [box for box in boxes if len(box.frames) == depth]
     framed = (box for box in boxes if len(box.frames) > depth)
@@ -72,10 +80,12 @@ def _add_boxes(
         graph.node(f"n{place[box.key]}", **_box(box))
     for frame, inside in groupby(framed, lambda box: box.frames[depth]):
         # A block's name is ours, not the model's.
-        name = "_repeat" if frame.look == "repeat" else frame.key
+        name = f"_{frame.look}" if frame.look in ("repeat", "module") else frame.key
         with graph.subgraph(name=f"cluster_{next(numbers)}{name}") as cluster:
             cluster.attr(**_frame(frame))
-            _add_boxes(cluster, list(inside), depth + 1, place, numbers)
+            if frame.title:
+                cluster.node(titles.names[frame], **_title(frame))
+            _add_boxes(cluster, list(inside), depth + 1, place, numbers, titles)
 
 
 def _frame(frame: Cluster) -> dict[str, str]:
@@ -83,9 +93,14 @@ def _frame(frame: Cluster) -> dict[str, str]:
     paint = _painted(look) | {"tooltip": _tooltip(frame.tooltip)}
     if not frame.title:  # a block that is one box
         return paint | {"label": "", "margin": "0", "penwidth": "0"}
-    title, *rest = frame.title
-    rows = [_text(title, look.ink, bold=True), *(_text(text, look.ink, size=9) for text in rest)]
-    return paint | {"label": _table(rows), "margin": "8"}
+    return paint | {"label": "", "margin": "6"}
+
+
+def _title(frame: Cluster) -> dict[str, str]:
+    (title, *rest), ink = frame.title, FRAME_LOOKS[frame.look].ink
+    rows = [_text(title, ink, bold=True, size=10), *(_text(text, ink) for text in rest)]
+    shape = {"class": "title", "shape": "plaintext", "margin": "0.03,0", "width": "0"}
+    return shape | {"label": _table(rows), "tooltip": _tooltip(frame.tooltip)}
 
 
 def _box(box: Box) -> dict[str, str]:
@@ -94,11 +109,10 @@ def _box(box: Box) -> dict[str, str]:
         paint = _painted(BoxStyle("", MUTED, MUTED, "solid"))
         return shape | paint | {"label": f"<<b>{box.title}</b>>", "tooltip": _tooltip(box.tooltip)}
     title = _text(box.title, TEXT, bold=True, size=10)
-    rows = [
-        title + (_text(f"  {box.subtitle}", TEXT if box.fill else MUTED) if box.subtitle else "")
-    ]
-    lines = (line._replace(colour=TEXT) if box.fill else line for line in box.lines)
-    rows += [_text(*line) for line in lines if line.text]
+    # Each text has a row to itself: a viewer's font may be wider than the one Graphviz measured.
+    lines = [BoxLine(box.subtitle), *box.lines]
+    lines = [line._replace(colour=TEXT) if box.fill else line for line in lines]
+    rows = [title, *(_text(*line) for line in lines if line.text)]
     look = LOOKS[box.look]
     paint = _painted(look._replace(fill=box.fill or look.fill))
     mark = {"peripheries": "2", "penwidth": "2"} if box.marked else {}
@@ -159,7 +173,7 @@ def _swatches(title: str, looks: Sequence[BoxStyle]) -> str:
 
 def _swatch(look: BoxStyle) -> str:
     style = ' style="dashed"' if "dashed" in look.style else ""
-    paint = f'bgcolor="{look.fill}" color="{look.ink}" border="{look.weight:.0f}"{style}'
+    paint = f'bgcolor="{look.fill}" color="{look.ink}" border="{max(look.weight, 1):.0f}"{style}'
     return f"<td {paint}>{_text(look.meaning, TEXT, size=9)}</td>"
 
 

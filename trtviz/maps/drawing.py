@@ -30,7 +30,8 @@ LOOKS = {
 FRAME_LOOKS = {
     "tensorrt": LOOKS["engine"],
     "torch": BoxStyle("PyTorch block", "#fff6ef", "#b34700", "solid"),
-    "repeat": BoxStyle("×N: first of N repeats", "#ffffff", "#56616c", "rounded,dashed"),
+    "module": BoxStyle("module", "#f7f9fb", "#56616c", "rounded", 0.5),
+    "repeat": BoxStyle("×N: one of N repeats", "#ffffff", "#56616c", "rounded,dashed"),
 }
 TEXT, MUTED = "#1b2026", "#56616c"
 
@@ -42,12 +43,11 @@ class BoxLine(NamedTuple):
 
 
 class Cluster(NamedTuple):
-    """A cluster around neighbouring boxes: a block, or the first instance of a repeat."""
+    """A cluster around neighbouring boxes: a block, a module, or one instance of a repeat."""
 
     key: str
     look: str
     title: tuple[str, ...]
-    """Short lines, which stay clear of the edge that enters at the middle."""
     tooltip: tuple[str, ...] = ()
 
 

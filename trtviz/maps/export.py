@@ -2,16 +2,20 @@
 
 import os
 import threading
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from compiler.base.errors import InputError, TrtvizError, did_you_mean
 from compiler.base.files import write_atomically
 from compiler.base.outputs import Guard
+from compiler.graph.snapshot import Ref
 from compiler.partition.stages import PARTITION_STAGES
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.timings import Profile
 from compiler.pt2.exported import collector_paused
+from compiler.pt2.output_labels import output_labels
 from trtviz import profiling
 from trtviz.bisection import node_errors
 from trtviz.maps import subject as subjects
@@ -59,6 +63,8 @@ def export_map(
     block: str | None = None,
     node: str | None = None,
     radius: int = 3,
+    depth: int | None = None,
+    expand: str | Sequence[str] = (),
     diff: str | None = None,
     overlay: str | None = None,
     profile: Profile | str | os.PathLike[str] | None = None,
@@ -73,6 +79,7 @@ def export_map(
     With no ``stage`` it shows the partition, or the exported graph if the model cannot be lowered.
     ``block`` or ``node`` narrows it. ``diff`` names an earlier stage, or is ``"previous"``.
     ``detail`` is by default the finest that fits. Setting ``cancel`` stops the layout.
+    ``depth`` opens modules to that many levels, and ``expand`` opens those that it names.
     ``force`` also replaces a file of another kind, though never an input.
     """
     target, overlay = Path(path), overlay or ("time" if profile else None)
@@ -80,6 +87,8 @@ def export_map(
     guard = Guard.of(session.settings.files(), session.path, timings, force=force)
     guard.check(target, map_kind(target))
     _check(detail, overlay, radius, time_limit)
+    expand = [expand] if isinstance(expand, str) else expand
+    _check_opening(detail, depth, expand)
     if profile and overlay != "time":
         raise InputError(
             f"A profile is for the time overlay. Drop --profile or --overlay {overlay}."
@@ -91,12 +100,14 @@ def export_map(
     if detail == "blocks" and warnings:
         detail = None
     subject = _subject(session, stage, block, node, radius, diff, progress)
+    subject = subjects.expanding(subject, expand)
     warnings += subject.partition.warnings if subject.partition else ()
     painter = _overlay(session, subject, overlay, profile, progress, warnings) if overlay else None
     progress(Step("Drawing the map"))
-    detail = detail or ("blocks" if stage == "split" and subject.partition else None)
+    if stage == "split" and subject.partition and depth is None and not expand:
+        detail = detail or "blocks"
     with collector_paused():
-        detail, groups = choose_groups(subject, detail, painter, fold)
+        detail, groups = choose_groups(subject, detail, painter, fold, depth)
     source = dot_source(_drawing(session, subject, stage, groups, painter))
     step = Step(f"Laying out {len(groups):,} boxes")
 
@@ -126,6 +137,16 @@ def _check(detail: str | None, overlay: str | None, radius: int, limit: float) -
         raise InputError(f"The radius must be 0 or more, not {radius}.")
     if not limit > 0:
         raise InputError(f"The time limit must be more than 0 seconds, not {limit:g}.")
+
+
+def _check_opening(detail: str | None, depth: int | None, expand: Sequence[str]) -> None:
+    if depth is not None and depth < 1:
+        raise InputError(f"The depth must be 1 or more, not {depth}.")
+    if (depth or expand) and detail not in (None, "modules"):
+        flag = "--depth" if depth else "--expand"
+        raise InputError(
+            f"{flag} opens modules, so it does not go with --detail {detail}. Drop one."
+        )
 
 
 def _default_stage(session: Session, progress: Progress, warnings: list[str]) -> str:
@@ -194,4 +215,15 @@ def _drawing(
         boxes = [overlay.paint(box, group) for box, group in zip(boxes, groups)]
         notes.append(overlay.note)
     title, scale = f"{session.path.name}: {subject.title}", overlay.scale if overlay else ()
-    return Drawing(title, tuple(notes), scale, *wrap(*wire(subject, groups, boxes)))
+    wired = wire(subject, groups, boxes, _output_names(session, subject))
+    return Drawing(title, tuple(notes), scale, *wrap(*wired))
+
+
+def _output_names(session: Session, subject: Subject) -> dict[str, list[str]]:
+    """What the model calls each node that it returns. A block's network has other outputs."""
+    names = defaultdict(list)
+    if subject.is_model:
+        for result, label in zip(subject.snapshot.output.args, output_labels(session.exported)):
+            if isinstance(result, Ref):
+                names[result.name].append(label)
+    return dict(names)

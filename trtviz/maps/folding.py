@@ -1,20 +1,20 @@
 """Drawing a repeat once, with a count. Whole blocks fold, and so do the boxes inside a block."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from compiler.base.text import listed
 from compiler.graph.repeats import Item, find_runs
 from compiler.graph.snapshot import Node
-from trtviz.maps.captions import block_frame, shared_path, tail
+from trtviz.maps.captions import block_frame, shared_path
 from trtviz.maps.drawing import Cluster
 from trtviz.maps.groups import BoxGroup
+from trtviz.maps.likeness import Likeness
+from trtviz.maps.repeat_frames import repeat_frame
 from trtviz.maps.subject import Subject
 
 LEAST_SAVING = 4
 """Boxes that a fold must hide to be worth its frame."""
-Likeness = Mapping[str, Hashable]
 
 
 class Unit(NamedTuple):
@@ -95,25 +95,5 @@ def _items(units: list[Unit], likeness: Likeness) -> list[Item]:
 
 def _repeat_frame(instances: list[list[Unit]]) -> Cluster:
     nodes = [[node for unit in instance for node in unit.nodes] for instance in instances]
-    first = {node.name for node in nodes[0]}
-    chained = any(name in first for node in nodes[1] for name in node.inputs)
-    parts = [f"×{len(instances)} in a row"] if chained else [f"×{len(instances)}", "side by side"]
-    parts.append(_span(nodes))
-    if any(a.value.type != b.value.type for other in nodes[1:] for a, b in zip(nodes[0], other)):
-        parts.append("shapes vary")
     blocks = [unit.block for instance in instances for unit in instance if unit.block]
-    tooltip = [f"{len(instances)} instances, from {nodes[0][0].name} to {nodes[-1][-1].name}"]
-    tooltip += [f"Blocks: {listed(blocks, 60)}"] if blocks else []
-    key = f"repeat {nodes[0][0].name} {len(nodes[0])}"
-    return Cluster(key, "repeat", tuple(filter(None, parts)), tuple(tooltip))
-
-
-def _span(instances: list[list[Node]]) -> str:
-    """The numbered modules that the instances stand for, such as ``layer.0–11``."""
-    middle = len(instances[0]) // 2
-    paths = [nodes[middle].origin.module.split(".") for nodes in instances]
-    depth = len(shared_path(nodes[middle] for nodes in instances))
-    numbers = [path[depth] for path in paths if len(path) > depth and path[depth].isdecimal()]
-    if len(set(numbers)) < len(instances):
-        return ""
-    return tail(".".join([*paths[0][:depth][-1:], f"{numbers[0]}–{numbers[-1]}"]), 20)
+    return repeat_frame(nodes, blocks)

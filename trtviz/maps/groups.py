@@ -1,6 +1,6 @@
 """Which nodes share a box, at each level of detail."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,8 @@ class BoxGroup(NamedTuple):
     pair: tuple[Node, ...] = ()
     """The nodes of the later instances of a repeat, for which this group also stands."""
     frames: tuple[Cluster, ...] = ()
+    label: str = ""
+    """The module's path, less what the frames around the box have said."""
 
     @property
     def key(self) -> str:
@@ -39,32 +41,15 @@ def by_node(subject: Subject) -> list[BoxGroup]:
     return [BoxGroup("nodes", tuple(nodes)) for _, nodes in runs]
 
 
-def by_module(subject: Subject, depth: int) -> list[BoxGroup]:
-    """Only neighbours in execution order are grouped, so no cycle can form."""
-    runs = groupby(subject.nodes, lambda node: (_module_at(node, depth), _side(subject, node)))
-    return [BoxGroup("module", tuple(nodes), module) for (module, _), nodes in runs]
+def by_side(subject: Subject) -> list[BoxGroup]:
+    """Runs of nodes that may share a box: of one block, reason, and status in a diff."""
+    runs = groupby(subject.nodes, lambda node: _side(subject, node))
+    return [BoxGroup("module", tuple(nodes)) for _, nodes in runs]
 
 
 def by_block(subject: Subject) -> list[BoxGroup]:
     runs = groupby(subject.nodes, lambda node: _block_name(subject, node))
     return [BoxGroup("block", tuple(nodes)) for _, nodes in runs]
-
-
-def in_pieces(groups: Iterable[BoxGroup], size: int) -> list[BoxGroup]:
-    return [
-        group._replace(nodes=group.nodes[start : start + size])
-        for group in groups
-        for start in range(0, len(group.nodes), size)
-    ]
-
-
-def deepest_module(subject: Subject) -> int:
-    return max((len(node.origin.modules) for node in subject.nodes), default=0)
-
-
-def _module_at(node: Node, depth: int) -> tuple[str, str]:
-    modules = node.origin.modules[:depth]
-    return modules[-1] if modules else ("", "")
 
 
 def _side(subject: Subject, node: Node) -> Hashable:

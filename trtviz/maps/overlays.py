@@ -12,7 +12,7 @@ from compiler.graph.values import DATA_TYPES
 from compiler.partition.result import Partition
 from compiler.protocol.bisecting import NodeErrors
 from compiler.protocol.timings import Profile
-from trtviz.maps.captions import clipped
+from trtviz.maps.captions import wrapped
 from trtviz.maps.drawing import MUTED, TEXT, Box, BoxLine, BoxStyle
 from trtviz.maps.groups import BoxGroup
 
@@ -35,7 +35,11 @@ class Overlay(ABC):
 
     def paint(self, box: Box, group: BoxGroup) -> Box:
         fill, texts = self.measure(group)
-        lines = (BoxLine(clipped(text), TEXT, bold=not at) for at, text in enumerate(texts))
+        lines = (
+            BoxLine(line, TEXT, bold=not at)
+            for at, text in enumerate(texts)
+            for line in wrapped(text)
+        )
         return box._replace(fill=fill, lines=(*box.lines, *lines), tooltip=(*texts, *box.tooltip))
 
 
@@ -48,7 +52,8 @@ class PrecisionOverlay(Overlay):
         return bool(node.note)
 
     def measure(self, group: BoxGroup) -> tuple[str, list[str]]:
-        counts = Counter(dtype for node in group.nodes if (dtype := _float_type(node)))
+        nodes = [node for node in group.nodes if not node.is_inserted_cast] or group.nodes
+        counts = Counter(dtype for node in nodes if (dtype := _float_type(node)))
         if not counts:
             return BLANK, []
         narrow = {DATA_TYPES[dtype].bytes <= 2 for dtype in counts}
@@ -57,9 +62,10 @@ class PrecisionOverlay(Overlay):
             DATA_TYPES[dtype].short + (f" ×{count}" if len(counts) > 1 else "")
             for dtype, count in counts.most_common()
         ]
-        widest = max(group.nodes, key=lambda n: (bool(n.note), _float_type(n) == "float32"))
+        widest = max(nodes, key=lambda n: (bool(n.note), _float_type(n) == "float32"))
         fill = mixed if len(narrow) > 1 else low if True in narrow else high
-        return fill, [", ".join(names), *filter(None, [widest.note])]
+        is_reason = widest.note not in ("", "fp16", "bf16")  # those only repeat the type
+        return fill, [", ".join(names), widest.note] if is_reason else [", ".join(names)]
 
 
 class ErrorOverlay(Overlay):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from compiler.base.errors import InputError, did_you_mean
@@ -29,6 +29,14 @@ class Subject:
     cost_model: CostModel | None = None
     changes: Mapping[str, Change] = field(default_factory=dict)
     centre: frozenset[str] = frozenset()
+    is_model: bool = True
+    """Whether the snapshot's outputs are the model's, as those of an engine's network are not."""
+    expanded: tuple[str, ...] = ()
+    """The modules to open, each named by its path or by the end of that."""
+
+    def expansions_around(self, path: str) -> tuple[str, ...]:
+        """The expanded modules that are the one at ``path``, or hold it."""
+        return tuple(name for name in self.expanded if f".{name}." in f".{path}.")
 
     def block_of(self, name: str) -> Block | None:
         return self.partition.block_of.get(name) if self.partition else None
@@ -66,7 +74,9 @@ def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
     if stage != "exported" and any(snapshot.name == b.name for b in session.partition().blocks):
         return block_subject(stage_subject(session, "partitioned", progress), stage)
     graph = f"{stage} graph" if stage in ("exported", "lowered") else f"after {stage}"
-    return Subject(stage if "." in stage else graph, snapshot, snapshot.ops)
+    return Subject(
+        stage if "." in stage else graph, snapshot, snapshot.ops, is_model="." not in stage
+    )
 
 
 def block_subject(whole: Subject, name: str) -> Subject:
@@ -86,6 +96,17 @@ def neighbourhood(whole: Subject, name: str, radius: int) -> Subject:
     return replace(whole, title=f"{whole.title}, around {name}", nodes=nodes, centre=centre)
 
 
+def expanding(whole: Subject, names: Sequence[str]) -> Subject:
+    subject = replace(whole, expanded=tuple(names))
+    paths = sorted({path for node in whole.nodes for path, _ in node.origin.modules if path})
+    found = {name for path in paths for name in subject.expansions_around(path)}
+    for name in names:
+        if name not in found:
+            hint = did_you_mean(name, paths) or " A box's tooltip has its module's path."
+            raise InputError(f"There is no module {name!r} in this map.{hint}")
+    return subject
+
+
 def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Subject:
     """Both graphs as one, in which a changed node has its old inputs as well as its new ones."""
     after = session.snapshot(new, progress)
@@ -93,7 +114,9 @@ def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Su
     changes = {c.node.name: c for c in diff(session.snapshot(old, progress), after)}
     merged = [_merged(change) for change in changes.values()]
     snapshot = Snapshot(new, tuple(sorted(merged, key=lambda node: node.kind == "output")))
-    return Subject(f"{old} → {new}", snapshot, snapshot.ops, changes=changes)
+    return Subject(
+        f"{old} → {new}", snapshot, snapshot.ops, changes=changes, is_model="." not in new
+    )
 
 
 def _stage_before(session: Session, stage: str, progress: Progress) -> str:

@@ -1,11 +1,12 @@
 """The edges between boxes, and the ports where values enter and leave the map."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from compiler.base.text import listed, plural
 from compiler.graph.snapshot import Node
+from trtviz.maps.attendants import is_size
 from trtviz.maps.captions import clipped, typed
 from trtviz.maps.drawing import TEXT, Box, BoxLine, Link
 from trtviz.maps.groups import BoxGroup
@@ -29,10 +30,13 @@ class Flow(NamedTuple):
 
 
 def wire(
-    subject: Subject, groups: list[BoxGroup], boxes: list[Box]
+    subject: Subject, groups: list[BoxGroup], boxes: list[Box], outputs: Mapping[str, list[str]]
 ) -> tuple[list[Box], list[Link]]:
-    """The boxes, with each port beside the box that it serves, and the links."""
-    flows, shared = _without_shared(list(_flows(subject, groups)))
+    """The boxes, with each port beside the box that it serves, and the links.
+
+    ``outputs`` has the names under which the model returns a node.
+    """
+    flows, shared = _without_shared(_without_sizes(subject, groups, list(_flows(subject, groups))))
     links = list(_links(subject, (flow for flow in flows if flow.source)))
     before: dict[str, list[Box]] = defaultdict(list)
     for port, targets in _entries(subject, (flow for flow in flows if not flow.source)):
@@ -42,7 +46,7 @@ def wire(
     for group, box in zip(groups, boxes):
         placed += [*before[box.key], _naming(subject, box, shared[box.key])]
         if leaving := [n for n in group.members if not drawn.issuperset(_users(subject, n))]:
-            placed.append(port := _exit(subject, box, leaving, drawn))
+            placed.append(port := _exit(subject, box, leaving, drawn, outputs))
             links.append(Link(box.key, port.key, (), port.tooltip))
     return placed, links
 
@@ -68,6 +72,14 @@ def _flows(subject: Subject, groups: list[BoxGroup]) -> Iterator[Flow]:
                     name, source and source.key, group.key, subject.link_look(name, node.name)
                 )
             seen.update(place.get(name, name) for name in reads)
+
+
+def _without_sizes(subject: Subject, groups: list[BoxGroup], flows: list[Flow]) -> list[Flow]:
+    """Between modules, a size gets an edge only to a box that reads nothing else."""
+    modules = {group.key for group in groups if group.kind == "module"}
+    sizes = {flow for flow in flows if flow.source and is_size(subject.snapshot[flow.value])}
+    fed = {flow.target for flow in flows if flow not in sizes} & modules
+    return [flow for flow in flows if flow not in sizes or flow.target not in fed]
 
 
 def _without_shared(flows: list[Flow]) -> tuple[list[Flow], dict[str, list[str]]]:
@@ -116,11 +128,20 @@ def _entries(subject: Subject, flows: Iterable[Flow]) -> Iterator[tuple[Box, lis
         yield _port(f"in {values[0].name}", title, values), readers[values[0].name]
 
 
-def _exit(subject: Subject, box: Box, values: list[Node], drawn: set[str]) -> Box:
+def _exit(
+    subject: Subject,
+    box: Box,
+    values: list[Node],
+    drawn: set[str],
+    outputs: Mapping[str, list[str]],
+) -> Box:
     users = (subject.snapshot[u] for n in values for u in _users(subject, n) if u not in drawn)
     places = list(dict.fromkeys(_place(subject, user) for user in users))
     title = "output" if places == ["output"] else clipped(f"to {listed(places, 2)}")
-    return _port(f"out {box.key}", title, values)
+    named = [
+        node._replace(name=name) for node in values for name in outputs.get(node.name, [node.name])
+    ]
+    return _port(f"out {box.key}", title, named)
 
 
 def _users(subject: Subject, node: Node) -> list[str]:
