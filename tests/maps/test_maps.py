@@ -231,6 +231,9 @@ def test_the_exported_graph_needs_no_worker(tmp_path, monkeypatch, capsys, flags
         ({"node": "exp_3", "block": "gpu_0"}, "does not go with"),
         ({"profile": "absent.json"}, "Cannot read the profile"),
         ({"profile": "p.json", "overlay": "error"}, "is for the time overlay"),
+        ({"path": "m.html", "depth": 2}, "--depth is not for a .html file"),
+        ({"path": "m.graphml", "overlay": "precision"}, "--overlay is not for a .graphml file"),
+        ({"source": False}, "Drop it, or use .html"),
         ({"time_limit": 0}, "more than 0 seconds"),
     ],
 )

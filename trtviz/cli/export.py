@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from compiler.base.errors import InputError
+from trtviz.cli import export_results
 from trtviz.cli.call import Call, Parser
 from trtviz.maps import DETAILS, OVERLAYS, TIME_LIMIT, export_map
-from trtviz.maps.formats import map_kind
+from trtviz.maps.formats import ENDINGS, map_kind
 from trtviz.maps.subject import PREVIOUS
 
 PASSED_ON = (
@@ -27,7 +28,7 @@ PASSED_ON = (
 def add_arguments(parser: Parser) -> None:
     parser.add_model()
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="FILE", help=".svg, .dot, .png or .pdf")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help=ENDINGS)
     add("--stage", metavar="NAME", help="any stage that `trtviz show` takes (default partitioned)")
     add("--detail", choices=DETAILS, help="by default, the finest that fits on two screens")
     add("--block", metavar="NAME", help="only this block")
@@ -46,6 +47,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="SECONDS",
         help=f"stop the layout after this long (default {TIME_LIMIT:g})",
     )
+    export_results.add_arguments(parser)
     parser.add_view_only()
     parser.add_outputs(lambda call: {"output": map_kind(call.arguments.output)})
 
@@ -53,6 +55,7 @@ def add_arguments(parser: Parser) -> None:
 def run(call: Call) -> int:
     options = {name: getattr(call.arguments, name) for name in PASSED_ON}
     stage = _view_only_stage(call) if call.arguments.view_only else call.arguments.stage
+    options |= export_results.options(call)
     result = export_map(
         call.session, call.arguments.output, stage=stage, progress=call.progress, **options
     )

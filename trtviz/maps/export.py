@@ -4,10 +4,11 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler.base.errors import InputError, TrtvizError, did_you_mean
+from compiler.base.errors import InputError, TrtvizError
 from compiler.base.files import write_atomically
 from compiler.base.outputs import Guard
 from compiler.graph.snapshot import Ref
@@ -24,10 +25,12 @@ from trtviz.maps.columns import wrap
 from trtviz.maps.dot import dot_source
 from trtviz.maps.drawing import Drawing
 from trtviz.maps.formats import format_of, map_kind
+from trtviz.maps.graphml import graphml_of
 from trtviz.maps.groups import BoxGroup
 from trtviz.maps.heading import settings_line, summary_line
 from trtviz.maps.layout import NoGraphviz, lay_out
 from trtviz.maps.levels import choose_groups
+from trtviz.maps.options import check_format_takes, check_opening, check_values
 from trtviz.maps.overlays import (
     ErrorOverlay,
     Overlay,
@@ -35,13 +38,12 @@ from trtviz.maps.overlays import (
     TimeOverlay,
     profile_mismatch,
 )
+from trtviz.maps.page import Outcome, page_of
 from trtviz.maps.subject import Subject
 from trtviz.maps.wiring import wire
 from trtviz.session.executors import Cancelled
 from trtviz.session.session import Session
 
-DETAILS = ("blocks", "modules", "nodes")
-OVERLAYS = ("precision", "error", "time")
 TIME_LIMIT = 60.0
 
 
@@ -69,26 +71,34 @@ def export_map(
     overlay: str | None = None,
     profile: Profile | str | os.PathLike[str] | None = None,
     fold: bool = True,
+    source: bool = True,
+    results: Sequence[Outcome] = (),
     time_limit: float = TIME_LIMIT,
     force: bool = False,
     cancel: threading.Event | None = None,
     progress: Progress = silent,
 ) -> MapResult:
-    """Write a map to ``path``, whose extension picks the format: svg, dot, png or pdf.
+    """Write a map to ``path``, whose extension picks the format: svg, dot, png, pdf, html or
+    graphml.
 
     With no ``stage`` it shows the partition, or the exported graph if the model cannot be lowered.
     ``block`` or ``node`` narrows it. ``diff`` names an earlier stage, or is ``"previous"``.
     ``detail`` is by default the finest that fits. Setting ``cancel`` stops the layout.
     ``depth`` opens modules to that many levels, and ``expand`` opens those that it names.
+    An html map includes ``results``, and with no ``source`` leaves out paths and source lines.
     ``force`` also replaces a file of another kind, though never an input.
     """
     target, overlay = Path(path), overlay or ("time" if profile else None)
     timings = Path(profile) if isinstance(profile, str | os.PathLike) else None
     guard = Guard.of(session.settings.files(), session.path, timings, force=force)
     guard.check(target, map_kind(target))
-    _check(detail, overlay, radius, time_limit)
+    check_values(detail, overlay, radius, time_limit)
     expand = [expand] if isinstance(expand, str) else expand
-    _check_opening(detail, depth, expand)
+    check_opening(detail, depth, expand)
+    kind = format_of(target)
+    shaping = {"--depth": depth, "--expand": expand, "--no-fold": not fold, "--detail": detail}
+    content_options = {"--overlay": overlay, "--no-source": not source, "A result": results}
+    check_format_takes(kind, shaping | content_options)
     if profile and overlay != "time":
         raise InputError(
             f"A profile is for the time overlay. Drop --profile or --overlay {overlay}."
@@ -104,49 +114,35 @@ def export_map(
     warnings += subject.partition.warnings if subject.partition else ()
     painter = _overlay(session, subject, overlay, profile, progress, warnings) if overlay else None
     progress(Step("Drawing the map"))
+    if kind == "graphml":
+        write_atomically(target, graphml_of(session, subject, stage))
+        detail = "blocks" if stage == "split" else "nodes"
+        return MapResult(target, stage, detail, len(subject.nodes), tuple(warnings))
+    if kind == "html":
+        page = page_of(session, subject, stage, detail, painter, results, source, progress)
+        write_atomically(target, page)
+        return MapResult(target, stage, detail or "modules", len(subject.nodes), tuple(warnings))
     if stage == "split" and subject.partition and depth is None and not expand:
         detail = detail or "blocks"
     with collector_paused():
         detail, groups = choose_groups(subject, detail, painter, fold, depth)
-    source = dot_source(_drawing(session, subject, stage, groups, painter))
-    step = Step(f"Laying out {len(groups):,} boxes")
-
-    def poll() -> None:
-        if cancel and cancel.is_set():
-            raise Cancelled("Cancelled.")
-        progress(step)
-
+    dot = dot_source(_drawing(session, subject, stage, groups, painter))
+    poll = partial(_poll, cancel, progress, Step(f"Laying out {len(groups):,} boxes"))
     poll()
     try:
-        kind = format_of(target)
-        content = source if kind == "dot" else lay_out(source, kind, time_limit, poll)
+        content = dot if kind == "dot" else lay_out(dot, kind, time_limit, poll)
     except NoGraphviz as missing:
-        target, content = target.with_suffix(".dot"), source
+        target, content = target.with_suffix(".dot"), dot
         guard.check(target, map_kind(target))
         warnings.append(f"{missing} The map's source is in {target}.")
     write_atomically(target, content)
     return MapResult(target, stage, detail, len(groups), tuple(warnings))
 
 
-def _check(detail: str | None, overlay: str | None, radius: int, limit: float) -> None:
-    for name, given, choices in (("detail", detail, DETAILS), ("overlay", overlay, OVERLAYS)):
-        if given is not None and given not in choices:
-            hint = did_you_mean(given, choices)
-            raise InputError(f"{name} must be one of {', '.join(choices)}, not {given!r}.{hint}")
-    if radius < 0:
-        raise InputError(f"The radius must be 0 or more, not {radius}.")
-    if not limit > 0:
-        raise InputError(f"The time limit must be more than 0 seconds, not {limit:g}.")
-
-
-def _check_opening(detail: str | None, depth: int | None, expand: Sequence[str]) -> None:
-    if depth is not None and depth < 1:
-        raise InputError(f"The depth must be 1 or more, not {depth}.")
-    if (depth or expand) and detail not in (None, "modules"):
-        flag = "--depth" if depth else "--expand"
-        raise InputError(
-            f"{flag} opens modules, so it does not go with --detail {detail}. Drop one."
-        )
+def _poll(cancel: threading.Event | None, progress: Progress, step: Step) -> None:
+    if cancel and cancel.is_set():
+        raise Cancelled("Cancelled.")
+    progress(step)
 
 
 def _default_stage(session: Session, progress: Progress, warnings: list[str]) -> str:

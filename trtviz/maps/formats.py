@@ -11,14 +11,18 @@ BEGINNINGS = {
     "dot": rb"digraph\b",
     "png": rb"\x89PNG",
     "pdf": rb"%PDF",
+    "html": rb"<!doctype html>\s*<!-- A trtviz map",
+    "graphml": rb"\s*(<[?!][^>]*>\s*)*<graphml",
 }
 FORMATS = tuple(BEGINNINGS)
+PICTURES = ("svg", "dot", "png", "pdf")
+ENDINGS = ".svg, .dot, .png, .pdf, .html or .graphml"
 
 
 def format_of(path: Path) -> str:
     name = path.suffix.lower().lstrip(".")
     if name not in FORMATS:
-        raise InputError(f"{path} must end in .svg, .dot, .png or .pdf, which picks the format.")
+        raise InputError(f"{path} must end in {ENDINGS}, which picks the format.")
     return name
 
 

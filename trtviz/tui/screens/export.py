@@ -16,7 +16,7 @@ from compiler.base.outputs import is_of_kind
 from compiler.base.text import printable
 from compiler.partition.stages import PARTITION_STAGES
 from trtviz.maps import FORMATS, MapResult, export_map
-from trtviz.maps.formats import map_kind
+from trtviz.maps.formats import ENDINGS, map_kind
 from trtviz.maps.subject import PREVIOUS
 from trtviz.session.session import Session
 from trtviz.tui.kit.choice import Choice
@@ -28,6 +28,7 @@ from trtviz.tui.kit.prompt import typed_path
 
 AUTOMATIC, NO_OVERLAY = "by size", "none"
 NAME_CELLS = 14
+DEPTHS = (1, 2, 3)
 
 
 class Answered(Message):
@@ -64,11 +65,12 @@ class ExportScreen(Dialog[None]):
         super().__init__(f"Export a map: {stage}")
         self.session, self.stage = session, stage
         self._scopes = _scopes(session, stage, node)
+        self._openings = _openings(session, node)
         self._cancel = threading.Event()
         self._bar, self._note = JobBar(), Document()
         self._asked = [_Question(*question) for question in self._questions().items()]
         self._offered = self._offer()
-        self._file = Input(placeholder="a .svg, .dot, .png or .pdf file", compact=True)
+        self._file = Input(placeholder=f"a {ENDINGS} file", compact=True)
         self._note.can_focus = False
 
     def body(self) -> ComposeResult:
@@ -122,6 +124,7 @@ class ExportScreen(Dialog[None]):
             "Level": [AUTOMATIC, *["blocks"] * partitioned, "modules", "nodes"],
             "Overlay": [NO_OVERLAY, "precision", *["error", "time"] * partitioned],
             "Format": list(FORMATS),
+            "Open": list(self._openings),
         }
 
     def _options(self) -> dict[str, Any]:
@@ -131,13 +134,15 @@ class ExportScreen(Dialog[None]):
             "detail": None if answers["Level"] == AUTOMATIC else answers["Level"],
             "overlay": None if answers["Overlay"] == NO_OVERLAY else answers["Overlay"],
             **self._scopes[answers["Scope"]],
+            **self._openings[answers["Open"]],
         }
 
     def _offer(self) -> str:
         options = self._options()
         stage = "" if options["stage"] == "partitioned" else options["stage"]
-        told = (options.get(name) for name in ("block", "node", "detail", "overlay"))
-        parts = (self.session.path.stem, stage, "diff" in options and "diff", *told)
+        told = (options.get(name) for name in ("block", "node", "expand", "detail", "overlay"))
+        depth = "depth" in options and f"depth{options['depth']}"
+        parts = (self.session.path.stem, stage, "diff" in options and "diff", depth, *told)
         stem = safe_filename("-".join(part for part in parts if part))
         return f"{stem}.{self._answers['Format']}"
 
@@ -173,3 +178,14 @@ def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[st
     if stage not in PARTITION_STAGES:
         scopes["partition"] = {"stage": "partitioned"}
     return scopes
+
+
+def _openings(session: Session, node: str | None) -> dict[str, dict[str, Any]]:
+    """How far modules are opened. The last choice also opens the module that ``node`` is in."""
+    openings: dict[str, dict[str, Any]] = {"to fit": {}}
+    openings |= {f"depth {depth}": {"depth": depth} for depth in DEPTHS}
+    if node and session.is_partitioned():
+        found = session.partition().snapshot.by_name.get(node)
+        if found and found.origin.module:
+            openings["node's module"] = {"expand": found.origin.module}
+    return openings
