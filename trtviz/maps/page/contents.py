@@ -9,6 +9,7 @@ from compiler.partition.stages import EXPORTED
 from compiler.partition.views import PARTITIONED, SPLIT
 from compiler.protocol.progress import Progress, Step
 from compiler.pt2.exported import collector_paused
+from compiler.pt2.output_labels import output_labels
 from trtviz.compare import SettingsComparison
 from trtviz.maps.heading import settings_line
 from trtviz.maps.overlays import ErrorOverlay, Overlay, PrecisionOverlay, TimeOverlay
@@ -17,6 +18,7 @@ from trtviz.maps.page.privacy import without_paths
 from trtviz.maps.page.results import Outcome, section_of
 from trtviz.maps.page.views import ViewWriter
 from trtviz.maps.subject import PREVIOUS, Subject, diff_subject, stage_subject
+from trtviz.profiling import saved_profile
 from trtviz.session.session import Session
 from trtviz.text.placement import splitting_effect
 
@@ -38,8 +40,8 @@ def page_of(
     """The page, which opens on ``subject``. That of the exported graph needs no lowering."""
     is_lowered = stage != EXPORTED or bool(subject.changes)
     opening = _opening(subject, stage, detail, overlay)
-    overlays = {OVERLAY_NAMES[type(each)]: each for each in (PrecisionOverlay(), overlay) if each}
-    hidden = _named_paths(session, results)
+    overlays = _overlays(session, overlay, is_lowered)
+    labels, hidden = output_labels(session.exported), _named_paths(session, results)
 
     def pack(data: dict[str, Any]) -> str:
         return packed(data if source else without_paths(data, hidden))
@@ -51,7 +53,7 @@ def page_of(
             views.append({"name": name, "title": title, "isEmpty": shown is None})
             if shown:
                 painted = overlays if shown.partition else {"precision": overlays["precision"]}
-                parts[f"view-{name}"] = pack(ViewWriter(shown, painted, source).data())
+                parts[f"view-{name}"] = pack(ViewWriter(shown, painted, labels, source).data())
     page = {
         "title": session.path.name,
         "views": views,
@@ -60,6 +62,13 @@ def page_of(
         **(_partition_data(session) if is_lowered else {}),
     }
     return document({"page": pack(page), **parts})
+
+
+def _overlays(session: Session, asked: Overlay | None, is_lowered: bool) -> dict[str, Overlay]:
+    """The one asked for, and those that need no run of the model."""
+    profile = saved_profile(session) if is_lowered else None
+    overlays = (PrecisionOverlay(), TimeOverlay(profile, "") if profile else None, asked)
+    return {OVERLAY_NAMES[type(overlay)]: overlay for overlay in overlays if overlay}
 
 
 def _opening(

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import groupby, takewhile
 from typing import Literal, TypeAlias
 
+from compiler.base.text import listed
 from compiler.graph.repeats import Item, Run, find_runs
 from compiler.graph.snapshot import Node
 from trtviz.maps.subject import Subject
@@ -17,13 +18,16 @@ Modules: TypeAlias = tuple[tuple[str, str], ...]
 Child: TypeAlias = "Node | Fold"
 
 LEAST_REPEATED_NODES = 8
+MAJOR_NODES = 20
+FEW_CHILDREN = 6
+LAYER_OPS = ("linear", "embedding", "conv1d", "conv2d", "conv3d", "convolution")
 PIECE = 32
 """A fold of more than twice this many children is cut into pieces, so that it lays out quickly."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    kind: Literal["module", "block", "repeat", "piece"]
+    kind: Literal["module", "block", "repeat", "piece", "nodes"]
     title: str
     subtitle: str
     children: Sequence[Child]
@@ -58,7 +62,7 @@ def _homes(subject: Subject) -> dict[str, Modules]:
     homes: dict[str, Modules] = {}
     for node in reversed(subject.snapshot.ops):
         own = tuple(module for module in node.origin.modules if module[0])
-        serves = node.is_inserted_cast or node.value.kind in ("int", "float", "bool")
+        serves = node.is_inserted_cast or _is_size(node)
         readers = [homes[name] for name in subject.snapshot.users[node.name] if name in homes]
         homes[node.name] = _shared(readers) if serves and readers else own
     return homes
@@ -83,7 +87,40 @@ def _nested(nodes: Sequence[Node], homes: dict[str, Modules], depth: int) -> lis
             children += inside
         else:
             children.append(Fold("module", module[0], module[1].rpartition(".")[2], inside))
-    return _in_pieces(_with_repeats(children))
+    return _in_pieces(_with_loose_nodes_gathered(_with_repeats(children)))
+
+
+def _with_loose_nodes_gathered(children: list[Child]) -> list[Child]:
+    """Among many children, the nodes between modules share boxes, so that the modules stand out."""
+    if len(children) <= FEW_CHILDREN or not any(_is_major(child) for child in children):
+        return children
+    sizes = [child for child in children if isinstance(child, Node) and _is_size(child)]
+    rest = [child for child in children if isinstance(child, Fold) or not _is_size(child)]
+    gathered = [_gathered(sizes, "sizes")] if sizes else []
+    for is_loose, run in groupby(rest, _is_loose):
+        neighbours = list(run)
+        gathered += [_gathered(neighbours)] if is_loose else neighbours
+    return gathered
+
+
+def _is_major(child: Child) -> bool:
+    return isinstance(child, Fold) and len(child.nodes) >= MAJOR_NODES
+
+
+def _is_loose(child: Child) -> bool:
+    """Whether it is neither a module nor a layer with weights of its own, such as a head."""
+    return isinstance(child, Node) and child.short_op not in LAYER_OPS
+
+
+def _is_size(node: Node) -> bool:
+    return node.value.kind in ("int", "float", "bool")
+
+
+def _gathered(children: Sequence[Child], title: str = "") -> Child:
+    if len(children) == 1:
+        return children[0]
+    ops = dict.fromkeys(node.short_op for child in children for node in _nodes(child))
+    return Fold("nodes", title or listed(ops, 2), "", _in_pieces(list(children)))
 
 
 def _with_repeats(children: list[Child]) -> list[Child]:

@@ -34,14 +34,18 @@ def section_of(outcome: Outcome, source: bool) -> dict[str, Any]:
 def _verification(found: Verification) -> Iterator[Entry]:
     yield Entry("Emulated on the CPU." if found.runner == "emulator" else "Run on the GPU.")
     yield from map(Entry, found.warnings)
-    yield from (Entry(_judged(output), output.name) for output in found.outputs)
+    for output in found.outputs:
+        yield Entry(_judged(output), output.name)
+        if output.over_the_set:
+            yield Entry(output.over_the_set)
+    yield from (Entry(f"{cause}: {remedy}") for cause, remedy in found.remedies.items())
     for block in found.blocks:
         if block.worst and not block.passed:
             yield Entry(f"{_judged(block.worst)} (leaving {block.block})", block.worst.name)
 
 
 def _judged(value: Comparison) -> str:
-    return f"{'ok' if value.passed else 'FAIL'} {value.name}: {value}"
+    return f"{'ok' if value.passed else 'FAIL'} {value.label or value.name}: {value}"
 
 
 def _bisection(found: Bisection, source: bool) -> Iterator[Entry]:

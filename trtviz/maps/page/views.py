@@ -7,7 +7,7 @@ from typing import Any
 from compiler.base.text import listed, percent, scaled
 from compiler.graph.diff import node_line
 from compiler.graph.origin import Origin
-from compiler.graph.snapshot import Node
+from compiler.graph.snapshot import Node, argument_text
 from compiler.partition.result import Block
 from trtviz.maps.groups import BoxGroup
 from trtviz.maps.heading import summary_line
@@ -21,7 +21,11 @@ MAX_CALL = 600
 class ViewWriter:
     """A node is referred to by its position in the snapshot. Empty fields are left out."""
 
-    def __init__(self, subject: Subject, overlays: Mapping[str, Overlay], source: bool) -> None:
+    def __init__(
+        self, subject: Subject, overlays: Mapping[str, Overlay], labels: Sequence[str], source: bool
+    ) -> None:
+        """``labels`` are the model's names for its outputs."""
+        self.labels = labels if subject.is_model else ()
         self.subject, self.overlays, self.source = subject, overlays, source
         self._positions = {node.name: at for at, node in enumerate(subject.snapshot.nodes)}
         self._origins = {node.origin.stack: node.origin for node in subject.snapshot.nodes}
@@ -49,6 +53,8 @@ class ViewWriter:
         optional = {
             "call": node.call[:MAX_CALL] if node.kind in ("op", "output") else "",
             "value": str(node.value),
+            "results": node.kind == "output"
+            and list(zip(self.labels, map(argument_text, node.args))),
             "note": node.note,
             "module": origin.module,
             "moduleClass": origin.module and origin.modules[-1][1].rpartition(".")[2],

@@ -1,7 +1,7 @@
 // Drawing a layout as SVG, and moving the camera over it.
 "use strict";
 
-const READABLE_SCALE = 0.7;
+const READABLE_SCALE = 0.6;
 const MARGIN = 24;
 const LEGEND_HEIGHT = 30;
 
@@ -37,7 +37,9 @@ class Canvas {
 
   mark(item) {
     this.svg.selectAll(".box, .tab").classed("selected", (shape) => shape.item === item);
-    this.svg.selectAll(".edge").classed("selected", (edge) => [edge.source, edge.target].includes(item));
+    this.svg
+      .selectAll(".edge")
+      .classed("selected", (edge) => [edge.source, edge.target].includes(item));
   }
 
   #drawFrame(shape) {
@@ -75,12 +77,19 @@ class Canvas {
     const indent = isFold(item) ? TOGGLE_WIDTH : 0;
     caption.lines.forEach(({ role, text }, index) => {
       const line = group.append("text").attr("class", role).style("font", FONTS[role]).text(text);
-      line.attr("x", PADDING.x + (index ? 0 : indent)).attr("y", PADDING.y + 12 + index * LINE_HEIGHT);
+      line
+        .attr("x", PADDING.x + (index ? 0 : indent))
+        .attr("y", PADDING.y + 12 + index * LINE_HEIGHT);
     });
     if (!isFold(item)) return;
     const toggle = group.append("g").attr("class", "toggle");
     rectangle(toggle, PADDING.x + TOGGLE_WIDTH, 26);
-    toggle.append("text").attr("x", 10).attr("y", 20).style("font-size", "17px").text(isOpen ? "⊟" : "⊞");
+    toggle
+      .append("text")
+      .attr("x", 10)
+      .attr("y", 20)
+      .style("font-size", "17px")
+      .text(isOpen ? "⊟" : "⊞");
     toggle.on("dblclick", (event) => event.stopPropagation());
     toggle.on("click", (event) => {
       event.stopPropagation();
@@ -105,7 +114,10 @@ class Canvas {
 
   set camera([x, y, scale]) {
     const { width, height } = this.#size;
-    const transform = d3.zoomIdentity.translate(width / 2, height / 2).scale(scale).translate(-x, -y);
+    const transform = d3.zoomIdentity
+      .translate(width / 2, height / 2)
+      .scale(scale)
+      .translate(-x, -y);
     this.svg.call(this.zoom.transform, transform);
   }
 
@@ -150,4 +162,5 @@ class Canvas {
   }
 }
 
-const rectangle = (parent, width, height) => parent.append("rect").attr("width", width).attr("height", height);
+const rectangle = (parent, width, height) =>
+  parent.append("rect").attr("width", width).attr("height", height);

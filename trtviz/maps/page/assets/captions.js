@@ -2,6 +2,8 @@
 "use strict";
 
 const MAX_CHARACTERS = 46;
+const MAX_TYPE = 26;
+const MAX_OUTPUTS = 6;
 const LINE_HEIGHT = 16;
 const PADDING = { x: 12, y: 7 };
 const TOGGLE_WIDTH = 22;
@@ -27,16 +29,31 @@ function frameCaption(fold, tree) {
 
 function nodeLines(node, tree) {
   const lines = [["title", signed(node.look, node.name)]];
-  if (node.kind !== "op") return [...lines, ["detail", node.value]];
+  if (node.kind === "output") return [...lines, ...outputLines(node)];
+  if (node.kind !== "op") return [...lines, ["detail", brief(node.value)]];
   const op = node.name.startsWith(node.op) ? "" : node.op;
-  lines.push(["detail", [op, node.value].filter(Boolean).join(" → ")]);
+  lines.push(["detail", [op, brief(node.value)].filter(Boolean).join(" → ")]);
   lines.push(["detail", within(node.module ?? "", node, tree)]);
   if (node.reason) lines.push(["ink", reasonWord(node.reason)]);
   return lines;
 }
 
+function outputLines({ results = [] }) {
+  const lines = results.slice(0, MAX_OUTPUTS).map(([label]) => ["detail", label]);
+  const rest = results.length - lines.length;
+  return rest ? [...lines, ["detail", `and ${rest} more`]] : lines;
+}
+
+/** A long type, with each size that is an expression as a question mark. */
+function brief(value = "") {
+  if (value.length <= MAX_TYPE) return value;
+  const [, dtype, sizes] = value.match(/^(\w+)\[(.*)\]$/) ?? [];
+  if (!sizes || /\([^)]*,/.test(sizes)) return `${value.slice(0, MAX_TYPE - 1)}…`;
+  return `${dtype}[${sizes.split(",").map((size) => (/^\w+$/.test(size) ? size : "?"))}]`;
+}
+
 function foldLines(fold, tree) {
-  const size = [counted(fold.nodes.length, "node"), fold.nodes.at(-1).value].filter(Boolean);
+  const size = [counted(fold.nodes.length, "node"), brief(fold.nodes.at(-1).value)].filter(Boolean);
   const tallies = NOTABLE.filter((look) => fold.looks.has(look)).map((look) =>
     signed(look, `${fold.looks.get(look).toLocaleString("en")} ${MARKS[look].word}`),
   );

@@ -6,7 +6,8 @@ const PAN_STEP = 120;
 /** Each row has the help's two columns, and the action of each key. */
 function bindings(explorer) {
   const { canvas } = explorer;
-  const toggle = () => explorer.selected && isFold(explorer.selected) && explorer.toggle(explorer.selected);
+  const toggle = () =>
+    explorer.selected && isFold(explorer.selected) && explorer.toggle(explorer.selected);
   const open = () => explorer.open.has(explorer.selected) || toggle();
   const pan = (right, down) => () => canvas.panBy(right * PAN_STEP, down * PAN_STEP);
   const zoomIn = () => canvas.zoomBy(1.25);
@@ -14,19 +15,33 @@ function bindings(explorer) {
     const names = explorer.page.views.filter((view) => !view.isEmpty).map((view) => view.name);
     explorer.change({ view: neighbour(names, explorer.view.name, direction) });
   };
-  const regroup = () => explorer.change({ by: neighbour([...explorer.view.trees.keys()], explorer.by, 1) });
-  const repaint = () => explorer.paint(neighbour(["", ...explorer.view.overlays.keys()], explorer.overlay, 1));
+  const regroup = () =>
+    explorer.change({ by: neighbour([...explorer.view.trees.keys()], explorer.by, 1) });
+  const repaint = () =>
+    explorer.paint(neighbour(["", ...explorer.view.overlays.keys()], explorer.overlay, 1));
   return [
-    ["↓ ↑", "Select the next or previous box", { ArrowDown: () => explorer.move(1), ArrowUp: () => explorer.move(-1) }],
+    [
+      "↓ ↑",
+      "Select the next or previous box",
+      { ArrowDown: () => explorer.move(1), ArrowUp: () => explorer.move(-1) },
+    ],
     ["→ ←", "Open or close it", { ArrowRight: open, ArrowLeft: () => explorer.close() }],
     ["Enter, Space", "Switch between the two", { Enter: toggle, " ": toggle }],
-    ["n N", "The next or previous fallback, change or result", { n: () => explorer.step(1), N: () => explorer.step(-1) }],
+    [
+      "n N",
+      "The next or previous fallback, change or result",
+      { n: () => explorer.step(1), N: () => explorer.step(-1) },
+    ],
     ["/", "Search", { "/": () => document.getElementById("search").select() }],
     ["] [", "The next or previous stage", { "]": stage(1), "[": stage(-1) }],
     ["g", "Group by modules or by blocks", { g: regroup }],
     ["o", "The next overlay", { o: repaint }],
     ["w a s d", "Pan", { w: pan(0, -1), a: pan(-1, 0), s: pan(0, 1), d: pan(1, 0) }],
-    ["+ - 0", "Zoom in, out, or to fit", { "+": zoomIn, "=": zoomIn, "-": () => canvas.zoomBy(0.8), 0: () => canvas.fit() }],
+    [
+      "+ - 0",
+      "Zoom in, out, or to fit",
+      { "+": zoomIn, "=": zoomIn, "-": () => canvas.zoomBy(0.8), 0: () => canvas.fit() },
+    ],
     ["r", "Reset the folds and the selection", { r: () => explorer.change({ node: undefined }) }],
     ["t", "Light or dark", { t: () => explorer.switchTheme() }],
     ["?", "This help", { "?": () => document.getElementById("help").showModal() }],

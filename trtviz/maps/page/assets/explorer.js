@@ -37,7 +37,8 @@ class Explorer {
     this.selected = view.byName.get(fields.node) ?? folds.get(fields.fold);
     this.#revealed = [];
     if (this.selected) this.#reveal(this.selected);
-    if (["light", "dark"].includes(fields.theme)) document.documentElement.dataset.theme = fields.theme;
+    if (["light", "dark"].includes(fields.theme))
+      document.documentElement.dataset.theme = fields.theme;
     showToolbar(this);
     this.#draw();
     d3.select("#search").property("value", fields.search ?? "");
@@ -50,7 +51,14 @@ class Explorer {
   /** Another stage or grouping, with the same node selected if it is there too. */
   change(fields) {
     const { view, by, overlay, query, selected } = this;
-    return this.restore({ view: view.name, by, overlay, search: query, node: selected?.name, ...fields });
+    return this.restore({
+      view: view.name,
+      by,
+      overlay,
+      search: query,
+      node: selected?.name,
+      ...fields,
+    });
   }
 
   goToBlock(name) {
@@ -86,7 +94,9 @@ class Explorer {
 
   /** Closes the selected fold if it is open, and otherwise the one around the selection. */
   close() {
-    const fold = this.open.has(this.selected) ? this.selected : this.tree.parents.get(this.selected);
+    const fold = this.open.has(this.selected)
+      ? this.selected
+      : this.tree.parents.get(this.selected);
     if (fold) this.toggle(fold);
   }
 

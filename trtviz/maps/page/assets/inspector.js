@@ -4,13 +4,17 @@
 const MAX_LISTED = 12;
 
 const heading = (parent, text) => parent.append("h2").text(text);
-const paragraph = (parent, text, classes = null) => text && parent.append("p").attr("class", classes).text(text);
+const paragraph = (parent, text, classes = null) =>
+  text && parent.append("p").attr("class", classes).text(text);
 const link = (parent, action) => parent.append("button").attr("class", "link").on("click", action);
 
 function nodeLink(parent, node, explorer) {
   const button = link(parent, () => explorer.goTo(node));
   button.append("span").attr("class", `ink ${node.look}`).text(signed(node.look, node.name));
-  button.append("span").attr("class", "muted").text(` ${node.value ?? ""}`);
+  button
+    .append("span")
+    .attr("class", "muted")
+    .text(` ${node.value ?? ""}`);
   return button;
 }
 
@@ -37,7 +41,11 @@ function showInspector(explorer) {
     return;
   }
   heading(panel, "Inspector");
-  paragraph(panel, "Click a box for its shapes, its source line and why it runs where it does.", "muted");
+  paragraph(
+    panel,
+    "Click a box for its shapes, its source line and why it runs where it does.",
+    "muted",
+  );
   facts(panel, [["settings", explorer.page.settings]]);
 }
 
@@ -50,6 +58,7 @@ function inspectNode(panel, node, explorer) {
     ["kind", node.kind !== "op" && node.kind],
     ["call", node.call],
     ["value", node.value],
+    ["results", node.results?.map(([label, name]) => `${label} = ${name}`).join("\n")],
     ["note", node.note],
     ["module", node.module && `${node.module} (${node.moduleClass})`],
     ["source", node.stack.source && `${node.stack.source}\n${node.stack.code}`],
@@ -80,7 +89,9 @@ function placement(panel, node, explorer) {
     paragraph(card, block.effect, "muted");
     paragraph(card, blockers.find((each) => each.nodes.includes(node.name))?.payoff, "muted");
   }
-  link(panel, () => explorer.goToBlock(block.name)).text(`Block ${block.name}, ${counted(block.size, "node")} ›`);
+  link(panel, () => explorer.goToBlock(block.name)).text(
+    `Block ${block.name}, ${counted(block.size, "node")} ›`,
+  );
 }
 
 function explain(card, reason) {
@@ -90,12 +101,19 @@ function explain(card, reason) {
 
 function inspectFold(panel, fold, explorer) {
   heading(panel, fold.title);
-  paragraph(panel, [fold.subtitle, counted(fold.nodes.length, "node"), fold.cost].filter(Boolean).join(" · "));
+  paragraph(
+    panel,
+    [fold.subtitle, counted(fold.nodes.length, "node"), fold.cost].filter(Boolean).join(" · "),
+  );
   const verb = explorer.open.has(fold) ? "Close" : "Open";
-  panel.append("button").text(verb).on("click", () => explorer.toggle(fold));
+  panel
+    .append("button")
+    .text(verb)
+    .on("click", () => explorer.toggle(fold));
   facts(panel, paintRows(fold));
   const fallbacks = fold.nodes.filter((node) => node.reason);
-  const cause = (node) => (node.look === "stranded" ? "stranded" : `${node.op}: ${reasonWord(node.reason)}`);
+  const cause = (node) =>
+    node.look === "stranded" ? "stranded" : `${node.op}: ${reasonWord(node.reason)}`;
   for (const [title, nodes] of d3.groups(fallbacks, cause).slice(0, MAX_LISTED)) {
     const card = panel.append("div").attr("class", `card ${nodes[0].look}`);
     paragraph(card, signed(nodes[0].look, `${title} ×${nodes.length}`), "ink");
@@ -104,12 +122,31 @@ function inspectFold(panel, fold, explorer) {
   }
   const inside = new Set(fold.nodes);
   const read = [...new Set(fold.nodes.flatMap((node) => node.inputs))];
-  nodeList(panel, "Changes", fold.nodes.filter((node) => node.before || node.after), explorer);
-  nodeList(panel, "Reads", read.filter((node) => !inside.has(node) && node.kind !== "weight"), explorer);
-  nodeList(panel, "Gives", fold.nodes.filter((node) => node.users.some((user) => !inside.has(user))), explorer);
+  nodeList(
+    panel,
+    "Changes",
+    fold.nodes.filter((node) => node.before || node.after),
+    explorer,
+  );
+  nodeList(
+    panel,
+    "Reads",
+    read.filter((node) => !inside.has(node) && node.kind !== "weight"),
+    explorer,
+  );
+  nodeList(
+    panel,
+    "Gives",
+    fold.nodes.filter((node) => node.users.some((user) => !inside.has(user))),
+    explorer,
+  );
   heading(panel, "Ops");
-  const ops = d3.sort(d3.groups(fold.nodes, (node) => node.op), ([, nodes]) => -nodes.length);
+  const ops = d3.sort(
+    d3.groups(fold.nodes, (node) => node.op),
+    ([, nodes]) => -nodes.length,
+  );
   paragraph(panel, ops.map(([op, nodes]) => `${op} ×${nodes.length}`).join(", "));
 }
 
-const paintRows = (item) => Object.entries(item.paint ?? {}).map(([name, [, lines]]) => [name, lines.join("\n")]);
+const paintRows = (item) =>
+  Object.entries(item.paint ?? {}).map(([name, [, lines]]) => [name, lines.join("\n")]);

@@ -11,10 +11,19 @@ function layOut(graphviz, tree, open, overlay) {
   const shapes = new Map();
   for (const item of tree.shown(open)) {
     const isOpen = open.has(item);
-    const caption = isOpen ? frameCaption(item, tree) : boxCaption(item, tree, overlay, reads.get(item));
-    shapes.set(item, { item, isOpen, caption, name: `${isOpen ? "cluster" : "box"}${shapes.size}` });
+    const caption = isOpen
+      ? frameCaption(item, tree)
+      : boxCaption(item, tree, overlay, reads.get(item));
+    shapes.set(item, {
+      item,
+      isOpen,
+      caption,
+      name: `${isOpen ? "cluster" : "box"}${shapes.size}`,
+    });
   }
-  const placed = JSON.parse(graphviz.renderString(dotSource(tree, shapes, edges), { format: "json0" }));
+  const placed = JSON.parse(
+    graphviz.renderString(dotSource(tree, shapes, edges), { format: "json0" }),
+  );
   const objects = d3.index(placed.objects, (object) => object.name);
   for (const shape of shapes.values()) Object.assign(shape, bounds(objects.get(shape.name), shape));
   for (const edge of placed.edges ?? []) edges[edge.id].path = curve(edge.pos);
@@ -46,13 +55,15 @@ function dotSource(tree, shapes, edges) {
   const statement = (item) => {
     const { name, isOpen, caption } = shapes.get(item);
     const { width, height } = caption;
-    if (!isOpen) return `${name} [width=${width / POINTS_PER_INCH} height=${height / POINTS_PER_INCH}]`;
+    if (!isOpen)
+      return `${name} [width=${width / POINTS_PER_INCH} height=${height / POINTS_PER_INCH}]`;
     const cell = `<td fixedsize="true" width="${width}" height="${height - 8}"></td>`;
     const label = `<<table border="0" cellspacing="0"><tr>${cell}</tr></table>>`;
     return `subgraph ${name} { label=${label} margin=12\n${item.children.map(statement).join("\n")} }`;
   };
   const links = edges.map(
-    ({ source, target }, id) => `${shapes.get(source).name} -> ${shapes.get(target).name} [id=${id}]`,
+    ({ source, target }, id) =>
+      `${shapes.get(source).name} -> ${shapes.get(target).name} [id=${id}]`,
   );
   return `digraph {
     newrank=true ranksep=0.35 nodesep=0.25

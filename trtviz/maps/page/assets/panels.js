@@ -50,7 +50,8 @@ function showStrip(explorer) {
     .attr("class", (block) => block.kind)
     .attr("tabindex", -1) // the arrow keys reach the blocks in the graph
     .attr("title", (block) => `${block.name}: ${side(block)}, ${counted(block.size, "node")}`)
-    .style("flex-grow", (block) => Math.max(block.size, total / 200))
+    .style("flex-grow", (block) => block.size)
+    .style("flex-basis", `min(6px, ${30 / blocks.length}%)`) // so that the smallest block shows
     .text((block) => (block.kind === "tensorrt" && block.size > total / 25 ? block.name : ""))
     .on("click", (_, block) => explorer.goToBlock(block.name));
 }
@@ -59,10 +60,14 @@ function showPosition(explorer) {
   const { stops, selected, view, query } = explorer;
   const noun = query ? "result" : view.isDiff ? "change" : "fallback";
   const index = stops.indexOf(selected);
-  const position = index < 0 ? counted(stops.length, noun) : `${noun} ${index + 1} of ${stops.length}`;
+  const position =
+    index < 0 ? counted(stops.length, noun) : `${noun} ${index + 1} of ${stops.length}`;
   d3.select("#position").text(position);
   const blocks = new Set(selected ? nodesOf(selected).map((node) => node.block) : []);
-  d3.selectAll("#strip button").attr("aria-current", (block) => blocks.size === 1 && blocks.has(block.name));
+  d3.selectAll("#strip button").attr(
+    "aria-current",
+    (block) => blocks.size === 1 && blocks.has(block.name),
+  );
 }
 
 function showFindings(explorer) {

@@ -1,7 +1,7 @@
 // The folds of a view, and which boxes show when some are open. An item is a node or a fold.
 "use strict";
 
-const COMFORTABLE_BOXES = 16;
+const COMFORTABLE_BOXES = 22;
 const MOST_FIRST_BOXES = 70;
 
 class Tree {
@@ -16,7 +16,11 @@ class Tree {
     if (typeof child === "number") return this.view.nodes[child];
     const children = child.children.map((inner) => this.#link(inner));
     const nodes = children.flatMap(nodesOf);
-    const looks = d3.rollup(nodes, (alike) => alike.length, (node) => node.look);
+    const looks = d3.rollup(
+      nodes,
+      (alike) => alike.length,
+      (node) => node.look,
+    );
     const fold = { ...child, children, nodes, looks, look: lookOfFold(looks) };
     for (const inner of children) this.parents.set(inner, fold);
     this.folds.set(fold.id, fold);
@@ -36,23 +40,26 @@ class Tree {
 
   /** The same, with each open fold before what it holds. */
   shown(open, items = this.top) {
-    return items.flatMap((item) => [item, ...(open.has(item) ? this.shown(open, item.children) : [])]);
+    return items.flatMap((item) => [
+      item,
+      ...(open.has(item) ? this.shown(open, item.children) : []),
+    ]);
   }
 
-  /** Opens the largest folds until the page is full. Repeats stay closed. */
+  /** Opens the folds that show most for their room, until the page is full. Repeats and loose nodes stay closed. */
   firstOpen() {
     const open = new Set();
     const total = d3.sum(this.top, (item) => this.#weight(item));
     for (;;) {
       const boxes = this.boxes(open);
       const fits = (fold) => {
-        const limit = this.#weight(fold) > total / 3 ? MOST_FIRST_BOXES : COMFORTABLE_BOXES;
+        const limit = this.#weight(fold) > total / 2 ? MOST_FIRST_BOXES : COMFORTABLE_BOXES;
         return boxes.length + fold.children.length - 1 <= limit;
       };
-      const folds = boxes.filter((box) => isFold(box) && box.kind !== "repeat");
+      const folds = boxes.filter((box) => isFold(box) && !["repeat", "nodes"].includes(box.kind));
       const wanted = folds.filter((fold) => this.#weight(fold) > total / 10 && fits(fold));
       if (!wanted.length) return open;
-      open.add(d3.greatest(wanted, (fold) => this.#weight(fold)));
+      open.add(d3.greatest(wanted, (fold) => this.#weight(fold) / fold.children.length));
     }
   }
 
