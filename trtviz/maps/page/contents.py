@@ -61,6 +61,7 @@ def page_of(
         "results": [section_of(outcome, source) for outcome in results],
         **(_partition_data(session) if is_lowered else {}),
     }
+    progress(Step("Writing the page"))
     return document({"page": pack(page), **parts})
 
 

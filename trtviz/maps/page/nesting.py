@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 from compiler.base.text import listed
 from compiler.graph.repeats import Item, Run, find_runs
 from compiler.graph.snapshot import Node
+from trtviz.maps.attendants import is_size
 from trtviz.maps.subject import Subject
 
 Modules: TypeAlias = tuple[tuple[str, str], ...]
@@ -19,6 +20,7 @@ Child: TypeAlias = "Node | Fold"
 
 LEAST_REPEATED_NODES = 8
 MAJOR_NODES = 20
+"""Only beside a fold of this size do single nodes count as clutter."""
 FEW_CHILDREN = 6
 LAYER_OPS = ("linear", "embedding", "conv1d", "conv2d", "conv3d", "convolution")
 PIECE = 32
@@ -62,7 +64,7 @@ def _homes(subject: Subject) -> dict[str, Modules]:
     homes: dict[str, Modules] = {}
     for node in reversed(subject.snapshot.ops):
         own = tuple(module for module in node.origin.modules if module[0])
-        serves = node.is_inserted_cast or _is_size(node)
+        serves = node.is_inserted_cast or is_size(node)
         readers = [homes[name] for name in subject.snapshot.users[node.name] if name in homes]
         homes[node.name] = _shared(readers) if serves and readers else own
     return homes
@@ -94,8 +96,8 @@ def _with_loose_nodes_gathered(children: list[Child]) -> list[Child]:
     """Among many children, the nodes between modules share boxes, so that the modules stand out."""
     if len(children) <= FEW_CHILDREN or not any(_is_major(child) for child in children):
         return children
-    sizes = [child for child in children if isinstance(child, Node) and _is_size(child)]
-    rest = [child for child in children if isinstance(child, Fold) or not _is_size(child)]
+    sizes = [child for child in children if isinstance(child, Node) and is_size(child)]
+    rest = [child for child in children if isinstance(child, Fold) or not is_size(child)]
     gathered = [_gathered(sizes, "sizes")] if sizes else []
     for is_loose, run in groupby(rest, _is_loose):
         neighbours = list(run)
@@ -108,12 +110,8 @@ def _is_major(child: Child) -> bool:
 
 
 def _is_loose(child: Child) -> bool:
-    """Whether it is neither a module nor a layer with weights of its own, such as a head."""
+    """Whether it is neither a fold nor a layer such as a head, which keeps a box of its own."""
     return isinstance(child, Node) and child.short_op not in LAYER_OPS
-
-
-def _is_size(node: Node) -> bool:
-    return node.value.kind in ("int", "float", "bool")
 
 
 def _gathered(children: Sequence[Child], title: str = "") -> Child:

@@ -55,7 +55,7 @@ function brief(value = "") {
 function foldLines(fold, tree) {
   const size = [counted(fold.nodes.length, "node"), brief(fold.nodes.at(-1).value)].filter(Boolean);
   const tallies = NOTABLE.filter((look) => fold.looks.has(look)).map((look) =>
-    signed(look, `${fold.looks.get(look).toLocaleString("en")} ${MARKS[look].word}`),
+    signed(look, `${withCommas(fold.looks.get(look))} ${MARKS[look].word}`),
   );
   return [
     ["title", signed(fold.look, within(fold.title, fold, tree))],

@@ -15,7 +15,7 @@ const NOTABLE = ["blocker", "stranded", "added", "removed", "changed"];
 
 async function unpack(name) {
   const text = atob(document.getElementById(`data-${name}`).textContent);
-  const bytes = Uint8Array.from(text, (character) => character.charCodeAt(0));
+  const bytes = new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Response(stream).json();
 }
@@ -49,6 +49,7 @@ function searchNodes(view, query) {
   return d3.sort(found, (node) => node.name !== query.trim());
 }
 
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const withCommas = d3.format(",");
+const counted = (count, noun) => `${withCommas(count)} ${noun}${count === 1 ? "" : "s"}`;
 const signed = (look, text) => (MARKS[look] ? `${MARKS[look].sign} ${text}` : text);
 const reasonWord = (reason) => reason.code.replaceAll("_", " ");
