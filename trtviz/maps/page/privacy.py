@@ -6,7 +6,7 @@ from typing import Any
 WORD = r"""[^\s'"`()\[\],=]"""
 ROOTED = rf"(?:[A-Za-z]:\\|~?/|\.\.?/){WORD}+"
 FILE = rf"{WORD}+\.(?:py|pth?|npy|npz|safetensors|toml)(?::\d+)?(?!\.?\w)"
-PATH = re.compile(rf"(?<!{WORD})(?:{ROOTED}|{FILE})")
+PATH = re.compile(rf"(?<!{WORD})(?<![)\]])(?:{ROOTED}|{FILE})")
 LEFT_OUT = "<path>"
 
 

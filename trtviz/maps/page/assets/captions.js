@@ -70,7 +70,10 @@ function foldLines(fold, tree) {
 function within(path, item, tree) {
   const frame = tree.ancestors(item).find((fold) => fold.kind === "module");
   if (frame?.title === path) return "";
-  return frame && path.startsWith(`${frame.title}.`) ? path.slice(frame.title.length + 1) : path;
+  if (!frame || !path.startsWith(`${frame.title}.`)) return path;
+  const rest = path.slice(frame.title.length + 1);
+  const isNumber = /^\d/.test(rest); // alone, that says nothing
+  return isNumber ? `${frame.title.split(".").at(-1)}.${rest}` : rest;
 }
 
 function measured(lines, hasToggle) {
