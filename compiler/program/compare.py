@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 
 from compiler.program.fakes import value_of
+from compiler.program.scales import absolute_tolerances
+from compiler.program.scales import magnitude as magnitude
 from compiler.protocol.results import Comparison
 
-OUTLIER_FACTOR = 20
-SAMPLE = 100_000
 CHUNK = 1 << 22
 
 
@@ -18,7 +18,7 @@ class Tolerance(NamedTuple):
 
     rtol: float
     share: float = 0.0
-    """Unless ``atol`` is given, it is this share of the size of the expected values."""
+    """Unless ``atol`` is given, it is this share of the size of the values that it is among."""
     atol: float | None = None
 
 
@@ -28,10 +28,16 @@ TOLERANCES = {
     "float16": Tolerance(1e-2, 1.5e-2),
     "bfloat16": Tolerance(4e-2, 6e-2),
 }
+EXACT = Tolerance(0.0, atol=0.0)
 
 
-def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Comparison:
-    """Integers and bools must be equal. So must shapes, dtypes, and where NaN and inf are."""
+def compare(
+    name: str, expected: Any, actual: Any, tolerance: Tolerance, rounded: Any = None
+) -> Comparison:
+    """Integers and bools must be equal. So must shapes, dtypes, and where NaN and inf are.
+
+    ``rounded`` is what rounding alone makes of ``expected``; see ``absolute_tolerances``.
+    """
     wanted, got = value_of(expected), value_of(actual)
     if wanted.type != got.type:
         return Comparison(
@@ -40,39 +46,51 @@ def compare(name: str, expected: Any, actual: Any, tolerance: Tolerance) -> Comp
     if wanted.kind == "none":
         same = expected == actual
         return Comparison(name, same, problem="" if same else f"it is {actual!r}, not {expected!r}")
-    expected, actual = (torch.as_tensor(value).detach().cpu() for value in (expected, actual))
+    expected, actual = _as_real(expected), _as_real(actual)
     if not expected.numel():
         return Comparison(name, True)
-    if expected.is_complex():
-        expected, actual = (torch.view_as_real(x.resolve_conj()) for x in (expected, actual))
-    exact = not expected.is_floating_point()
-    atol = tolerance.share * magnitude(expected) if tolerance.atol is None else tolerance.atol
-    return _elementwise(name, expected, actual, *((0.0, 0.0) if exact else (atol, tolerance.rtol)))
+    if not expected.is_floating_point():
+        tolerance = EXACT
+    has_noise = isinstance(rounded, torch.Tensor) and value_of(rounded).shape == wanted.shape
+    noisy = _as_real(rounded) if has_noise else None
+    return _elementwise(name, expected, actual, _atols(expected, tolerance, noisy), tolerance.rtol)
 
 
-def magnitude(tensor: torch.Tensor) -> float:
-    """The largest finite value, unless that dwarfs the rest, as a mask's -1e38 does."""
-    flat = tensor.reshape(-1)
-    sizes = flat[:: flat.numel() // SAMPLE | 1].double().abs()
-    sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    ordinary = sizes[sizes < 1e30] if (sizes < 1e30).any() else sizes
-    if not ordinary.numel():
-        return 0.0
-    return min(float(ordinary.max()), OUTLIER_FACTOR * float(ordinary.median()))
+def within_tolerance(
+    expected: torch.Tensor, actual: torch.Tensor, tolerance: Tolerance
+) -> torch.Tensor:
+    """Whether each element of a floating-point tensor is close enough, whatever its dtype."""
+    allowed = _allowed(expected, _atols(expected, tolerance, None), tolerance.rtol)
+    return _errors(expected, actual) <= allowed
+
+
+def _as_real(value: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(value).detach().cpu()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _atols(
+    expected: torch.Tensor, tolerance: Tolerance, rounded: torch.Tensor | None
+) -> torch.Tensor:
+    if tolerance.atol is None:
+        return absolute_tolerances(expected, tolerance.share, rounded)
+    return torch.tensor(tolerance.atol, dtype=torch.float64).expand(expected.shape)
+
+
+def _allowed(expected: torch.Tensor, atols: torch.Tensor, rtol: float) -> torch.Tensor:
+    return atols + rtol * expected.double().nan_to_num(0, 0, 0).abs()
 
 
 def _elementwise(
-    name: str, expected: torch.Tensor, actual: torch.Tensor, atol: float, rtol: float
+    name: str, expected: torch.Tensor, actual: torch.Tensor, atols: torch.Tensor, rtol: float
 ) -> Comparison:
-    wanted, got = expected.reshape(-1), actual.reshape(-1)
+    wanted, got, atols = expected.reshape(-1), actual.reshape(-1), atols.reshape(-1)
     largest, mismatches, worst = 0.0, 0, (-math.inf, 0)
     for start in range(0, wanted.numel(), CHUNK):
-        part = wanted[start : start + CHUNK]
-        error = _errors(part, got[start : start + CHUNK])
-        allowed = atol + rtol * part.double().nan_to_num(0, 0, 0).abs()
-        excess = (
-            error / allowed if atol else torch.where(error > 0, error / allowed.clamp(min=1e-30), 0)
-        )
+        part = slice(start, start + CHUNK)
+        error = _errors(wanted[part], got[part])
+        allowed = _allowed(wanted[part], atols[part], rtol)
+        excess = error / torch.where(allowed > 0, allowed, 1e-30)
         largest, mismatches = (
             max(largest, float(error.max())),
             mismatches + int((error > allowed).sum()),
@@ -88,7 +106,7 @@ def _elementwise(
         worst_index=place,
         expected=float(wanted[index]),
         actual=float(got[index]),
-        atol=atol,
+        atol=float(atols[index]),
         rtol=rtol,
         mismatches=mismatches,
         elements=wanted.numel(),
