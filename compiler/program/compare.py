@@ -56,6 +56,13 @@ def compare(
     return _elementwise(name, expected, actual, _atols(expected, tolerance, noisy), tolerance.rtol)
 
 
+def passes_at_one_scale(expected: Any, actual: Any, tolerance: Tolerance) -> bool:
+    """Whether it would pass if small values had the tolerance of the large ones beside them."""
+    if tolerance.atol is None and isinstance(expected, torch.Tensor):
+        tolerance = tolerance._replace(atol=tolerance.share * magnitude(_as_real(expected)))
+    return compare("", expected, actual, tolerance).passed
+
+
 def within_tolerance(
     expected: torch.Tensor, actual: torch.Tensor, tolerance: Tolerance
 ) -> torch.Tensor:

@@ -6,7 +6,7 @@ from compiler.base.errors import CheckFailed, InputError
 from compiler.program.batches import Batch
 from compiler.program.compare import Tolerance
 from compiler.program.interpret import Interpreter, Outcome
-from compiler.protocol.results import Comparison
+from compiler.protocol.results import BlockComparison, Comparison
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
@@ -14,7 +14,9 @@ from compiler.worker.verifying.blocks import Blocks
 from compiler.worker.verifying.cases import Examined, Unusable, holds_only_nan
 from compiler.worker.verifying.judge import Judge
 from compiler.worker.verifying.reference import OtherExport, in_dtypes_of
+from compiler.worker.verifying.review import Review
 from compiler.worker.verifying.runs import watched_run
+from compiler.worker.verifying.tie_breaker import TieBreaker
 
 
 class Examiner:
@@ -31,13 +33,18 @@ class Examiner:
         self.exported = model.exported_program(settings)
         self.judge = Judge(model.exported, self.exported, settings, tolerance)
         self.other = OtherExport(model.exported, settings) if settings.reference else None
+        self._graph = model.exported.snapshot
+        # Another export has other nodes, so it cannot be made to follow the engines' choices.
+        self._ties = None if self.other else TieBreaker(model, settings, module.runner)
 
     def examine(self, batch: Batch) -> Examined:
         expected, eager = self.expected(batch.values)
         actual, seen = self.actual(batch.values)
-        outputs, blocks = self.compare(expected, actual), []
+        review = Review(self.judge, self.exported, self._graph, batch.values, eager)
+        outputs = review.compare(expected, self._comparable(expected, actual), self._ties)
+        blocks: list[BlockComparison] = []
         if self.blocks:
-            tolerance = self.judge.tolerance
+            tolerance, eager = self.judge.tolerance, eager | review.seen
             blocks += self.blocks.compare(self.interpreter, batch.values, eager, seen, tolerance)
         wanted = self.judge.outputs(expected)
         counted = (output.label for output in outputs if not output.is_ignored)
@@ -58,6 +65,7 @@ class Examiner:
         return watched_run(self.interpreter, self.module.program, inputs, names)
 
     def compare(self, expected: Outcome, actual: Outcome) -> list[Comparison]:
-        return list(
-            self.judge.compare(expected, in_dtypes_of(expected, actual) if self.other else actual)
-        )
+        return list(self.judge.compare(expected, self._comparable(expected, actual)))
+
+    def _comparable(self, expected: Outcome, actual: Outcome) -> Outcome:
+        return in_dtypes_of(expected, actual) if self.other else actual

@@ -28,9 +28,10 @@ from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
 from compiler.worker.jobs.bisect.pass_search import failing_pass, wrong_pass
 from compiler.worker.jobs.bisect.piece_engine import PieceEngine
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
+from compiler.worker.jobs.bisect.reviews import review_for
 from compiler.worker.jobs.verify import TF32_HINT
 from compiler.worker.loaded_model import LoadedModel
-from compiler.worker.verifying.judge import Judge
+from compiler.worker.verifying.tie_breaker import TieBreaker
 
 LEAST_RUN_LIMIT = 600.0
 """Emulating a large model is slow, so a short ``build_timeout`` does not apply to running."""
@@ -114,7 +115,7 @@ class _Trial:
 
     def _run(self, outputs: Path | None) -> Finding:
         self.progress(Step("Running eager PyTorch"))
-        exported, expected = eager_run(self.model, self.settings, self.runner)
+        _, expected = eager_run(self.model, self.settings, self.runner)
         try:
             self._begin("Running", "run")
             actual = self.pair.run(self.pieces, self.chosen, self._run_engine)
@@ -125,8 +126,9 @@ class _Trial:
         if outputs:
             _save(outputs, expected, actual)
         tolerance = tolerance_for(self.cutter.snapshot, self.settings, self.runner)
-        judge = Judge(self.model.exported, exported, self.settings, tolerance)
-        return self._judged([c for c in judge.compare(expected, actual) if not c.is_ignored])
+        review = review_for(self.model, self.settings, self.runner, tolerance)
+        found = review.compare(expected, actual, TieBreaker(self.model, self.settings, self.runner))
+        return self._judged([comparison for comparison in found if not comparison.is_ignored])
 
     def _run_engine(self, piece: Piece, values: ValuesByName) -> ValuesByName:
         candidate = self.candidates[piece]

@@ -10,7 +10,7 @@ from compiler.device.gpus import device_of
 from compiler.graph.snapshot import Ref, Snapshot, output_node
 from compiler.partition.views import executable_graph
 from compiler.program.compare import Tolerance
-from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.interpret import Interpreter
 from compiler.program.ties import Choice, TieFollower, choices_in, names_to_watch
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
@@ -28,19 +28,15 @@ class TieBreaker:
     def __init__(self, model: LoadedModel, settings: Settings, runner: str) -> None:
         self._model, self._settings, self._runner = model, settings, runner
 
-    def expected(self, inputs: Sequence[Any], tolerance: Tolerance) -> Outcome | None:
-        """Eager's outcome with ties broken as the engines break them. None if it did so anyway."""
+    def follower(self, inputs: Sequence[Any], tolerance: Tolerance) -> TieFollower | None:
+        """An interpreter for these inputs. None if there are no choices, or they cannot be seen."""
         if self._revealing is None:
             return None
         device, names = self._revealing.device, names_to_watch(self._choices)
-        try:
-            results = Interpreter(device).run(self._revealing.program, inputs).results
-            seen = dict(zip(names, results[-len(names) :]))
-            follower = TieFollower(device, self._choices, seen, tolerance)
-            outcome = follower.run(self._model.exported_program(self._settings), inputs)
-        except CheckFailed:
-            return None
-        return outcome if follower.followed else None
+        results = Interpreter(device).run(self._revealing.program, inputs).results
+        return TieFollower(
+            device, self._choices, dict(zip(names, results[-len(names) :])), tolerance
+        )
 
     @cached_property
     def _choices(self) -> dict[str, Choice]:

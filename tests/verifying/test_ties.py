@@ -11,7 +11,7 @@ from compiler.program.ties import TieFollower, choices_in
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
-from compiler.worker.tie_breaker import TieBreaker
+from compiler.worker.verifying.tie_breaker import TieBreaker
 from tests.support import export
 
 FP16 = TOLERANCES["float16"]
@@ -59,7 +59,8 @@ def test_what_follows_from_a_near_tie_matches(name):
     module = assemble(model, model.partition(settings), "emulator")
     actual = Interpreter().run(module.program, inputs)
     assert not agree(Interpreter().run(model.exported_program(settings), inputs), actual)
-    assert agree(TieBreaker(model, settings, "emulator").expected(inputs, FP16), actual)
+    follower = TieBreaker(model, settings, "emulator").follower(inputs, FP16)
+    assert agree(follower.run(model.exported_program(settings), inputs), actual)
 
 
 def is_followed(choose, given, operand, chosen):
