@@ -60,13 +60,13 @@ def names_to_watch(choices: Mapping[str, Choice]) -> list[str]:
 
 def _result_of(lowered: Snapshot, node: Node, operand: Node) -> str:
     """Empty if the node chooses nothing."""
-    op, gives_floats = base_op(node.op), "float" in node.value.dtype
+    op, gives_integers = base_op(node.op), "int" in node.value.dtype
     if op in RANKINGS or op in POOLINGS:
         if node.value.kind == "tensor":
             return node.name if op.startswith("arg") else ""
         items = (lowered[name] for name in lowered.users[node.name])
         return next((item.name for item in items if item.op == GETITEM and item.args[1] == 1), "")
-    jumps = op in THRESHOLDS or op in ROUNDINGS or (op in CASTS and not gives_floats)
+    jumps = op in THRESHOLDS or op in ROUNDINGS or (op in CASTS and gives_integers)
     return node.name if jumps and "float" in operand.value.dtype else ""
 
 
