@@ -45,7 +45,8 @@ class InputContract:
                 self._check_size(node.value.expression, value, node.name, seen)
         symbols = _solved(seen)
         _check_derived(seen, symbols)
-        self._check_guards(seen, symbols)
+        self._check_guards(seen, symbols)  # first, since no other range would mend that
+        self._check_ranges(seen)
 
     def _check_tensor(self, node: Node, value: Any, seen: Seen) -> None:
         wanted, given = node.value, value_of(value)
@@ -62,7 +63,11 @@ class InputContract:
         first, first_place = seen.setdefault(size, (given, place))
         if first != given:
             raise InputError(f"{place} is {given}, but must equal {first_place}, which is {first}.")
-        if self.ranges is not None and symbols_in(size):
+
+    def _check_ranges(self, seen: Seen) -> None:
+        for size, (given, place) in seen.items():
+            if self.ranges is None or not symbols_in(size):
+                continue
             low, _, high = range_of(size, self.ranges)
             if not low <= given <= high:
                 raise InputError(

@@ -17,6 +17,7 @@ from compiler.base.files import write_atomically
 from compiler.device import library
 from compiler.pt2.archive import Archive
 from compiler.settings.options import Settings
+from compiler.targets import own
 from compiler.worker import loaded_model
 from compiler.worker.loaded_model import LoadedModel
 from tests.support import export, session_of
@@ -262,7 +263,8 @@ def test_editing_the_inputs_calibrates_anew(tmp_path, in_process):
 
 def test_without_tensorrt_support_is_unchecked(monkeypatch):
     monkeypatch.setattr(library, "PACKAGES", {"tensorrt-rtx": "trtviz_absent_package"})
-    monkeypatch.setattr(loaded_model, "load_library", library.load_library.__wrapped__)
+    for module in (own, loaded_model):
+        monkeypatch.setattr(module, "load_library", library.load_library.__wrapped__)
     with session_of(lambda x: x.relu().lgamma(), torch.ones(2), min_block_size=1) as session:
         lowering, partition = session.lowering(), session.partition()
         assert [block.kind for block in partition.blocks] == ["tensorrt", "torch"]

@@ -109,7 +109,9 @@ def test_what_export_assumed_of_a_size_is_checked():
 
 def test_a_size_that_divides_by_another():
     model = Compiled(lambda x: x.view(-1, 4, 3).lgamma().sin(), rows(8), dynamic=[AUTO])
-    model.matches_for(4, 64)
+    model.matches_for(8, 64)
+    with pytest.raises(InputError, match=r"assumed that s\d+ // 4 != 1"):  # as torch refuses it
+        model.module(rows(4))
 
 
 def test_an_int_input():
@@ -117,9 +119,11 @@ def test_an_int_input():
         return x[:count].sin() * count, count + 1, count
 
     model = Compiled(function, rows(9), 4, dynamic=[None, Dim.DYNAMIC])
-    for count in (1, 4, 9):
+    for count in (2, 4, 9):
         model.matches(rows(9), count)
-    with pytest.raises(InputError, match="args_1 is 12, outside the range 1 to 9"):
+    with pytest.raises(InputError, match=r"assumed that s\d+ != 1"):  # as torch refuses it
+        model.module(rows(9), 1)
+    with pytest.raises(InputError, match=r"s\d+ <= 9, but args_1 .* is 12"):
         model.module(rows(9), 12)
     with pytest.raises(InputError, match="args_1 must be an int, not float"):
         model.module(rows(9), 4.0)
@@ -161,7 +165,9 @@ def test_a_remainder_crosses_with_its_whole_range():
 
     model = Compiled(function, rows(6), dynamic=[AUTO])
     assert "min [0], opt [2], max [3]" in [port.profile for port in model.engines[-1].inputs]
-    model.matches_for(2, 5, 6, 7, 64)
+    model.matches_for(5, 6, 7, 8, 64)
+    with pytest.raises(InputError, match="// 4 != 1"):  # as torch refuses it
+        model.module(rows(2))
 
 
 def test_sizes_that_move_in_opposite_directions():
