@@ -8,10 +8,11 @@ import torch
 from compiler.base.errors import InputError
 from compiler.protocol.progress import silent
 from compiler.settings.options import Settings
-from tests.maps.map_support import Written, chain, stack_of
+from tests.maps.map_support import Written, any_model, chain, stack_of
 from tests.page.browsing import data_in
 from tests.support import export
 from trtviz.bisection import bisect
+from trtviz.cli.main import main
 from trtviz.maps import export_map
 from trtviz.maps.page.nesting import PIECE, Fold, by_block, by_module
 from trtviz.maps.page.privacy import without_paths
@@ -103,3 +104,16 @@ def test_another_html_file_is_not_replaced(tmp_path):
     with pytest.raises(InputError):
         export_map(Written(stack_of(2)), path)
     assert path.read_text().endswith("Mine")
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        (["-o", "map.svg", "--verify"], "ends in .html"),
+        (["-o", "map.html", "--bisect", "--view-only"], "runs nothing"),
+    ],
+)
+def test_results_are_refused_before_any_work(flags, told, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["export", str(any_model()), *flags]) == 2
+    assert told in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -141,8 +141,9 @@ def text_from_the_model_stays_text(visitor, path):
         first = op(f"sin_{len(nodes)}", last, module=text, code=text)
         nodes += [first, op(text, first.name, module=text, code=text)]
         last = text
-    export_map(Written(graph(*nodes)), path)
+    export_map(Written(graph(*nodes)), path, detail="nodes")
     visitor.visit(path)
+    assert len(visitor.boxes) == len(nodes) + 1
     for text in HOSTILE:
         visitor.tab.fill("#search", text)
         visitor.press("Enter")

@@ -12,8 +12,10 @@ from textual.app import App
 from compiler.protocol.timings import Candidate, Timing
 from compiler.settings.options import Settings
 from tests.maps.map_support import Picture, Written, chain, made_up_profile
+from tests.page.browsing import data_in
 from tests.support import needs_dot
 from trtviz import profiling
+from trtviz.maps import FORMATS
 from trtviz.maps import export as exporting
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.line_view import LineView
@@ -151,6 +153,13 @@ async def test_the_choices_change_the_map_and_its_name(session, tmp_path):
         await app.press("enter")
     written = (tmp_path / f"{session.path.stem}-gpu_1-precision.dot").read_text()
     assert "block gpu_1" in written and "Overlay" in written
+
+
+@driven
+async def test_the_dialog_writes_an_interactive_map(session, tmp_path):
+    async with showing(ExportScreen(session, "partitioned", None)) as app:
+        await app.press("shift+tab", *["right"] * FORMATS.index("html"), "enter")
+    assert data_in(tmp_path / f"{session.path.stem}.html")["page"]["blockers"]
 
 
 @driven

@@ -81,6 +81,8 @@ def _opening(
     elif stage == EXPORTED and not subject.changes:
         view = EXPORTED
     opening = {"view": view, "by": "blocks" if detail == "blocks" or stage == SPLIT else "modules"}
+    if detail == "nodes":
+        opening["open"] = "most"
     if overlay:
         opening["overlay"] = OVERLAY_NAMES[type(overlay)]
     if subject.centre:

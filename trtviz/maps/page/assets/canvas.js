@@ -3,7 +3,6 @@
 
 const READABLE_SCALE = 0.6;
 const MARGIN = 24;
-const LEGEND_HEIGHT = 30;
 
 class Canvas {
   /** `actions` has `select(item)`, `toggle(fold)` and `moved()`. */
@@ -99,7 +98,10 @@ class Canvas {
 
   get #size() {
     const { clientWidth, clientHeight } = this.svg.node();
-    return { width: clientWidth, height: clientHeight - LEGEND_HEIGHT };
+    return {
+      width: clientWidth,
+      height: clientHeight - document.getElementById("legend").offsetHeight,
+    };
   }
 
   get #transform() {
@@ -125,7 +127,8 @@ class Canvas {
   fit(smallest = 0.01) {
     const { x, y, width, height } = this.layout;
     const room = { width: this.#size.width - 2 * MARGIN, height: this.#size.height - 2 * MARGIN };
-    const scale = Math.max(smallest, Math.min(1, room.width / width, room.height / height));
+    const whole = Math.min(1, room.width / width, room.height / height);
+    const scale = whole >= smallest ? whole : Math.max(smallest, Math.min(1, room.width / width));
     this.camera = [x + width / 2, y + Math.min(height, room.height / scale) / 2, scale];
   }
 

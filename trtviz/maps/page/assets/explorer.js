@@ -31,10 +31,8 @@ class Explorer {
     const view = (this.view = await this.#views.get(name));
     this.by = view.trees.has(fields.by) ? fields.by : "modules";
     this.overlay = view.overlays.has(fields.overlay) ? fields.overlay : "";
-    const { folds } = this.tree;
-    const named = fields.open?.split(".").map((id) => folds.get(id));
-    this.open = named ? new Set(named.filter(Boolean)) : this.tree.firstOpen();
-    this.selected = view.byName.get(fields.node) ?? folds.get(fields.fold);
+    this.open = this.tree.openAs(fields.open);
+    this.selected = view.byName.get(fields.node) ?? this.tree.folds.get(fields.fold);
     this.#revealed = [];
     if (this.selected) this.#reveal(this.selected);
     if (["light", "dark"].includes(fields.theme))
@@ -140,6 +138,7 @@ class Explorer {
   }
 
   #draw() {
+    d3.select("#problem").text("");
     this.canvas.draw(layOut(this.graphviz, this.tree, this.open, this.overlay), this.overlay);
   }
 

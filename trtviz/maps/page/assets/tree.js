@@ -3,6 +3,7 @@
 
 const COMFORTABLE_BOXES = 22;
 const MOST_FIRST_BOXES = 70;
+const MOST_BOXES = 200;
 
 class Tree {
   constructor(view, top) {
@@ -61,6 +62,32 @@ class Tree {
       if (!wanted.length) return open;
       open.add(d3.greatest(wanted, (fold) => this.#weight(fold) / fold.children.length));
     }
+  }
+
+  /** The open folds that an address names. It may also say "most", or nothing. */
+  openAs(text) {
+    if (text === undefined) return this.firstOpen();
+    if (text === "most") return this.#mostOpen();
+    return new Set(
+      text
+        .split(".")
+        .map((id) => this.folds.get(id))
+        .filter(Boolean),
+    );
+  }
+
+  /** Opens level after level, as far as a layout stays quick. */
+  #mostOpen() {
+    const open = new Set();
+    const pending = this.top.filter(isFold);
+    let boxes = this.top.length;
+    for (const fold of pending) {
+      if (boxes + fold.children.length - 1 > MOST_BOXES) continue;
+      boxes += fold.children.length - 1;
+      open.add(fold);
+      pending.push(...fold.children.filter(isFold));
+    }
+    return open;
   }
 
   /** In a diff, only the changes count. */
