@@ -158,7 +158,8 @@ async def test_the_choices_change_the_map_and_its_name(session, tmp_path):
 @driven
 async def test_the_dialog_writes_an_interactive_map(session, tmp_path):
     async with showing(ExportScreen(session, "partitioned", None)) as app:
-        await app.press("shift+tab", *["right"] * FORMATS.index("html"), "enter")
+        await app.press(*["down"] * 4, *["right"] * FORMATS.index("html"))
+        await app.press("enter")
     assert data_in(tmp_path / f"{session.path.stem}.html")["page"]["blockers"]
 
 
