@@ -9,6 +9,7 @@ from compiler.lowering.driver import Observer, lower
 from compiler.partition.split import partition
 from compiler.program.program import Program
 from compiler.protocol.progress import Progress, Step
+from compiler.pt2.mistakes import export_mistakes
 from compiler.settings.options import Settings
 from compiler.targets.target import Lowered, OpenModel
 
@@ -32,6 +33,7 @@ class OwnCompiler:
             program.warnings.append(
                 "The model was exported on the meta device: building needs real weights."
             )
+        program.warnings += export_mistakes(model.exported.snapshot)
         verdicts = judge(program, stages[-1].snapshot, library, progress, model.crashes)
         title = library.title if library else ""
         warnings, symbols = tuple(program.warnings), model.exported.symbols

@@ -6,6 +6,7 @@ from compiler.graph.lowered import Stage
 from compiler.graph.snapshot import Node
 from compiler.partition.costs import CostModel
 from compiler.partition.op_counts import op_counts
+from compiler.partition.precision_use import precision_use
 from compiler.partition.result import Partition
 from trtviz.session.session import Session
 
@@ -15,6 +16,7 @@ FORMAT = 1
 def report_data(session: Session) -> dict[str, Any]:
     lowering, partition, ranges = session.lowering(), session.partition(), session.ranges()
     cost_model = CostModel(lowering, ranges)
+    precision = precision_use(cost_model, session.settings.precision)
     blocks = [
         {**b._asdict(), "cost": cost_model.block(partition, b)._asdict()} for b in partition.blocks
     ]
@@ -34,6 +36,8 @@ def report_data(session: Session) -> dict[str, Any]:
         "dynamic_sizes": symbols,
         "summary": partition.summary._asdict(),
         "cost": cost_model.split(partition)._asdict(),
+        "precision": precision.shares,
+        "kept_in_fp32": [kept._asdict() for kept in precision.kept],
         "warnings": partition.warnings,
     }
 

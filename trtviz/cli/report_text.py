@@ -9,8 +9,10 @@ from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Node
 from compiler.partition.costs import CostModel
 from compiler.partition.op_counts import op_counts
+from compiler.partition.precision_use import precision_use
 from compiler.partition.result import Partition
 from trtviz.session.session import Session
+from trtviz.text.precision import kept_lines, shares_sentence
 from trtviz.text.tables import table
 
 PLACES = {"tensorrt": "TensorRT", "torch": "PyTorch"}
@@ -21,10 +23,14 @@ def report_lines(session: Session) -> Iterator[str]:
     cost_model = CostModel(lowering, session.ranges())
     yield _heading(session)
     yield from _headline(partition, cost_model)
+    precision = precision_use(cost_model, session.settings.precision)
+    if not precision.is_plain:
+        yield shares_sentence(precision)
     sections = {
         "Stages": _stages(lowering),
         "Dynamic sizes": _dynamic_sizes(session),
         "Blocks": _blocks(partition, cost_model),
+        "Kept in fp32": kept_lines(precision),
         "Ops": _ops(partition),
         "In PyTorch": _fallbacks(partition),
     }

@@ -19,6 +19,7 @@ from compiler.partition.stages import PARTITIONED
 from compiler.settings.options import OPTIONS
 from trtviz.session.machine import gpu_name
 from trtviz.session.session import Session
+from trtviz.text.precision import kept_lines, shares_sentence
 from trtviz.tui.controllers.checks import Checks
 from trtviz.tui.controllers.commands import Commands, help_lines
 from trtviz.tui.controllers.excluding import toggled
@@ -102,6 +103,7 @@ class MainScreen(Screen[None]):
         Binding("c", "compare", "Compare with the previous settings"),
         Binding("P", "study('profile', 'ProfileScreen')", "Profile on the GPU"),
         Binding("o", "ops", "Table of ops"),
+        Binding("percent_sign", "precision", "FLOPs by dtype, and what is kept in fp32"),
         Binding("E", "engines", "Engines: inputs, outputs, size and log"),
         Binding("t", "trace", "Trace the node from source to layers"),
         Binding("O", "overlay", "Next overlay: precision, time or error"),
@@ -277,6 +279,17 @@ class MainScreen(Screen[None]):
             self.bar.run("Writing the script", work, show)
 
         self.steering.when_settled(write)
+
+    def action_precision(self) -> None:
+        def show() -> None:
+            use = self.workspace.precision
+            assert use is not None
+            lines = [[Styled(shares_sentence(use))]]
+            if use.kept:
+                lines += [*heading("Kept in fp32"), *([Styled(text)] for text in kept_lines(use))]
+            self.app.push_screen(Reader("Precision", lines))
+
+        self.steering.when_settled(show)
 
     def action_messages(self) -> None:
         warnings = self.workspace.partition.warnings if self.workspace.partition else ()

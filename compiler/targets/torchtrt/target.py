@@ -24,6 +24,7 @@ from compiler.program.interpret import Interpreter
 from compiler.program.load import load_snapshot
 from compiler.program.weights import Weight
 from compiler.protocol.progress import Progress, Step
+from compiler.pt2.mistakes import export_mistakes
 from compiler.settings.options import Settings
 from compiler.targets.target import Lowered, OpenModel
 from compiler.targets.torchtrt import options
@@ -78,7 +79,8 @@ class TorchTensorRTLowering:
         for node in stages[-1].snapshot.ops:
             self._nodes[node.name].meta[NAME] = node.name
         verdicts = judge(self.torchtrt, self.module, self._its_settings)
-        self.lowering = LoweredModel(stages, verdicts, self.torchtrt.title, journal.warnings)
+        warnings = (*journal.warnings, *export_mistakes(exported.snapshot))
+        self.lowering = LoweredModel(stages, verdicts, self.torchtrt.title, warnings)
         self.program = load_snapshot(self.lowering.lowered, self._weight, None)
         self._partitions: dict[Any, Partition] = {}
 

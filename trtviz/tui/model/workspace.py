@@ -3,6 +3,7 @@
 from compiler.graph.lowered import LoweredModel
 from compiler.partition.advice import Blocker
 from compiler.partition.costs import CostModel, SplitCost
+from compiler.partition.precision_use import PrecisionUse, precision_use
 from compiler.partition.result import Block, Partition, without_prefix
 from compiler.partition.stages import block_and_view
 from compiler.protocol.results import EngineResult
@@ -27,6 +28,7 @@ class Workspace:
         self.partition: Partition | None = None
         self.cost_model: CostModel | None = None
         self.cost: SplitCost | None = None
+        self.precision: PrecisionUse | None = None
         self.blockers: list[Blocker] | None = None
         """None until they are ranked, which happens after the partition is on screen."""
         self._built: Partition | None = None
@@ -55,6 +57,8 @@ class Workspace:
         return runner == "emulator" or (runner == "auto" and not self.gpu)
 
     def adopt(self, partition: Partition, cost_model: CostModel) -> None:
+        if cost_model is not self.cost_model:
+            self.precision = precision_use(cost_model, partition.settings.precision)
         self.partition, self.cost_model, self.cost = (
             partition,
             cost_model,
@@ -65,7 +69,7 @@ class Workspace:
         self.failure, self.is_outdated, self._results = "", False, {}
 
     def drop(self, failure: str) -> None:
-        self.partition = self.cost_model = self.cost = self.blockers = None
+        self.partition = self.cost_model = self.cost = self.precision = self.blockers = None
         self.failure, self._blocks = failure, {}
 
     def block(self, name: str) -> Block | None:

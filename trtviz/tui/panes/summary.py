@@ -4,6 +4,7 @@ from collections import Counter
 
 from compiler.base.text import percent, plural, scaled
 from compiler.graph.snapshot import short_op
+from compiler.partition.precision_use import FP32, PrecisionUse
 from compiler.partition.result import Partition
 from trtviz.tui.kit.key_bar import hints_line
 from trtviz.tui.kit.line_view import LineView
@@ -61,9 +62,18 @@ def _figures(workspace: Workspace, partition: Partition) -> Line:
         [Styled(percent(summary.in_tensorrt, summary.nodes), "bold"), Styled(" of nodes", "muted")],
         [Styled(percent(cost.flops_in_tensorrt, cost.flops), "bold"), Styled(" of FLOPs", "muted")],
     ]
+    if workspace.precision and not workspace.precision.is_plain:
+        parts.append(_low_share(workspace.precision, partition.settings.precision))
     if cost.crossing_tensors:
         parts.append([Styled(scaled(cost.crossing_bytes, "B"), "bold"), Styled(" cross", "muted")])
     return joined(parts)
+
+
+def _low_share(use: PrecisionUse, asked_for: str) -> Line:
+    """The share of the FLOPs in the main dtype besides fp32."""
+    dtype = next((dtype for dtype in use.shares if dtype != FP32), asked_for)
+    share, action = percent(use.shares.get(dtype, 0), 1), "screen.precision"
+    return [Styled(share, "bold", action), Styled(f" {dtype} (%)", "muted", action)]
 
 
 def _states(workspace: Workspace, partition: Partition) -> Counter[str]:
