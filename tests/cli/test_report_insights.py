@@ -1,7 +1,5 @@
 """The report says what precision bought, and warns of mistakes in the export."""
 
-import json
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,7 +9,6 @@ from compiler.pt2.archive import Archive
 from compiler.pt2.exported import read_exported
 from compiler.pt2.mistakes import export_mistakes
 from tests.support import export
-from trtviz.cli.main import main
 
 X = torch.ones(2, 4, 8)
 
@@ -65,30 +62,25 @@ def test_one_example_for_two_inputs_is_told(axes, tmp_path):
     assert not mistakes(tmp_path, Difference(), X, X.clone(), dynamic_shapes=axes)
 
 
-def report(capsys, *words):
-    assert main(["report", *map(str, words)]) == 0
-    return capsys.readouterr().out
-
-
-def test_shares_and_rules(capsys):
+def test_shares_and_rules(trtviz):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 30, bias=False), nn.Linear(30, 24, bias=False)).eval()
     path = export(model, X)
-    plain = json.loads(report(capsys, path, "--json"))
+    plain = trtviz("report", path, "--json").data
     assert (plain["precision"], plain["kept_in_fp32"]) == ({"fp32": 1.0}, [])
 
     flags = path, "--precision", "fp16", "--max-depth-of-reduction", 10
-    mixed = json.loads(report(capsys, *flags, "--json"))
+    mixed = trtviz("report", *flags, "--json").data
     assert mixed["precision"] == {"fp32": 0.75, "fp16": 0.25}
     assert mixed["kept_in_fp32"] == [
         {"rule": "max_depth_of_reduction", "nodes": 1, "share": 0.75, "modules": {"1": 0.75}}
     ]
-    text = report(capsys, *flags)
+    text = trtviz("report", *flags).out
     assert "75.0% in fp32, 25.0% in fp16" in text
     assert "75.0%  max_depth_of_reduction (1 node)" in text
 
 
-def test_a_cached_report_still_warns(capsys):
+def test_a_cached_report_still_warns(trtviz):
     path = export(lambda x, unused: x.sin(), X, X.clone())
     for _ in range(2):
-        assert "never reads" in json.loads(report(capsys, path, "--json"))["warnings"][0]
+        assert "never reads" in trtviz("report", path, "--json").data["warnings"][0]
