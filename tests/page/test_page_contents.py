@@ -1,6 +1,7 @@
 """What the file of an interactive map holds, and what it must not."""
 
 import json
+import threading
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from trtviz.maps import export_map
 from trtviz.maps.page.nesting import PIECE, Fold, by_block, by_module
 from trtviz.maps.page.privacy import without_paths
 from trtviz.maps.subject import stage_subject
+from trtviz.session.executors import Cancelled
 from trtviz.session.session import Session
 
 
@@ -97,6 +99,13 @@ def test_the_exported_graph_is_not_lowered_and_gives_the_same_file_each_time(tmp
     export_map(session, path, stage="exported")
     assert path.read_bytes() == first and not session.is_lowered()
     assert b"content=\"default-src 'none';" in first and b"unsafe-inline" not in first
+
+
+def test_a_cancelled_export_writes_nothing(tmp_path):
+    (cancel := threading.Event()).set()
+    with pytest.raises(Cancelled):
+        export_map(Written(stack_of(2)), tmp_path / "map.html", cancel=cancel)
+    assert not list(tmp_path.iterdir())
 
 
 def test_another_html_file_is_not_replaced(tmp_path):

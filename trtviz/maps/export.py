@@ -119,7 +119,8 @@ def export_map(
         detail = "blocks" if stage == "split" else "nodes"
         return MapResult(target, stage, detail, len(subject.nodes), tuple(warnings))
     if kind == "html":
-        page = page_of(session, subject, stage, detail, painter, results, source, progress)
+        polling = partial(_poll, cancel, progress)
+        page = page_of(session, subject, stage, detail, painter, results, source, polling)
         write_atomically(target, page)
         return MapResult(target, stage, detail or "modules", len(subject.nodes), tuple(warnings))
     if stage == "split" and subject.partition and depth is None and not expand:
