@@ -1,6 +1,6 @@
 """Reading a set of inputs, one batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,9 +8,12 @@ import torch
 
 from compiler.base.batch_sources import SUFFIXES, batch_files, file_and_index
 from compiler.base.errors import InputError
+from compiler.base.text import listed
 from compiler.program.inputs import flattened
 from compiler.program.pickles import NeedsTrust, unpickled_batches
 from compiler.pt2.exported import Exported
+
+NOT_TAKEN = "The batches also hold {}, which the model was exported without, and is not given."
 
 
 class Batch(NamedTuple):
@@ -61,7 +64,7 @@ def _batches_in(file: Path, saved: Any, exported: Exported) -> Iterator[Batch]:
 
 def _fits(saved: Any, exported: Exported) -> bool:
     try:
-        flattened(saved, exported)
+        _flat(saved, exported)
     except InputError:
         return False
     return True
@@ -69,11 +72,24 @@ def _fits(saved: Any, exported: Exported) -> bool:
 
 def _batch(source: str, saved: Any, exported: Exported) -> Batch:
     try:
-        values = flattened(saved, exported)
+        values, extra = _flat(saved, exported)
     except InputError as error:
         raise InputError(f"The inputs in {source} do not fit. {error}") from error
     # The file is mapped, and may be written again while the batch is in use.
-    return Batch(source, [x.clone() if isinstance(x, torch.Tensor) else x for x in values])
+    copies = [x.clone() if isinstance(x, torch.Tensor) else x for x in values]
+    return Batch(source, copies, NOT_TAKEN.format(listed(extra)) if extra else "")
+
+
+def _flat(saved: Any, exported: Exported) -> tuple[list[Any], list[str]]:
+    """The flat inputs, and the keys left over: a tokenizer gives more than many models take."""
+    try:
+        return flattened(saved, exported), []
+    except InputError:
+        names = exported.signature.names
+        if not (isinstance(saved, Mapping) and names and saved.keys() > set(names)):
+            raise
+    extra = [str(key) for key in saved if key not in names]
+    return flattened({name: saved[name] for name in names}, exported), extra
 
 
 def _loaded(path: Path, trust: bool) -> Any:

@@ -2,11 +2,12 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from compiler.graph.allowed_sizes import Point, allowed_point
+from compiler.graph.allowed_sizes import Point, Spans, allowed_point
 from compiler.graph.expressions import evaluate
-from compiler.graph.ranges import Ranges
+from compiler.graph.ranges import Ranges, Symbol
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.graph.values import Value
 from compiler.pt2.exported import Exported
@@ -16,6 +17,7 @@ MAX_ELEMENTS = 2**27
 MAX_ELEMENTS_OF_A_VALUE = 2**22
 GROWTH = 2
 """However large the model is, a run may be this many times as large as its smallest."""
+MANY = 4
 
 
 def range_ends(exported: Exported, ranges: Ranges) -> Iterator[Point]:
@@ -28,15 +30,36 @@ def range_ends(exported: Exported, ranges: Ranges) -> Iterator[Point]:
     # Not 0 or 1, at which an axis hides the faults of the others.
     small = {name: min(max(span.min, 2), span.max) for name, span in ranges.items()}
     budget = _Budget(exported.snapshot, small)
-    wanted = [least, *(budget.towards(small | {name: end}) for name, end in greatest.items())]
-    if budget.allows(greatest):
-        wanted.append(greatest)
     spans = {name: range(span.min, span.max + 1) for name, span in ranges.items()}
     guards = list(dict.fromkeys(guard for symbol in exported.symbols for guard in symbol.guards))
-    for point in wanted:
-        allowed = allowed_point(point, spans, guards)
-        if allowed and budget.allows(allowed):
-            yield allowed
+    points = [allowed_point(least, spans, guards)]
+    for names in _groups(exported.symbols):
+        end = min(greatest[name] for name in names)
+        wanted = small | {name: max(end, least[name]) for name in names}
+        points.append(_holding(names, budget.towards(wanted), spans, guards))
+    points.append(allowed_point(greatest, spans, guards))
+    return (point for point in points if point and budget.allows(point))
+
+
+def _groups(symbols: Iterable[Symbol]) -> Iterator[list[str]]:
+    """The sizes that grow together.
+
+    Many that are equal in the example, as the lengths of a cache are, must often stay equal,
+    though export records no guard for it.
+    """
+    alike: dict[int | str, list[str]] = defaultdict(list)
+    for symbol in symbols:
+        alike[symbol.example or symbol.name].append(symbol.name)
+    for names in alike.values():
+        yield from [names] if len(names) >= MANY else ([name] for name in names)
+
+
+def _holding(names: list[str], wanted: Point, spans: Spans, guards: Sequence[str]) -> Point | None:
+    """An allowed point for which the other sizes give way, so that ``names`` stay large."""
+    upper_halves = {n: range(max(wanted[n] // 2, spans[n].start), wanted[n] + 1) for n in names}
+    return allowed_point(wanted, {**spans, **upper_halves}, guards) or allowed_point(
+        wanted, spans, guards
+    )
 
 
 class _Budget:

@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler.base.batch_sources import EXAMPLE, RANDOM, is_built_in
 from compiler.base.errors import InputError
+from compiler.base.text import listed
 from compiler.graph.ranges import Ranges, resolve_ranges
 from compiler.program.batches import Batch, stored_batches
 from compiler.program.inputs import example_inputs, flat_checked, made_up_inputs, resembling
@@ -15,6 +16,12 @@ from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported
 
 SIZE = re.compile(r"(?P<name>.+)=(?P<size>\d+)")
+UNREACHED = (
+    "The batches took {}. Made-up ones keep to a budget, and to sizes that the model accepts. Pass "
+    "--inputs for larger ones."
+)
+MAX_LABELS = 4
+"""With more dynamic sizes, a source names them by their symbols, which are shorter."""
 
 
 class InputSets:
@@ -41,16 +48,14 @@ class InputSets:
         is_default = ranges == resolve_ranges(self.exported.symbols)
         return self._source({} if is_default else {n: span.opt for n, span in ranges.items()})
 
-    def unreached(self, ranges: Ranges, sources: Iterable[str]) -> Iterator[str]:
-        """A warning for each size whose greatest value none of these sources has."""
-        points = list(map(self.sizes, sources))
+    def unreached(self, ranges: Ranges, sources: Iterable[str]) -> str:
+        """A warning, if there are sizes whose greatest value none of these sources has."""
+        points, short = list(map(self.sizes, sources)), []
         for symbol in self.exported.symbols:
             reached = max((point[symbol.name] for point in points), default=0)
             if reached < (end := ranges[symbol.name].max):
-                yield (
-                    f"Made-up inputs took {symbol.label} only to {reached} of {end}, to keep the "
-                    "run small. Pass --inputs for larger ones."
-                )
+                short.append(f"{symbol.label} only to {reached} of {end}")
+        return UNREACHED.format(listed(short)) if short else ""
 
     def sizes(self, source: str) -> dict[str, int]:
         """The size of each symbol in a source of made-up inputs."""
@@ -68,7 +73,8 @@ class InputSets:
         return sizes
 
     def _source(self, point: dict[str, int]) -> str:
-        labels = {symbol.name: symbol.label for symbol in self.exported.symbols}
+        is_short = len(point) <= MAX_LABELS
+        labels = {s.name: s.label if is_short else s.name for s in self.exported.symbols}
         return " ".join([RANDOM, *(f"{labels[name]}={size}" for name, size in point.items())])
 
     def _made_up(self, source: str) -> list[Any]:

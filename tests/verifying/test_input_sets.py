@@ -81,9 +81,10 @@ def test_a_tokenizers_output_loads_without_its_class(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "transformers", types.ModuleType("transformers"))
         patch.setitem(sys.modules, name, types.SimpleNamespace(BatchEncoding=encoding))
-        torch.save([encoding(ids=torch.arange(3))] * 2, "tokens.pt")
+        torch.save([encoding(ids=torch.arange(3), types=torch.zeros(3))] * 2, "tokens.pt")
     result = verified(export(Model(), torch.arange(3)), inputs="tokens.pt")
     assert ran(result) == [("tokens.pt[0]", True), ("tokens.pt[1]", True)]
+    assert "also hold types" in result.warnings[0]
 
 
 @pytest.mark.parametrize("setting", ["inputs", "calibration"])
@@ -133,6 +134,20 @@ def test_made_up_sizes_keep_to_guards_and_the_budget(monkeypatch):
     result = verified(path)
     assert result.passed and max(case.shapes for case in result.cases) == ((1000,),)
     assert "only to 250 of 9999" in result.warnings[0]
+
+
+def test_many_sizes_that_are_equal_in_the_example_grow_together():
+    example, axes = torch.rand(4, 5).unbind(), [{0: Dim.DYNAMIC}] * 4
+    result = verified(export(lambda *parts: torch.cat(parts).sin(), *example, dynamic=axes))
+    assert [set(case.shapes) for case in result.cases] == [{(5,)}, {(2,)}, {(64,)}]
+
+
+def test_a_size_that_a_guard_ties_to_others_grows_too():
+    axes = [{0: Dim.DYNAMIC}] * 3
+    example = torch.rand(3), torch.rand(4), torch.rand(7)
+    result = verified(export(lambda a, b, c: torch.cat([a, b]) * c, *example, dynamic=axes))
+    assert result.passed
+    assert all(max(case.shapes[place][0] for case in result.cases) > 50 for place in range(3))
 
 
 @pytest.mark.parametrize(

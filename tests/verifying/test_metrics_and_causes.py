@@ -128,6 +128,15 @@ def test_a_wrong_converter_is_neither_rounding_nor_overflow(monkeypatch, setting
     assert causes(verified(path, **settings)) == ["converter", None]
 
 
+def test_a_fault_no_larger_than_the_rounding_is_still_the_converters(monkeypatch):
+    import compiler.convert.families  # noqa: F401
+
+    monkeypatch.setattr(registry, "_CONVERTERS", dict(registry._CONVERTERS))
+    registry.converter("aten.neg.default")(lambda net, x: x * -0.7)
+    path = export(lambda x: -(x * 100).sin(), X)
+    assert causes(verified(path, precision="bf16")) == ["converter"]
+
+
 def test_an_engine_that_only_the_gpu_gets_wrong_is_tensorrts(monkeypatch):
     class Faulty(EmulatedEngine):
         def __call__(self, *inputs):

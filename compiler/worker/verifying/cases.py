@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from compiler.base.batch_sources import EXAMPLE
-from compiler.base.errors import InputError
+from compiler.base.errors import CheckFailed, InputError
 from compiler.graph.ranges import Ranges
 from compiler.program.batches import Batch, shapes_of
 from compiler.protocol.progress import Progress, Step
@@ -69,12 +69,13 @@ class Cases:
             self.warnings.append(f"The example inputs {fault}, so made-up ones were tried too.")
             sources.append(self.sets.typical(ranges))
         ends = self.sets.range_ends(ranges)
-        self.warnings += self.sets.unreached(ranges, ends)
         for source in dict.fromkeys([*sources, *ends]):
             try:
                 self._add(self._made_up(source))
             except Unusable as unusable:
                 self.warnings.append(f"{source} was left out. {unusable.__cause__}")
+        ran = [case.inputs for case in self._cases]
+        self.warnings.append(self.sets.unreached(ranges, ran))
 
     def _made_up(self, source: str) -> Batch:
         try:
@@ -84,14 +85,19 @@ class Cases:
 
     def _add(self, batch: Batch) -> None:
         self.progress(Step(f"Running {batch.source}"))
-        outputs, blocks, only_nan = self.examine(batch)
-        self.warnings += [batch.warning] if batch.warning else []
+        try:
+            outputs, blocks, only_nan = self.examine(batch)
+        except CheckFailed as error:
+            if batch.source == EXAMPLE:
+                raise
+            raise CheckFailed(f"On the inputs {batch.source}: {error}") from error
+        self.warnings.append(batch.warning)
         earlier = set(only_nan) if self._only_nan is None else self._only_nan
         self._only_nan = earlier.intersection(only_nan)
         counted = [output for output in outputs if not output.is_ignored]
         passed = all(output.passed for output in counted)
-        error = max((output.max_abs_error for output in counted), default=0.0)
-        self._cases.append(Case(batch.source, shapes_of(batch.values), passed, error))
+        largest = max((output.max_abs_error for output in counted), default=0.0)
+        self._cases.append(Case(batch.source, shapes_of(batch.values), passed, largest))
         for place, output in enumerate(outputs):
             self._figures[place].append(output.figure)
             if place not in self._worst or output.severity > self._worst[place].severity:

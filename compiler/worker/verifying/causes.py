@@ -1,6 +1,7 @@
 """Why an output differs from the reference."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,12 +51,12 @@ class Diagnosis:
         self.expected, self.actual = map(judge.outputs, outcomes)
         self.lowered = model.lowered(settings).lowering.lowered
         self.precise = in_own_precision(settings)
-        self._emulated: dict[Settings, set[str]] = {}
+        self._emulated: dict[Settings, Outcome | None] = {}
 
     def cause(self, label: str) -> Cause:
-        if self._is_rounding(label):
+        if self._is_rounding(label) and not self._is_as_wrong_in_own_precision(label):
             return "ties" if self._is_tipped(label) else "rounding"
-        if self.runner == "gpu" and label not in self._failing_emulated(self.settings):
+        if self.runner == "gpu" and not self._fails_emulated(label, self.settings):
             return "tensorrt"
         return "overflow" if self._is_overflow(label) else "converter"
 
@@ -68,6 +69,16 @@ class Diagnosis:
             return False
         noise = noise.nan_to_num(0, 0)
         return bool(error.norm() <= MARGIN * noise.norm() and error.max() <= MARGIN * noise.max())
+
+    def _is_as_wrong_in_own_precision(self, label: str) -> bool:
+        """A fault can be no larger than the rounding of a low precision, but it outlasts that."""
+        if self.precise == self.settings or (outcome := self._emulate(self.precise)) is None:
+            return False
+        error = _gaps(self.expected[label], self.actual[label])
+        lasting = _gaps(self.expected[label], self.judge.outputs(outcome).get(label))
+        if error is None or lasting is None or label not in self.failing(outcome):
+            return False
+        return bool(lasting.norm() > error.norm() / MARGIN)
 
     def _is_tipped(self, label: str) -> bool:
         """Whether rounding changes a choice that the output is, or rests on."""
@@ -87,7 +98,7 @@ class Diagnosis:
         if not (is_nonfinite or (self._exact and self._exact.beyond_fp16 & sources)):
             return False
         # A wrong converter is wrong in fp32 too.
-        return self.precise == self.settings or label not in self._failing_emulated(self.precise)
+        return self.precise == self.settings or not self._fails_emulated(label, self.precise)
 
     def _sources(self, label: str) -> set[str]:
         """The lowered nodes that a result rests on. For what the model writes, all of them."""
@@ -101,17 +112,20 @@ class Diagnosis:
                 found.update(node.inputs)
         return found
 
-    def _failing_emulated(self, settings: Settings) -> set[str]:
+    def _fails_emulated(self, label: str, settings: Settings) -> bool:
         if not settings.abilities.has_emulator:
-            return set()
-        if settings not in self._emulated:
-            try:
+            return False
+        outcome = self._emulate(settings)
+        return outcome is None or label in self.failing(outcome)
+
+    def _emulate(self, settings: Settings) -> Outcome | None:
+        if settings not in self._emulated and settings.abilities.has_emulator:
+            self._emulated[settings] = None
+            with suppress(CheckFailed):
                 module = assemble(self.model, self.model.partition(settings), "emulator")
                 outcome, _ = watched_run(Interpreter(), module.program, self.inputs)
-                self._emulated[settings] = self.failing(outcome)
-            except CheckFailed:
-                self._emulated[settings] = set(self.judge.labels)
-        return self._emulated[settings]
+                self._emulated[settings] = outcome
+        return self._emulated.get(settings)
 
     @cached_property
     def _exact(self) -> _Simulated | None:
