@@ -53,7 +53,7 @@ def verify(model: LoadedModel, progress: Progress, settings: Settings) -> Verifi
 def verify_built(
     model: LoadedModel, progress: Progress, settings: Settings, folder: Path
 ) -> Verification:
-    """``model`` is what the folder was built from. It is only the reference, and is not lowered."""
+    """``model`` is what the folder was built from. It is the reference, and no engine is built."""
     progress(Step(f"Loading {folder}"))
     manifest, module = read_manifest(folder), load_package(folder)
     own, built = model.exported.signature, manifest.signature
@@ -62,6 +62,8 @@ def verify_built(
             f"{model.archive.path} takes or gives other values than {folder} does. Give the model "
             "that it was built from, with --reference."
         )
+    precision = dict(pairwise(manifest.flags)).get("--precision", "fp32")
+    settings = settings.replace(precision=precision)
     tolerance = _tolerance_of_built(model, manifest, settings, module.runner)
     examiner = Examiner(model, settings, module, tolerance)
     cases = Cases(model.input_sets(settings), examiner.examine, progress)
@@ -92,11 +94,10 @@ def pick_batch(model: LoadedModel, progress: Progress, settings: Settings) -> st
 def _tolerance_of_built(
     model: LoadedModel, manifest: Manifest, settings: Settings, runner: str
 ) -> Tolerance:
-    """An engine does not show the dtypes inside it, so the flags that built it are asked too."""
+    """An engine does not show the dtypes inside it, so the precision it was built in counts too."""
     found = [tolerance_for(g, settings, runner) for g in (model.exported.snapshot, manifest.graph)]
-    precision = dict(pairwise(manifest.flags)).get("--precision", "fp32")
-    if precision in LOW_PRECISIONS:
-        low = TOLERANCES[LOW_PRECISIONS[precision]]
+    if settings.precision in LOW_PRECISIONS:
+        low = TOLERANCES[LOW_PRECISIONS[settings.precision]]
         rtol = low.rtol if settings.rtol is None else settings.rtol
         found.append(low._replace(rtol=rtol, atol=settings.atol))
     return max(found, key=lambda tolerance: tolerance.share)
