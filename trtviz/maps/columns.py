@@ -11,8 +11,8 @@ from trtviz.maps.drawing import Box, Cluster, Link
 SCREEN_HEIGHT = 760
 """In points, as all heights here."""
 USUAL_COLUMNS = 3
-LINE_HEIGHT, BOX_GAP, FRAME_GAP = 11, 44, 44
-FRAME_DAMAGE = {"repeat": 8, "module": 5}
+LINE_HEIGHT, BOX_GAP, FRAME_GAP = 11, 44, 50
+FRAME_DAMAGE = {"repeat": 14, "module": 3}
 JOINT = "joint"
 
 

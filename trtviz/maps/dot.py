@@ -53,15 +53,10 @@ def dot_source(drawing: Drawing) -> str:
     for title, below in dict.fromkeys(holds):
         graph.edge(title, below, style="invis", weight="0")
     for link in drawing.links:
-        source, target = place[link.source], place[link.target]
-        spine = (
-            {"weight": "8"}
-            if target == source + 1 or JOINT in (boxes[source].look, boxes[target].look)
-            else {}
-        )
-        graph.edge(
-            f"n{source}", f"n{target}", **_link(link), **spine, minlen=str(titles.ranks(link))
-        )
+        source, target, ranks = place[link.source], place[link.target], str(titles.ranks(link))
+        is_spine = target == source + 1 or JOINT in (boxes[source].look, boxes[target].look)
+        weight = "8" if is_spine else "1"
+        graph.edge(f"n{source}", f"n{target}", **_link(link), weight=weight, minlen=ranks)
     graph.attr(label=_heading(drawing, boxes), tooltip=_tooltip([drawing.title]))
     return graph.source
 

@@ -129,7 +129,8 @@ class Page:
             part = replace(part, level=shared_level(part.nodes))
         nodes, pair = map(self.tree.with_attendants, (part.nodes, hidden))
         pair += tuple(twin for node in nodes + pair for twin in self._twins[node.name])
-        if part.kind == "stretch" or (self.subject.reason(nodes[0]) and len(nodes) == 1):
+        is_of_note = self.subject.reason(nodes[0]) or self.subject.changes
+        if part.kind == "stretch" or (is_of_note and len(nodes) == 1):
             return BoxGroup("module", nodes, pair=pair, frames=part.frames)
         label = relative(part.module[0], part.within)
         return BoxGroup("module", nodes, part.module, pair, part.frames, label)
