@@ -38,7 +38,9 @@ class Positions:
     """Reads the values that the indices of a ranking or a pooling point at."""
 
     def __init__(self, op: str, arguments: Mapping[str, Any]) -> None:
-        self._op, self._axis = op, arguments.get("dim")
+        self._op = op
+        self._axis: Any = arguments.get("dim")
+        """None if the op ranks all the elements."""
         self._is_sorted = arguments.get("sorted", True)
         self._has_one_answer = op in POOLINGS or bool(arguments.get("stable"))
 
