@@ -25,6 +25,8 @@ THRESHOLDS = frozenset(
     | {"greater", "greater_equal", "less", "less_equal", "not_equal"}
 )
 ROUNDINGS = frozenset({"floor", "ceil", "round", "trunc", "fix"})
+QUOTIENTS = frozenset({"floor_divide", "div"})
+"""``div`` rounds only if it has a ``rounding_mode``."""
 CASTS = frozenset({"to", "_to_copy", "type_as"})
 """They round if they give integers."""
 

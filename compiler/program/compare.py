@@ -67,8 +67,12 @@ def within_tolerance(
     expected: torch.Tensor, actual: torch.Tensor, tolerance: Tolerance
 ) -> torch.Tensor:
     """Whether each element of a floating-point tensor is close enough, whatever its dtype."""
-    allowed = _allowed(expected, _atols(expected, tolerance, None), tolerance.rtol)
-    return _errors(expected, actual) <= allowed
+    return _errors(expected, actual) <= allowed_errors(expected, tolerance)
+
+
+def allowed_errors(expected: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
+    """How far each element of a floating-point tensor may be off."""
+    return _allowed(expected, _atols(expected, tolerance, None), tolerance.rtol)
 
 
 def _as_real(value: Any) -> torch.Tensor:

@@ -14,6 +14,7 @@ from compiler.graph.snapshot import GETITEM, Node, Ref, Snapshot
 from compiler.program.choices import (
     CASTS,
     POOLINGS,
+    QUOTIENTS,
     RANKINGS,
     ROUNDINGS,
     THRESHOLDS,
@@ -66,7 +67,8 @@ def _result_of(lowered: Snapshot, node: Node, operand: Node) -> str:
             return node.name if op.startswith("arg") else ""
         items = (lowered[name] for name in lowered.users[node.name])
         return next((item.name for item in items if item.op == GETITEM and item.args[1] == 1), "")
-    jumps = op in THRESHOLDS or op in ROUNDINGS or (op in CASTS and gives_integers)
+    divides = op == "floor_divide" or (op == "div" and dict(node.kwargs).get("rounding_mode"))
+    jumps = op in THRESHOLDS or op in ROUNDINGS or divides or (op in CASTS and gives_integers)
     return node.name if jumps and "float" in operand.value.dtype else ""
 
 
@@ -129,12 +131,14 @@ class TieFollower(Interpreter):
         return True
 
     def _follow_step(self, node: fx.Node, runs: "_Runs") -> bool:
-        differs = _unequal(runs.result, runs.chosen)
+        op, differs = base_op(op_name(node.target)), _unequal(runs.result, runs.chosen)
         is_fair = ~_unequal(runs.chosen, runs.right)
         for source, eager in runs.eager.items():
             is_fair &= self._close(eager, runs.compiled[source])
-            if base_op(op_name(node.target)) not in THRESHOLDS:
+            if op in ROUNDINGS or op in CASTS:
                 is_fair &= (eager - runs.compiled[source]).abs() <= HALF_A_STEP
+        if op in QUOTIENTS:
+            is_fair &= (runs.result - runs.chosen).abs() <= 1
         if not is_fair[differs].all():
             return False
         runs.result.copy_(runs.chosen)
@@ -164,7 +168,7 @@ def _stands_for(choice: Choice, node: fx.Node) -> bool:
     """A pass may have put another op under the exported node's name."""
     ops = {base_op(choice.node.op), base_op(op_name(node.target))}
     sources = {position for position, arg in enumerate(node.args) if isinstance(arg, fx.Node)}
-    return (len(ops) == 1 or ops <= CASTS) and sources >= choice.operands.keys()
+    return (len(ops) == 1 or ops <= CASTS or ops <= QUOTIENTS) and sources >= choice.operands.keys()
 
 
 def _chosen_in(result: Any) -> Any:

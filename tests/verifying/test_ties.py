@@ -41,6 +41,7 @@ CHOICES = {
     "one after another": lambda s, boxes: boxes.gather(1, s.argsort()[:, :9]).mul(3).argmax(1),
     "pooling": lambda scores, _: F.max_pool2d(scores[None, None], 2, return_indices=True),
     "threshold": lambda scores, boxes: torch.where(scores > 1.1005, boxes, 0),
+    "floor division": lambda scores, _: scores // 0.5502,
     "cast": lambda scores, _: (scores * 9.087).long(),
     "floor in place": lambda scores, _: (scores * 9.087).floor_(),
 }
