@@ -66,6 +66,8 @@ def absolute_tolerances(
         return allowed.expand(expected.shape)
     values = _finite(expected)
     noise = None if rounded is None else _finite(rounded.float() - values).abs()
+    if noise is not None:  # a larger change is a jump, as when rounding tips an element of a mask
+        noise = noise.where(noise <= share * whole, 0)
     for members, scales in _quiet_groups(values):
         floored = scales.clamp(min=SMALLEST_SCALE)
         # One group has too few independent values to measure noise by, so all are taken together.

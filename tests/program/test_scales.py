@@ -86,3 +86,11 @@ def test_a_channel_that_cancels_is_allowed_what_rounding_does_to_it_and_no_more(
     assert compare("x", expected, actual, FP16, rounded).passed
     assert not compare("x", expected, actual + 3 * small, FP16, rounded).passed
     assert not compare("x", expected, expected + 100 * small, FP16, expected + 100).passed
+
+
+def test_a_mask_that_rounding_tips_is_not_noise():
+    torch.manual_seed(0)
+    expected, small = masked(-1e4)
+    tipped = expected.clone()
+    tipped[0] = -1e4
+    assert not compare("x", expected, expected + 0.15 * small, FP16, tipped).passed
