@@ -58,3 +58,8 @@ def test_bisect_agrees_that_nothing_is_wrong(model):
 def test_an_overflow_beside_large_values_fails():
     path = export(lambda x: torch.cat([x * 500, normalize(x * 900)[:, :1]], -1), X)
     assert [output.cause for output in verified(path, **OVERFLOWING).outputs] == ["overflow"]
+
+
+def test_the_rounding_of_large_values_does_not_pass_for_the_cause():
+    path = export(lambda x: torch.cat([x.sigmoid() * 6400, normalize(x * 900)[:, :1]], -1), X)
+    assert [output.cause for output in verified(path, **OVERFLOWING).outputs] == ["overflow"]

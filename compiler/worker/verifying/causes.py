@@ -10,6 +10,7 @@ from torch import fx
 
 from compiler.base.errors import CheckFailed
 from compiler.device.gpus import allows_tf32
+from compiler.program.compare import allowed_errors
 from compiler.program.interpret import Interpreter, Outcome
 from compiler.protocol.bisecting import in_own_precision
 from compiler.protocol.results import Cause
@@ -67,7 +68,11 @@ class Diagnosis:
         noise = _gaps(self._exact.outputs.get(label), self._rounded.outputs.get(label))
         if error is None or noise is None or not error.isfinite().all():
             return False
-        noise = noise.nan_to_num(0, 0)
+        noise, expected = noise.nan_to_num(0, 0), torch.as_tensor(self.expected[label]).cpu()
+        if expected.is_floating_point():  # or the rounding of large values would hide small ones
+            allowed = allowed_errors(expected, self.judge.tolerance)
+            scale = allowed.where(allowed > 0, 1)
+            error, noise = error / scale, noise / scale
         return bool(error.norm() <= MARGIN * noise.norm() and error.max() <= MARGIN * noise.max())
 
     def _is_as_wrong_in_own_precision(self, label: str) -> bool:
