@@ -63,7 +63,9 @@ _HOMES = {
     "compiler.protocol.results": (
         "Verification",
         "BlockComparison",
+        "Case",
         "Comparison",
+        "Spread",
         "EngineResult",
         "Port",
     ),
@@ -113,9 +115,11 @@ if TYPE_CHECKING:
     from compiler.protocol.progress import Step
     from compiler.protocol.results import (
         BlockComparison,
+        Case,
         Comparison,
         EngineResult,
         Port,
+        Spread,
         Verification,
     )
     from compiler.protocol.timings import Candidate, LayerTime, Profile, Timing
@@ -143,6 +147,7 @@ __all__ = [
     "BuildStarted",
     "Cancelled",
     "Candidate",
+    "Case",
     "CheckFailed",
     "Comparison",
     "CompiledModule",
@@ -178,6 +183,7 @@ __all__ = [
     "Size",
     "Snapshot",
     "Span",
+    "Spread",
     "Stage",
     "Step",
     "Stored",
