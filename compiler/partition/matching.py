@@ -1,10 +1,10 @@
 """Matching the names that users type against ops, nodes and modules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from compiler.graph.snapshot import Node
+from compiler.graph.snapshot import Node, Snapshot
 
 PREFIXES = ("torch.ops.", "torch.nn.functional.", "torch.", "_operator.")
 
@@ -54,6 +54,44 @@ class ModuleMatcher:
                 if glob in names or any(fnmatchcase(n, glob) for n in names)
             ]
         return found
+
+
+class PlaceMatcher:
+    """Tells which places a node is in. A place is a module's glob, or ``GLOB:OP`` for one op."""
+
+    def __init__(self, places: Iterable[str]) -> None:
+        self._parts = {place: split_place(place) for place in places}
+        self._modules = ModuleMatcher({glob for glob, _ in self._parts.values()})
+        self._known: dict[tuple[object, ...], list[str]] = {}
+
+    def matches(self, node: Node) -> list[str]:
+        key = (node.origin.modules, node.op, node.origin.ops)
+        if (found := self._known.get(key)) is None:
+            globs = {"*", *self._modules.matches(node)}  # a node may record no module at all
+            ops = frozenset([""]).union(*map(op_spellings, (node.op, *node.origin.ops)))
+            found = self._known[key] = [
+                place for place, (glob, op) in self._parts.items() if glob in globs and op in ops
+            ]
+        return found
+
+
+def split_place(place: str) -> tuple[str, str]:
+    """The glob, and the op's key or nothing."""
+    glob, _, op = place.partition(":")
+    return glob.strip() or "*", op_key(op)
+
+
+def named_nodes(lowered: Snapshot, names: Iterable[str]) -> Iterator[tuple[Node, str]]:
+    """The nodes so named, and those that lowering made from exported nodes so named."""
+    wanted = set(names)
+    for node in lowered.ops if wanted else ():
+        if node.name in wanted:
+            yield node, node.name
+        elif not wanted.isdisjoint(node.origin.nodes):
+            # A name that lowering kept means that one node, so a single part can be picked.
+            gone = (name for name in node.origin.nodes if name in wanted and name not in lowered)
+            if name := next(gone, None):
+                yield node, name
 
 
 def module_names(modules: Iterable[tuple[str, str]]) -> set[str]:

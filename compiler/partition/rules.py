@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator
 from compiler.base.errors import nearest
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
-from compiler.partition.matching import ModuleMatcher, OpMatcher, module_names, op_key
+from compiler.partition.barriers import barrier_matches, takes_barrier
+from compiler.partition.matching import (
+    ModuleMatcher,
+    OpMatcher,
+    PlaceMatcher,
+    module_names,
+    named_nodes,
+    op_key,
+    split_place,
+)
 from compiler.partition.selectors import node_names
 from compiler.settings.options import OPTIONS, Settings
 
@@ -43,6 +52,9 @@ def unmatched_warnings(lowering: LoweredModel, settings: Settings) -> Iterator[s
     for typed in _unmatched(ModuleMatcher(globs), globs, nodes):
         known = module_names({module for node in nodes for module in node.origin.modules})
         yield _warning("exclude_modules", typed, known)
+    for typed in _unmatched(PlaceMatcher(settings.fp32_modules), settings.fp32_modules, nodes):
+        yield _unmatched_place(lowering, "fp32_modules", typed)
+    yield from _idle_barriers(lowering, settings)
 
 
 def producer_of(snapshot: Snapshot, node: Node) -> Node:
@@ -100,17 +112,7 @@ def _exclusion(kind: str, typed: str) -> Reason:
 
 
 def _named(lowering: LoweredModel, settings: Settings, setting: str) -> Iterator[tuple[Node, str]]:
-    """The nodes so named, and those that lowering made from exported nodes so named."""
-    snapshot = lowering.lowered
-    wanted = set(node_names(settings, setting, lowering.stages[0].snapshot))
-    for node in snapshot.ops if wanted else ():
-        if node.name in wanted:
-            yield node, node.name
-        elif not wanted.isdisjoint(node.origin.nodes):
-            # A name that lowering kept means that one node, so a single part can be excluded.
-            gone = (name for name in node.origin.nodes if name in wanted and name not in snapshot)
-            if name := next(gone, None):
-                yield node, name
+    return named_nodes(lowering.lowered, node_names(settings, setting, lowering.stages[0].snapshot))
 
 
 def _declined_dtype(lowering: LoweredModel, settings: Settings) -> Findings:
@@ -132,7 +134,9 @@ def _batch_axis(lowering: LoweredModel, settings: Settings) -> Findings:
 
 
 def _unmatched(
-    matcher: OpMatcher | ModuleMatcher, entries: tuple[str, ...], nodes: Iterable[Node]
+    matcher: OpMatcher | ModuleMatcher | PlaceMatcher,
+    entries: tuple[str, ...],
+    nodes: Iterable[Node],
 ) -> list[str]:
     missing = {
         op_key(typed) if isinstance(matcher, OpMatcher) else typed: typed for typed in entries
@@ -151,6 +155,28 @@ def _unmatched_op(lowering: LoweredModel, setting: str, typed: str) -> str:
     ops = {op for node in lowering.lowered.ops for op in (node.op, *node.origin.ops)}
     word = op_key(typed).removeprefix("aten.").split(".")[0]
     return _warning(setting, typed, set(map(short_op, ops)), word)
+
+
+def _unmatched_place(lowering: LoweredModel, setting: str, typed: str) -> str:
+    """The hint is an op of the module, or if there is no such module, another module."""
+    (glob, op), nodes = split_place(typed), lowering.lowered.ops
+    if inside := list(filter(PlaceMatcher([glob]).matches, nodes)):
+        return _warning(setting, typed, {node.short_op for node in inside}, op)
+    known = module_names({module for node in nodes for module in node.origin.modules})
+    return _warning(setting, typed, known, glob)
+
+
+def _idle_barriers(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
+    matches = list(barrier_matches(lowering, settings))
+    matched = {typed for _, typed in matches}
+    working = {typed for node, typed in matches if takes_barrier(node)}
+    for typed in node_names(settings, "barriers", lowering.stages[0].snapshot):
+        if typed in matched - working:
+            yield f"--barrier {typed} does nothing: a barrier follows only floating-point tensors."
+        elif typed not in matched and ":" in typed:
+            yield _unmatched_place(lowering, "barriers", typed)
+        elif typed not in matched:
+            yield _warning("barriers", typed, {node.name for node in lowering.lowered.ops})
 
 
 def _warning(setting: str, typed: str, known: set[str], word: str = "") -> str:

@@ -18,7 +18,7 @@ from compiler.graph.origin import INSIDE_TORCH, Frame
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.settings.options import OPTIONS, Settings
 
-NODE_SETTINGS = ("exclude_nodes", "unbuildable_nodes", "fp32_nodes")
+NODE_SETTINGS = ("exclude_nodes", "unbuildable_nodes", "fp32_nodes", "barriers")
 SELECTOR = re.compile(
     r"(?P<name>[^@]+)@(?P<address>(?:[\w.]*:\w*:\d+:)?[0-9a-f]{8})(?:\+(?P<part>\w+))?"
 )

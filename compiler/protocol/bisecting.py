@@ -163,10 +163,11 @@ def in_own_precision(settings: Settings) -> Settings:
     """Settings without autocast, which are the same for every choice of nodes to keep in fp32."""
     if settings.precision == "fp32":
         return settings
+    settings = settings.replace(fp32_nodes=(), fp32_modules=())
     if not settings.abilities.has_observable_passes:
-        return settings.replace(precision="fp32", fp32_nodes=())
+        return settings.replace(precision="fp32")
     # Not by asking for fp32: other passes may look at the precision, and the graphs would differ.
-    return settings.replace(skip_passes=(*settings.skip_passes, *LOSSY_PASSES), fp32_nodes=())
+    return settings.replace(skip_passes=(*settings.skip_passes, *LOSSY_PASSES))
 
 
 def finding_from(row: list[Any]) -> Finding:

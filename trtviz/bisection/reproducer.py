@@ -14,6 +14,8 @@ from compiler.base.errors import CheckFailed, InputError
 from compiler.base.outputs import Guard
 from compiler.base.text import plural
 from compiler.graph.snapshot import GETITEM, Snapshot
+from compiler.partition.barriers import barred_nodes
+from compiler.partition.selectors import NODE_SETTINGS
 from compiler.protocol.bisecting import Finding, Probe, in_own_precision
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.requests import ExportCut
@@ -30,7 +32,7 @@ from trtviz.version import VERSION
 GROWTH = 4
 FOLDERS = re.compile(r"(?<![\w/])/([^/\s][^/\n'\":]*/)+")
 """The part of an absolute path before the file's name."""
-OWN_TO_THE_MODEL = ("exclude_nodes", "exclude_modules", "unbuildable_nodes", "shape_ranges")
+OWN_TO_THE_MODEL = (*NODE_SETTINGS, "exclude_modules", "fp32_modules", "shape_ranges")
 """Settings that name parts of the model, which the subgraph may not have."""
 
 
@@ -166,7 +168,7 @@ class _Maker:
     def _settings_for(self, nodes: Sequence[str]) -> Settings:
         """The culprits are compiled as they were, and the nodes around them not at all."""
         plain = self.settings.replace(**dict.fromkeys(OWN_TO_THE_MODEL, ()))
-        plain = plain.replace(min_block_size=1, require_full_compilation=False, fp32_nodes=())
+        plain = plain.replace(min_block_size=1, require_full_compilation=False)
         plain = plain.replace(program="", inputs=(), calibration=(), metrics=(), reference="")
         if self.exported:
             return plain
@@ -175,7 +177,9 @@ class _Maker:
         low = {suspect.name for suspect in self.result.failure.suspects if suspect.low}
         fell_back = partition.reasons.keys() - set(self.result.failure.named)
         precise = [glob.escape(n) for n in heads if n not in low & self.core]
+        barred = barred_nodes(self.session.lowering(self.settings, self.progress), self.settings)
         return plain.replace(
+            barriers=[n for n in nodes if n in barred],
             exclude_nodes=[n for n in heads if n not in self.core or n in fell_back],
             fp32_nodes=precise if plain.precision != "fp32" else (),
             # A view counts as no work, so alone it would be left to PyTorch.

@@ -1,4 +1,4 @@
-"""The four rules by which the user keeps a node in fp32."""
+"""The five rules by which the user keeps a node in fp32."""
 
 import math
 import operator
@@ -12,7 +12,7 @@ from compiler.base.errors import InputError, TrtvizError, did_you_mean
 from compiler.graph.snapshot import Node
 from compiler.lowering.passes.autocast.depth import depth_of_reduction
 from compiler.lowering.reference import reference_run
-from compiler.partition.matching import OpMatcher
+from compiler.partition.matching import OpMatcher, PlaceMatcher
 from compiler.program.ops import is_pointwise, op_name
 from compiler.program.program import Program, fake_of, origin_of, weight_of
 
@@ -24,13 +24,13 @@ class Rules:
         self.program, self.settings = program, program.settings
         self._named = _named(program)
         self._ops = OpMatcher(self.settings.fp32_ops)
+        self._places = PlaceMatcher(self.settings.fp32_modules)
         self._peaks = _peaks(program) if math.isfinite(self.settings.max_output_threshold) else {}
 
     def why_fp32(self, node: fx.Node) -> str:
         """The first rule that holds for the node, with its figure; empty if none does."""
-        return (
-            self._by_name(node) or self._by_op(node) or self._by_size(node) or self._by_depth(node)
-        )
+        rules = (self._by_name, self._by_op, self._by_module, self._by_size, self._by_depth)
+        return next(filter(None, (rule(node) for rule in rules)), "")
 
     def _by_name(self, node: fx.Node) -> str:
         named = (self._named[part] for part in _with_items(node) if part in self._named)
@@ -39,8 +39,14 @@ class Rules:
     def _by_op(self, node: fx.Node) -> str:
         if not self._ops.spellings:
             return ""
-        record = Node(node.name, "op", op_name(node.target), origin=origin_of(node))
-        return next((f"its op is in fp32_ops as {op}" for op in self._ops.matches(record)), "")
+        ops = self._ops.matches(_record(node))
+        return next((f"its op is in fp32_ops as {op}" for op in ops), "")
+
+    def _by_module(self, node: fx.Node) -> str:
+        if not self.settings.fp32_modules:
+            return ""
+        places = self._places.matches(_record(node))
+        return next((f"it matches fp32_modules {place}" for place in places), "")
 
     def _by_size(self, node: fx.Node) -> str:
         if not self._peaks:
@@ -115,6 +121,11 @@ def _named(program: Program) -> dict[fx.Node, str]:
             hint = did_you_mean(pattern, owners)
             program.warnings.append(f"--fp32-node {pattern} matches nothing in this model.{hint}")
     return found
+
+
+def _record(node: fx.Node) -> Node:
+    """As much of a node as the matchers read."""
+    return Node(node.name, "op", op_name(node.target), origin=origin_of(node))
 
 
 def _with_items(node: fx.Node) -> list[fx.Node]:
