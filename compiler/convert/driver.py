@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from compiler.convert.checks.requirements import Read, add_checks
 from compiler.convert.network import Network, dtype_of
 from compiler.convert.registry import Converter, Decline, converter_for
 from compiler.convert.tensor import Tensor
+from compiler.convert.workarounds.barrier import behind_barrier
 from compiler.device.dtypes import DYNAMIC
 from compiler.device.library import Library
 from compiler.program.fakes import size_of
@@ -49,6 +50,8 @@ def convert_block(
     nodes: Sequence[fx.Node],
     inputs: Sequence[fx.Node],
     outputs: Sequence[fx.Node],
+    *,
+    barriers: Collection[str] = (),
 ) -> Network:
     """Inputs and outputs are named by position, so that equal blocks give equal engines.
 
@@ -68,6 +71,8 @@ def convert_block(
     for node in nodes:
         try:
             values[node] = convert_node(network, node, read, prover)
+            if node.name in barriers:
+                values[node] = behind_barrier(node, values[node])
         except Exception as error:
             if getattr(error, "exit_status", None) == 2:
                 raise

@@ -1,6 +1,6 @@
 """All that decides what an engine is: a block's nodes, their weights, and the shape profile."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -34,6 +34,8 @@ class EngineSpec:
     """A digest of the converters' code, users' own included."""
     other_builder: "Callable[[EngineSpec], memoryview] | None" = field(default=None, kw_only=True)
     """Builds in the place of our converters, when the target is another compiler."""
+    barriers: Collection[str] = field(default=(), kw_only=True)
+    """The nodes that a barrier to fusion follows. Those of other blocks are ignored."""
 
     @cached_property
     def boundary(self) -> Boundary:
@@ -43,7 +45,7 @@ class EngineSpec:
         inputs, _, outputs = self.boundary
         check_volumes(self.library, [self.snapshot[n] for n in (*inputs, *self.names)], self.ranges)
         groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
-        network = convert_block(self.library, *groups)
+        network = convert_block(self.library, *groups, barriers=self.barriers)
         self._name_dimensions(network)
         return network
 
@@ -97,5 +99,6 @@ class EngineSpec:
             [self.profile(name) for name in inputs],
             [self.nodes[name].meta["weight"].digest for name in weights],
             [number[name] for name in outputs],
+            [number[name] for name in self.names if name in self.barriers],
             (self.converter_code, self.library.title, target_gpu(), allows_tf32()),
         )

@@ -90,6 +90,9 @@ class Settings:
         "--fp32-node", "PATTERN", "lower", "keep nodes whose name matches this glob in fp32"
     )
     fp32_ops: tuple[str, ...] = _list("--fp32-op", "OP", "lower", "keep this op in fp32")
+    fp32_modules: tuple[str, ...] = _list(
+        "--fp32-module", "GLOB[:OP]", "lower", "keep this module, or one op of it, in fp32"
+    )
     max_output_threshold: float = _option(
         512.0, "lower", "keep nodes that see larger values in fp32; inf turns the rule off"
     )
@@ -105,6 +108,9 @@ class Settings:
 
     shape_ranges: tuple[str, ...] = _list(
         "--shape-range", "NAME=MIN:OPT:MAX", "build", "sizes that a dynamic axis is built for"
+    )
+    barriers: tuple[str, ...] = _list(
+        "--barrier", "NODE", "build", "let TensorRT fuse nothing across this node's result"
     )
     build_timeout: float = _option(
         900.0, "run", "seconds after which one engine's build counts as hung", minimum=0.1

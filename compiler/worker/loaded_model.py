@@ -12,6 +12,7 @@ from compiler.device.library import load_library
 from compiler.engine.spec import EngineSpec
 from compiler.graph.ranges import Ranges, resolve_ranges
 from compiler.lowering.driver import Observer
+from compiler.partition.barriers import barred_nodes
 from compiler.partition.result import Partition
 from compiler.program.batches import Batch
 from compiler.program.inputs import Inputs, example_inputs
@@ -129,6 +130,7 @@ class LoadedModel:
             library=load_library(settings.library),
             converter_code=digest(self._converter_code, lowered.lowering.library),
             other_builder=lowered.builder,
+            barriers=barred_nodes(lowered.lowering, settings),
         )
 
     @property

@@ -9,14 +9,20 @@ from typing import Any
 from compiler.base.text import listed, plural
 from compiler.graph.lowered import LoweredModel
 from compiler.graph.snapshot import GETITEM, Node, Snapshot
-from compiler.partition.matching import OpMatcher, op_key, op_spellings
+from compiler.partition.matching import OpMatcher, PlaceMatcher, op_key, op_spellings
 from compiler.partition.rules import blocked_nodes
 from compiler.partition.selectors import node_names
 from compiler.settings.options import OPTIONS, Settings
 
 BY_NODE = ("exclude_nodes", "exclude_modules", "unbuildable_nodes", "decline_dtypes")
 """Settings that pick nodes, where Torch-TensorRT can only pick ops."""
-WITHOUT_A_MATCH = ("implicit_batch", "non_compute_ops", "single_node_ops", "shape_ranges")
+WITHOUT_A_MATCH = (
+    "implicit_batch",
+    "non_compute_ops",
+    "single_node_ops",
+    "shape_ranges",
+    "barriers",
+)
 
 
 def autocast_options(exported: Snapshot, settings: Settings) -> dict[str, Any]:
@@ -87,7 +93,8 @@ def caveats(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
             f"The nearest is to exclude {listed(ops)}, which takes {count}."
         )
     if settings.precision != "fp32" and (ops := _ops_of(_fp32_nodes(exported, settings))):
-        yield f"For --fp32-node, Torch-TensorRT is told to keep every {listed(ops)} in fp32."
+        flag = "--fp32-node" if settings.fp32_nodes else "--fp32-module"
+        yield f"For {flag}, Torch-TensorRT is told to keep every {listed(ops)} in fp32."
     for name in (name for name in WITHOUT_A_MATCH if getattr(settings, name)):
         yield f"Torch-TensorRT has nothing like {OPTIONS[name].flag}, so it is left out."
     if settings.skip_passes:
@@ -102,7 +109,8 @@ def nearest_ops(lowering: LoweredModel, settings: Settings) -> list[str]:
 
 def _fp32_nodes(exported: Snapshot, settings: Settings) -> list[Node]:
     globs = node_names(settings, "fp32_nodes", exported)
-    return [node for node in exported.ops if any(fnmatchcase(node.name, glob) for glob in globs)]
+    named = [node for node in exported.ops if any(fnmatchcase(node.name, glob) for glob in globs)]
+    return [*named, *filter(PlaceMatcher(settings.fp32_modules).matches, exported.ops)]
 
 
 def _ops_of(nodes: Iterable[Node]) -> list[str]:
