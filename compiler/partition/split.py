@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -85,6 +86,9 @@ def _topology(lowering: LoweredModel) -> _Topology:
         ops = lowering.lowered.ops
         number = {node.name: index for index, node in enumerate(ops)}
         inputs = [[number[name] for name in node.inputs if name in number] for node in ops]
+        acting = [number[node.name] for node in ops if lowering.verdicts[node.name].has_effects]
+        for earlier, later in pairwise(acting):
+            inputs[later].append(earlier)
         users: list[list[int]] = [[] for _ in ops]
         for user, sources in enumerate(inputs):
             for source in sources:

@@ -1,4 +1,4 @@
-"""The one place that unpickles. Without trust, only tensors and plain containers come out."""
+"""Unpickling with torch. Without trust, only tensors and plain containers come out."""
 
 import io
 import pickle

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from compiler.base.errors import InputError
 from compiler.graph.snapshot import Named, Snapshot, leaves
+from compiler.program.op_sources import brought_along_by, package_of
 from compiler.program.ops import PYTHON_OPS, OnCopies, op_name, resolve
 from compiler.program.private import is_dispatched
 from compiler.pt2.exported import Exported
@@ -30,6 +31,8 @@ REFUSED_NAMESPACES = {
 """torch's other namespaces. Any beyond these was registered by code that the user imported."""
 REFUSED_OPS = {
     "aten.from_file": "reads and writes files",
+    "image.read_file": "reads files",
+    "image.write_file": "writes files",
     "aten._print": "writes to the terminal",
     "aten._backward": "runs autograd's hooks",
     "aten._cufft_clear_plan_cache": "changes the state of the process",
@@ -65,13 +68,17 @@ def why_refused(name: str) -> str:
         op = op.op
     name = op_name(op)  # a file can spell an op in more ways than one
     namespace = name.partition(".")[0]
-    if name in HARMLESS:
+    if name in HARMLESS or package_of(name):
         return ""
     if namespace == "higher_order":
         return "can run code from outside the graph"
     if namespace in COMPUTING_NAMESPACES and not is_dispatched(op):
         return "belongs to TorchScript"
-    return REFUSED_OPS.get(name.rpartition(".")[0]) or REFUSED_NAMESPACES.get(namespace, "")
+    if cause := REFUSED_OPS.get(name.rpartition(".")[0]) or REFUSED_NAMESPACES.get(namespace):
+        return cause
+    if namespace not in COMPUTING_NAMESPACES and (package := brought_along_by(name)):
+        return f"came with {package}, and is not known only to compute"
+    return ""
 
 
 def _named_ops(snapshot: Snapshot) -> Iterator[tuple[str, str]]:

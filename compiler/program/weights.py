@@ -10,6 +10,7 @@ from functools import cached_property
 import torch
 
 from compiler.base.errors import InputError
+from compiler.program.blocks import are_blocks, spread
 from compiler.program.overlap import Region
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Stored
@@ -56,6 +57,24 @@ class Weight:
         return hashlib.sha256(raw_bytes(self.tensor())).hexdigest()
 
 
+class QuantizedWeight(Weight):
+    """A weight that reads as ``(levels - zero_point) * scale``, and keeps those parts."""
+
+    def __init__(
+        self, dtype: torch.dtype, levels: Weight, scale: Weight, zero_point: Weight | None
+    ) -> None:
+        if not all(are_blocks(part.shape, levels.shape) for part in (scale, zero_point) if part):
+            raise ValueError(f"scales of {list(scale.shape)} do not suit {list(levels.shape)}")
+        super().__init__(dtype, levels.shape, self._dequantized)
+        self.levels, self.scale, self.zero_point = levels, scale, zero_point
+
+    def _dequantized(self) -> torch.Tensor:
+        values = self.levels.tensor().float()
+        if self.zero_point:
+            values = values - spread(self.zero_point.tensor(), self.shape)
+        return (values * spread(self.scale.tensor(), self.shape)).to(self.dtype)
+
+
 class WeightsMissing(InputError):
     """A weight cannot be had: it is on the meta device, or damaged. Lowering goes on without."""
 
@@ -65,7 +84,7 @@ class WeightStore:
         self.archive = archive
 
     def weight(self, stored: Stored) -> Weight:
-        """The weight as raw bytes. For one that is ``stored.pickled``, see ``pickles.py``."""
+        """The weight as raw bytes. For one that is ``stored.pickled``, see ``subclasses.py``."""
         dtype, region = getattr(torch, stored.value.dtype), stored_region(stored)
         is_held = stored.device != "meta" and 0 not in region.shape
         if is_held and region.end > self._size(stored):

@@ -14,6 +14,7 @@ from compiler.graph.values import Value
 from compiler.pt2.archive import Archive
 from compiler.pt2.empty_sizes import may_be_empty
 from compiler.pt2.guards import read_guards
+from compiler.pt2.inner_weights import InnerWeight, with_inner_weights
 from compiler.pt2.input_paths import InputPaths
 from compiler.pt2.reader import GraphReader, OverLimit, tensor_value
 from compiler.pt2.stored_sizes import (
@@ -47,6 +48,8 @@ class Stored(NamedTuple):
     offset: int
     device: str
     pickled: bool
+    attributes: tuple[str, ...] = ()
+    """For a tensor within a pickled tensor subclass, the way to it."""
 
 
 class Signature(NamedTuple):
@@ -119,6 +122,7 @@ def _exported(archive: Archive, document: Any) -> Exported:
     except NotArithmetic:
         code = replace_code(module["graph"])
         snapshot = GraphReader(module["graph"]).program(module["signature"])
+    snapshot, inner = with_inner_weights(snapshot)
     bounds = read_bounds(document.get("range_constraints", {}))
     symbols = read_symbols(module["graph"], snapshot, bounds)
     signature, tuple_fields = _signature(module, snapshot), _tuple_fields(module)
@@ -135,7 +139,7 @@ def _exported(archive: Archive, document: Any) -> Exported:
         signature=signature._replace(guards=guards.read),
         symbols=symbols,
         bounds=bounds,
-        weights={**_stored(archive, "weights"), **_stored(archive, "constants")},
+        weights=_weights(archive, inner),
         torch_version=str(document.get("torch_version", "unknown")),
         schema=_schema(document),
         code=tuple(code),
@@ -185,6 +189,15 @@ def _signature(module: Any, snapshot: Snapshot) -> Signature:
 
 def _spec(kind: str, context: Any, children: list[Any]) -> dict[str, Any]:
     return {"type": f"builtins.{kind}", "context": json.dumps(context), "children_spec": children}
+
+
+def _weights(archive: Archive, inner: Mapping[str, InnerWeight]) -> dict[str, Stored]:
+    whole = {**_stored(archive, "weights"), **_stored(archive, "constants")}
+    return whole | {
+        path: whole[part.wrapper]._replace(value=part.value, attributes=part.attributes)
+        for path, part in inner.items()
+        if part.wrapper in whole and whole[part.wrapper].pickled
+    }
 
 
 def _stored(archive: Archive, folder: str) -> dict[str, Stored]:
