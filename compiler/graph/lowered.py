@@ -38,6 +38,8 @@ class Verdict(NamedTuple):
     touches_batch_axis: bool = False
     converter_failed: bool = False
     """The converter raised an error, crashed or hung, as opposed to declining."""
+    has_effects: bool = False
+    """It acts outside the graph, so it must run after the earlier nodes that do."""
 
 
 class Stage(NamedTuple):

@@ -1,5 +1,6 @@
 """Checking a call's inputs against what the model was exported and built for."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -98,7 +99,8 @@ def _likeness(value: Any) -> Hashable:
 
 
 def _check_constant(node: Node, value: Any) -> None:
-    if isinstance(value, torch.Tensor) or value != node.args[0]:
+    are_nan = all(isinstance(x, float) and math.isnan(x) for x in (value, node.args[0]))
+    if isinstance(value, torch.Tensor) or (value != node.args[0] and not are_nan):
         given = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
         raise InputError(
             f"{node.name} was {node.args[0]!r} when the model was exported, and the graph "

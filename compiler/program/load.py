@@ -15,6 +15,7 @@ from compiler.program.ops import Op, may_alias, op_name, resolve, written_by
 from compiler.program.pickles import pickled_weight
 from compiler.program.program import Body, Program
 from compiler.program.shared_weights import refuse_shared_writes
+from compiler.program.subclasses import SubclassWeights
 from compiler.program.trust import refuse_code
 from compiler.program.weights import Weight, WeightStore
 from compiler.pt2.exported import MALFORMED, Exported, Stored, collector_paused
@@ -25,16 +26,18 @@ WeightSource = Callable[[Node], Weight]
 
 def load_exported(exported: Exported, store: WeightStore, settings: Settings) -> Program:
     warnings: list[str] = []
+    subclasses = SubclassWeights(store)
 
     def weight(node: Node) -> Weight:
         if node.op == "token":
             return Weight.of(torch.empty(0))
         stored = _stored(exported, store, node)
-        if stored.pickled:
-            return pickled_weight(
-                store.archive, stored, str(node.args[0]), settings.trust, warnings
-            )
-        return store.weight(stored)
+        if not stored.pickled:
+            return store.weight(stored)
+        name = str(node.args[0])
+        return subclasses.weight(stored, name, warnings) or pickled_weight(
+            store.archive, stored, name, settings.trust, warnings
+        )
 
     if not settings.trust:
         refuse_code(exported)

@@ -9,10 +9,15 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.base.errors import InputError
 from compiler.graph.snapshot import engine_op
 from compiler.program import own_ops  # noqa: F401  (registers our own ops)
-from compiler.program.op_sources import TORCH_MODULES, likely_module, register_torch_ops
+from compiler.program.op_sources import (
+    TORCH_MODULES,
+    UnknownOp,
+    register_package_ops,
+    register_torch_ops,
+    unregistered,
+)
 from compiler.program.private import import_dynamo, parameters
 
 Op = Callable[..., Any]
@@ -86,10 +91,6 @@ def as_list(value: Any) -> list[Any]:
     return [item for item in items if item is not None]
 
 
-class UnknownOp(InputError):
-    """The graph names an op that this process has not registered."""
-
-
 def op_name(op: object) -> str:
     """``aten.relu.default`` or ``operator.add``."""
     if isinstance(op, str):
@@ -127,18 +128,14 @@ def resolve(name: str) -> Op:
         is_higher_order or (len(parts) == 3 and callable(found) and parameters(found) is not None)
     ):
         return found
-    if import_dynamo():
+    if register_package_ops(name) or import_dynamo():
         return resolve(name)
     if parts[0] == "aten" or parts[0] in TORCH_MODULES:
         raise UnknownOp(
             f"torch {torch.__version__} has no op {name}. "
             "Install the torch that exported the model."
         )
-    module = likely_module(name)
-    raise UnknownOp(
-        f"The model uses the op {name}, which is not registered. Pass --import MODULE, naming the "
-        "module or .py file that defines it." + (module and f" Try: --import {module}")
-    )
+    raise unregistered(name)
 
 
 def base_name(op: object) -> str:
@@ -251,10 +248,16 @@ def is_pure(node: fx.Node) -> bool:
     """Whether a node can go once nothing reads it."""
     if node.op != "call_function":
         return node.op == "get_attr"
-    if node.meta.get("val") is None or _has_body(node):
+    if node.meta.get("val") is None or _has_body(node) or has_effects(node):
         return False
     # Without a random node, those after it would draw other numbers than they do in eager.
     return not written_by(node) and not draws_numbers(node)
+
+
+def has_effects(node: fx.Node) -> bool:
+    """Whether a custom op has told torch that it acts outside the graph, as by logging."""
+    is_custom = parameters(node.target) is not None and not base_name(node.target)
+    return is_custom and not mutates(node.target) and node.is_impure(impure_random=False)
 
 
 def _has_body(node: fx.Node) -> bool:

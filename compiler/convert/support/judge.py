@@ -20,7 +20,7 @@ from compiler.graph.lowered import Reason, Verdict
 from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
 from compiler.graph.values import Value
 from compiler.program.fakes import dtype_name
-from compiler.program.ops import may_alias, mutates
+from compiler.program.ops import has_effects, may_alias, mutates
 from compiler.program.program import Program, weight_of
 from compiler.program.weights import WeightsMissing
 from compiler.protocol.events import ConverterStarted
@@ -91,6 +91,7 @@ def _verdict(
     crash: ConverterCrash | None,
 ) -> Verdict:
     plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
+    plain = plain._replace(has_effects=has_effects(node))
     if node.target is operator.getitem:
         return plain  # it follows its producer
     values = [record.value, *(snapshot[name].value for name in record.inputs)]
