@@ -1,11 +1,12 @@
-"""The functions of the Python API. Each takes a ``.pt2`` file or an ``ExportedProgram``."""
+"""The Python API's functions. Each takes a ``.pt2`` file, an ``ExportedProgram`` or a module.
+
+A module comes with ``example_inputs``, and perhaps ``dynamic_shapes`` as ``torch.export`` has them.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,21 +16,28 @@ from compiler.base.errors import InputError
 from compiler.protocol.results import Verification
 from compiler.settings.options import Settings
 from trtviz.session.built_folder import is_built_folder, verify_folder
+from trtviz.session.live_model import LiveModel
 from trtviz.session.session import Session
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
+    from torch.nn import Module
 
     from compiler.lowering.driver import Observer
     from compiler.runtime.module import CompiledModule
     from trtviz.bisection import Bisection
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
-Model: TypeAlias = "PathLike | ExportedProgram"
+Model: TypeAlias = "PathLike | ExportedProgram | Module"
 
 
 def open(
-    model: Model, settings: Settings | None = None, *, in_process: bool | None = None
+    model: Model,
+    settings: Settings | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    in_process: bool | None = None,
 ) -> Session:
     """Open a model. Close the session, or use it in a ``with`` block.
 
@@ -37,32 +45,31 @@ def open(
     process knows what was registered in it, so it does the work itself if it holds converters,
     passes or custom ops that ``settings.imports`` does not name. ``in_process`` overrides that.
     """
-    settings = settings or Settings()
-    if isinstance(model, str | os.PathLike):
-        path, folder = Path(model), None
-    else:
-        folder = tempfile.TemporaryDirectory(prefix="trtviz-")
-        path = _saved(model, Path(folder.name))
-    session = Session(path, settings, in_process=bool(in_process))
+    settings, source = settings or Settings(), _source(model, example_inputs, dynamic_shapes)
+    session = Session(source, settings, in_process=bool(in_process))
     if in_process is None and not settings.imports and _has_local_extensions(session):
         session.close()
-        session = Session(path, settings, in_process=True)
-    if folder:
-        weakref.finalize(session, folder.cleanup)
+        session = Session(source, settings, in_process=True)
     return session
 
 
 def compile(
-    model: Model, settings: Settings | None = None, *, observers: Iterable[Observer] = ()
+    model: Model,
+    settings: Settings | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    observers: Iterable[Observer] = (),
 ) -> CompiledModule:
     """The model as a module that runs its engines: on the GPU, or with none, on the emulator.
 
     Each of ``observers`` is called as ``observer("before" or "after", pass_name, program)``.
     """
-    from compiler.worker.assemble import compile_file
+    from compiler.worker.assemble import compile_archive
 
-    with open(model, settings, in_process=True) as session:
-        return compile_file(session.path, session.settings, observers)
+    source = _source(model, example_inputs, dynamic_shapes)
+    with Session(source, settings, in_process=True) as session:
+        return compile_archive(session.archive, session.settings, observers)
 
 
 def load(folder: PathLike) -> CompiledModule:
@@ -74,49 +81,81 @@ def load(folder: PathLike) -> CompiledModule:
         return load_package(Path(folder))
 
 
-def verify(model: Model | Session, settings: Settings | None = None) -> Verification:
+def verify(
+    model: Model | Session,
+    settings: Settings | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+) -> Verification:
     """``model`` may also be a built folder, which is then checked as it is."""
     if isinstance(model, str | os.PathLike) and is_built_folder(Path(model)):
+        _refuse_examples(example_inputs, dynamic_shapes)
         return verify_folder(Path(model), settings or Settings())
-    with _opened(model, settings) as session:
+    with _opened(model, settings, example_inputs, dynamic_shapes) as session:
         return session.verify(settings)
 
 
-def bisect(model: Model | Session, settings: Settings | None = None, **options: Any) -> Bisection:
+def bisect(
+    model: Model | Session,
+    settings: Settings | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    **options: Any,
+) -> Bisection:
     """``options`` are those of ``trtviz bisect``, such as ``strategy`` and ``find_all``."""
     from trtviz import bisection
 
-    with _opened(model, settings) as session:
+    with _opened(model, settings, example_inputs, dynamic_shapes) as session:
         return bisection.bisect(session, settings, **options)
 
 
 def export(
-    model: Model | Session, path: PathLike, settings: Settings | None = None, **options: Any
+    model: Model | Session,
+    path: PathLike,
+    settings: Settings | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    **options: Any,
 ) -> None:
     """Write a map. ``options`` are those of ``trtviz export``, such as ``stage`` and ``detail``."""
     from trtviz.maps import export_map
 
-    with _opened(model, settings) as session, _using(session, settings):
+    opened = _opened(model, settings, example_inputs, dynamic_shapes)
+    with opened as session, _using(session, settings):
         export_map(session, Path(path), **options)
 
 
-def view(model: Model | Session, settings: Settings | None = None) -> Settings:
+def view(
+    model: Model | Session,
+    settings: Settings | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+) -> Settings:
     """Open the terminal UI, and give the settings that the user ended with."""
     from trtviz.tui.app import run_tui
 
-    with _opened(model, settings) as session:
+    with _opened(model, settings, example_inputs, dynamic_shapes) as session:
         session.settings = settings or session.settings
         run_tui(session)
         return session.lasting()
 
 
 @contextmanager
-def _opened(model: Model | Session, settings: Settings | None) -> Iterator[Session]:
+def _opened(
+    model: Model | Session, settings: Settings | None, example_inputs: Any, dynamic_shapes: Any
+) -> Iterator[Session]:
     if isinstance(model, Session):
-        yield model
-    else:
-        with open(model, settings) as session:
-            yield session
+        _refuse_examples(example_inputs, dynamic_shapes)
+        with model.steady():
+            yield model
+        return
+    session = open(model, settings, example_inputs=example_inputs, dynamic_shapes=dynamic_shapes)
+    with session, session.steady():
+        yield session
 
 
 @contextmanager
@@ -128,20 +167,37 @@ def _using(session: Session, settings: Settings | None) -> Iterator[None]:
         session.settings = own
 
 
-def _saved(program: ExportedProgram, folder: Path) -> Path:
+def _source(model: Model, example_inputs: Any, dynamic_shapes: Any) -> Path | LiveModel:
+    if isinstance(model, str | os.PathLike):
+        _refuse_examples(example_inputs, dynamic_shapes)
+        return Path(model)
     import torch
 
-    from compiler.program.modes import compiling_modes
-    from compiler.program.shared_weights import addresses_of
+    from compiler.program.exporting import export_module
+    from compiler.program.live_program import LiveProgram, live_module
 
-    if not isinstance(program, torch.export.ExportedProgram):
+    if isinstance(model, torch.export.ExportedProgram):
+        _refuse_examples(example_inputs, dynamic_shapes)
+        return LiveProgram(model, "model.pt2")
+    if not isinstance(model, torch.nn.Module):
         raise InputError(
-            f"Expected a .pt2 path or an ExportedProgram, not a {type(program).__name__}. "
-            "Pass torch.export.export(model, example_inputs)."
+            "Expected a .pt2 path, an ExportedProgram or an nn.Module, not a "
+            f"{type(model).__name__}. Wrap a function in a module."
         )
-    with compiling_modes():
-        torch.export.save(program, folder / "model.pt2", extra_files=addresses_of(program))
-    return folder / "model.pt2"
+    if example_inputs is None:
+        raise InputError(
+            f"{type(model).__name__} is a module, which torch.export must trace first. Pass "
+            "example_inputs=(...), the arguments of one call."
+        )
+    return live_module(export_module(model, example_inputs, dynamic_shapes), model)
+
+
+def _refuse_examples(example_inputs: Any, dynamic_shapes: Any) -> None:
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise InputError(
+            "example_inputs and dynamic_shapes are for an nn.Module, and this model is exported "
+            "already. To run it on other inputs, use Settings(inputs=...)."
+        )
 
 
 def _has_local_extensions(session: Session) -> bool:

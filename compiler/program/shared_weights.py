@@ -14,17 +14,17 @@ from compiler.pt2.archive import Archive
 from compiler.pt2.exported import MALFORMED, Exported, Stored
 
 ADDRESSES = "trtviz_addresses.json"
-"""An extra file in the archives that the API saves. torch's own index loses some of the sharing."""
+"""An extra file in the archives that the API makes. torch's own index loses some of the sharing."""
 
 
-def addresses_of(program: torch.export.ExportedProgram) -> dict[str, str]:
-    """The extra files to save ``program`` with."""
+def addresses_of(weights: Mapping[str, torch.Tensor]) -> bytes:
+    """The content of ``ADDRESSES``."""
     addresses = {
         path: (str(tensor.device), tensor.data_ptr())
-        for path, tensor in {**program.state_dict, **program.constants}.items()
+        for path, tensor in weights.items()
         if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     }
-    return {ADDRESSES: json.dumps(addresses)}
+    return json.dumps(addresses).encode()
 
 
 def refuse_shared_writes(archive: Archive, exported: Exported, written: list[str]) -> None:

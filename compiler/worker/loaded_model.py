@@ -36,9 +36,9 @@ KEPT_LOWERINGS = 3
 
 
 class LoadedModel:
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, source: Path | Archive, settings: Settings) -> None:
         """Of ``settings``, only those of the load phase are kept."""
-        self.archive = Archive(path, settings.program)
+        self.archive = source if isinstance(source, Archive) else Archive(source, settings.program)
         self.exported = read_exported(self.archive)
         self._imports, self._trust = settings.imports, settings.trust
         target_of(settings).prepare()

@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Job, Reply, Request
 from compiler.pt2.archive import Archive, changed
 from compiler.pt2.exported import collector_paused
+from compiler.pt2.memory_archive import MemberWanted, MemoryArchive
 
 if TYPE_CHECKING:
     from compiler.worker.loaded_model import LoadedModel
@@ -55,13 +57,18 @@ class JobRunner:
     def _loaded(self, request: Request) -> "LoadedModel":
         from compiler.worker.loaded_model import LoadedModel
 
+        if request.held and not self._holds(request):
+            self._model = LoadedModel(MemoryArchive(request.held), request.settings)
         if self._model is None:
             check_unchanged(request)
             self._model = LoadedModel(request.path, request.settings)
-        archive = self._model.archive
-        if archive.identity != request.identity or not archive.is_current():
+        if not self._holds(request):
             raise changed(request.path)
         return self._model
+
+    def _holds(self, request: Request) -> bool:
+        archive = self._model.archive if self._model else None
+        return bool(archive and archive.identity == request.identity and archive.is_current())
 
 
 class _Server(JobRunner):
@@ -90,6 +97,8 @@ class _Server(JobRunner):
 
 def check_unchanged(request: Request) -> None:
     """Raise if the file is not the one that the front opened, whatever else is wrong with it."""
+    if request.held:
+        return
     with suppress(InputError), closing(Archive(request.path, request.settings.program)) as archive:
         if archive.identity == request.identity:
             return
@@ -99,12 +108,20 @@ def check_unchanged(request: Request) -> None:
 def serve(connection: Connection) -> None:
     server = _Server()
     while True:
-        reply = server.answer(connection.recv(), connection.send)
+        request: Request = connection.recv()
+        if request.held:
+            request = request._replace(held=request.held._replace(read=partial(_fetch, connection)))
+        reply = server.answer(request, connection.send)
         try:
             with collector_paused():
                 connection.send(reply)
         except Exception as error:  # the result cannot be pickled
             connection.send(server.failure(error))
+
+
+def _fetch(connection: Connection, name: str) -> bytes:
+    connection.send(MemberWanted(name))
+    return connection.recv_bytes()
 
 
 def _unexpected(error: Exception) -> TrtvizError:

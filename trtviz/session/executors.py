@@ -18,6 +18,7 @@ from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Reply, Request
 from compiler.protocol.results import Fault
 from compiler.pt2.exported import collector_paused
+from compiler.pt2.memory_archive import MemberWanted
 from compiler.worker.server import JobRunner, check_unchanged
 from trtviz.session.own_compiler import child_command
 
@@ -108,14 +109,20 @@ class Worker:
             self.close()
         child = self._child = self._child or _Child()
         step, since = Step("starting"), time.monotonic()
+        held = request.held
         with child.watched(step):
-            child.connection.send(request)
+            child.connection.send(request._replace(held=held and held._replace(read=None)))
         while self._cancellations == cancellations:
             with child.watched(step):
                 message = child.receive()
             if isinstance(message, Reply):
                 return message
-            if message is not None:
+            if isinstance(message, MemberWanted):
+                assert held is not None and held.read is not None
+                content = held.read(message.name)
+                with child.watched(step):
+                    child.connection.send_bytes(content)
+            elif message is not None:
                 step, since = message, time.monotonic()
                 progress(step)
             elif step.limit is not None and time.monotonic() - since > step.limit:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
+import tempfile
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -33,11 +35,13 @@ from compiler.protocol.requests import Job, Request, Result
 from compiler.protocol.results import EngineResult, Verification
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported, read_exported
+from compiler.pt2.memory_archive import MemoryArchive
 from compiler.settings.options import Settings
 from trtviz.session import lowering_cache
 from trtviz.session.builds import build_each
 from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
+from trtviz.session.live_model import LiveModel, on_current_weights
 from trtviz.session.machine import gpu_name
 
 if TYPE_CHECKING:
@@ -56,14 +60,21 @@ class Session:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | LiveModel,
         settings: Settings | None = None,
         *,
         in_process: bool = False,
     ) -> None:
-        self.path = Path(path)
         self.settings = settings or Settings()
-        self.archive = Archive(self.path, self.settings.program)
+        self._live: LiveModel | None = None
+        if isinstance(path, str | os.PathLike):
+            self.archive = Archive(Path(path), self.settings.program)
+        else:
+            self._live, self.archive = path, path.archive()
+        self.path = self.archive.path
+        """The model's file; or for a model in memory, only its name."""
+        self._steady_blocks = 0
+        self._written: tempfile.TemporaryDirectory[str] | None = None
         self.in_process = in_process
         self.executor: Executor = InProcess() if in_process else Worker()
         self._loaded_with = self.settings.imports
@@ -84,10 +95,37 @@ class Session:
         self.executor.cancel()
         self.executor.close()
         self.archive.close()
+        self._written = None
 
     def cancel(self) -> None:
         """Stop what the worker is doing. The call that waits for it raises ``Cancelled``."""
         self.executor.cancel()
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        """Catch up with the weights of a model in memory, and do not look again within the block.
+
+        Looking means reading them all. A weight that changes meanwhile fails the job that reads it.
+        """
+        live = None if self._steady_blocks else self._live
+        if live and (archive := live.archive()) is not self.archive:
+            self.archive, self._written = archive, None
+            vars(self).pop("exported", None)
+            self._forget()
+        self._steady_blocks += 1
+        try:
+            yield
+        finally:
+            self._steady_blocks -= 1
+
+    def model_file(self) -> Path:
+        """A .pt2 for another program to read. For a model in memory, it lasts until ``close``."""
+        if not isinstance(self.archive, MemoryArchive):
+            return self.path.resolve()
+        if self._written is None:
+            self._written = tempfile.TemporaryDirectory(prefix="trtviz-")
+            self.archive.write(Path(self._written.name, "model.pt2"))
+        return Path(self._written.name, "model.pt2")
 
     @cached_property
     def exported(self) -> Exported:
@@ -115,6 +153,7 @@ class Session:
         settings = settings or self.settings
         return with_names(settings, self._exported_graph()) if names_nodes(settings) else settings
 
+    @on_current_weights
     def run(
         self,
         job: Job[Result],
@@ -128,7 +167,9 @@ class Session:
         if settings.imports != self._loaded_with:  # an import cannot be undone
             self.executor.close()
             self._loaded_with, self._fatal = settings.imports, FatalConverters()
-        request = Request(job, self.path, self.archive.identity, settings)
+        archive = self.archive
+        held = archive.contents if self._live and isinstance(archive, MemoryArchive) else None
+        request = Request(job, self.path, archive.identity, settings, held=held)
         return self._fatal.run(self.executor, request, progress)
 
     def is_lowered(self, settings: Settings | None = None) -> bool:
@@ -143,6 +184,7 @@ class Session:
         is_instant = settings.abilities.partitions_in_front
         return settings in self._partitions or (is_instant and self.is_lowered(settings))
 
+    @on_current_weights
     def lowering(
         self, settings: Settings | None = None, progress: Progress = silent
     ) -> LoweredModel:
@@ -152,6 +194,7 @@ class Session:
             self._lowerings[key] = self._lower(settings, progress)
         return self._lowerings[key]
 
+    @on_current_weights
     def partition(self, settings: Settings | None = None, progress: Progress = silent) -> Partition:
         settings = settings or self.settings
         self._forget_if_edited()
@@ -161,17 +204,20 @@ class Session:
             self._partitions.pop(next(iter(self._partitions)), None)
         return found
 
+    @on_current_weights
     def stages(self, progress: Progress = silent) -> tuple[Stage, ...]:
         """The exported graph, the graph after each pass, and the partitioned and split graphs."""
         blocks = self.partition(progress=progress)
         split = (Stage(name, partition_graph(blocks, name)) for name in PARTITION_STAGES)
         return (*self.lowering().stages, *split)
 
+    @on_current_weights
     def stage_names(self, progress: Progress = silent) -> list[str]:
         """The stages, each block, each engine's network and, on a GPU, its fused layers."""
         lowering = self.lowering(progress=progress)
         return stage_names(lowering, self.partition(progress=progress), self._layer_views())
 
+    @on_current_weights
     def snapshot(self, name: str, progress: Progress = silent) -> Snapshot:
         """The graph of one of ``stage_names``. A block's prefix may be left out."""
         if name == EXPORTED:
@@ -185,6 +231,7 @@ class Session:
             return self._layers(self.partition().block(block), view, progress)
         return partition_graph(self.partition(), name)
 
+    @on_current_weights
     def graph(self, stage: str = PARTITIONED, progress: Progress = silent) -> networkx.DiGraph:
         """One of ``stage_names`` as a new networkx graph. The nodes of ``split`` are the blocks."""
         from trtviz.session.digraphs import block_digraph, node_digraph
@@ -195,6 +242,7 @@ class Session:
         is_placed = stage != EXPORTED and not is_layers(full_name(stage, self.stage_names()))
         return node_digraph(snapshot, self.ranges(), self.partition() if is_placed else None)
 
+    @on_current_weights
     def snapshot_before(self, name: str, progress: Progress = silent) -> Snapshot:
         """What a stage is compared with: the pass before it, or the graph that it was made from."""
         if name == EXPORTED:
@@ -202,6 +250,7 @@ class Session:
         names = self.stage_names(progress)
         return self.snapshot(previous_stage(full_name(name, names), names), progress)
 
+    @on_current_weights
     def network(self, block: Block, progress: Progress = silent) -> Snapshot:
         """The TensorRT layers that a block of the current partition converts to."""
         return self._layers(block, "network", progress)
@@ -211,6 +260,7 @@ class Session:
         found = self._engines.get(self._engine_key(settings or self.settings, block))
         return found and found._replace(block=block.name)
 
+    @on_current_weights
     def build(
         self, settings: Settings | None = None, progress: Progress = silent
     ) -> list[EngineResult]:
@@ -228,10 +278,12 @@ class Session:
         build_each(pending, partial(self.run, settings=settings), record, progress)
         return [results[block.name] for block in blocks.engines]
 
+    @on_current_weights
     def verify(self, settings: Settings | None = None, progress: Progress = silent) -> Verification:
         self.partition(settings, progress).check()
         return self.run(requests.Verify(), progress, settings)
 
+    @on_current_weights
     def save(
         self,
         folder: str | os.PathLike[str],
@@ -273,11 +325,13 @@ class Session:
 
     def _lower(self, settings: Settings, progress: Progress) -> LoweredModel:
         # In this process, converters and passes may come from anywhere, which no key can cover.
-        key = "" if self.in_process else lowering_cache.lowering_key(self.archive, settings)
+        # And no later run would find the entry of a model in memory.
+        is_kept = not (self.in_process or self._live)
+        key = lowering_cache.lowering_key(self.archive, settings) if is_kept else ""
         inputs = inputs_stamp(settings.calibration)  # taken first, so that an edit meanwhile shows
         found = lowering_cache.recall(key) if key else None
         lowering, stamps = found or self.run(requests.Lower(), progress, settings)
-        self._stamps = self._stamps | inputs | (stamps if key else {})
+        self._stamps = self._stamps | inputs | ({} if self.in_process else stamps)
         if key and not (found or self._fatal.nodes):
             lowering_cache.remember(key, lowering, stamps)
         return lowering
@@ -285,9 +339,12 @@ class Session:
     def _forget_if_edited(self) -> list[str]:
         """Drop all that rests on users' files which have been edited, and name those."""
         if edited := edited_files(self._stamps):
-            self._stamps, self._lowerings, self._partitions = {}, {}, {}
-            self._networks, self._engines, self._fatal = {}, {}, FatalConverters()
+            self._forget()
         return edited
+
+    def _forget(self) -> None:
+        self._stamps, self._lowerings, self._partitions = {}, {}, {}
+        self._networks, self._engines, self._fatal = {}, {}, FatalConverters()
 
     def _engine_key(self, settings: Settings, block: Block) -> Hashable:
         return settings.of("load", "lower", "build"), block.nodes
