@@ -70,7 +70,7 @@ def _loading(session: Session, settings: Settings) -> Iterator[str]:
             if name.endswith(".py")
             else f"__import__({name!r})"
         )
-    path, program = str(session.path.resolve()), session.archive.program
+    path, program = str(session.model_file()), session.archive.program
     if program == "model":
         yield f"program = torch.export.load({path!r})"
     else:

@@ -14,6 +14,7 @@ from compiler.partition.result import Block
 from compiler.protocol.bisecting import Finding, NodeErrors, Probe
 from compiler.protocol.results import ConverterCrash, Verification
 from compiler.protocol.timings import Profile, Timing
+from compiler.pt2.memory_archive import Contents
 from compiler.settings.options import Settings
 
 Result = TypeVar("Result", covariant=True)
@@ -147,6 +148,8 @@ class Request(NamedTuple):
     settings: Settings
     crashes: dict[str, ConverterCrash] = {}
     """The nodes whose converters must not be tried again."""
+    held: Contents | None = None
+    """The model itself, if it is in the front's memory and not at ``path``."""
 
 
 class Reply(NamedTuple):

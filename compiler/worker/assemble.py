@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 from compiler.device.gpus import device_of, gpu_problem, pick_runner
 from compiler.engine.builder import build_engine
@@ -13,6 +12,7 @@ from compiler.partition.result import Partition
 from compiler.partition.views import executable_graph
 from compiler.program.ops import Engine
 from compiler.protocol.progress import Progress, Step, silent
+from compiler.pt2.archive import Archive
 from compiler.runtime.emulated import EmulatedEngine
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.module import CompiledModule
@@ -20,8 +20,10 @@ from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 
 
-def compile_file(path: Path, settings: Settings, observers: Iterable[Observer]) -> CompiledModule:
-    model = LoadedModel(path, settings)
+def compile_archive(
+    archive: Archive, settings: Settings, observers: Iterable[Observer]
+) -> CompiledModule:
+    model = LoadedModel(archive, settings)
     with model.own_modes():
         model.lowered(settings, observers=observers)
         partition = model.partition(settings)

@@ -66,8 +66,8 @@ def test_two_settings_are_open_side_by_side(program):
         assert (split.summary.engines, session.partition().summary.engines) == (2, 1)
 
 
-def test_a_module_is_not_a_program(net):
-    with pytest.raises(trtviz.InputError, match=r"torch\.export\.export"):
+def test_a_module_needs_example_inputs(net):
+    with pytest.raises(trtviz.InputError, match=r"Pass example_inputs="):
         trtviz.open(net)
 
 

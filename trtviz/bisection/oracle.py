@@ -99,7 +99,7 @@ class Oracle:
         facts = {"nodes": nodes, "fault": finding.fault, "message": finding.message}
         write_atomically(folder / "trial.json", json.dumps(facts))
         return {
-            "TRTVIZ_MODEL": str(self.session.path.resolve()),
+            "TRTVIZ_MODEL": str(self.session.model_file()),
             "TRTVIZ_SETTINGS": str(folder / "settings.toml"),
             "TRTVIZ_TRIAL": str(folder / "trial.json"),
             "TRTVIZ_OUTPUTS": str(folder / "outputs.pt"),
