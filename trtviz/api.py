@@ -72,13 +72,16 @@ def compile(
         return compile_archive(session.archive, session.settings, observers)
 
 
-def load(folder: PathLike) -> CompiledModule:
-    """The module that ``trtviz build -o folder`` wrote. It needs no ``.pt2``."""
+def load(folder: PathLike, *, check: bool = True) -> CompiledModule:
+    """The module that ``trtviz build -o folder`` wrote. It needs no ``.pt2``.
+
+    The first time on each GPU and driver, it refuses an engine that fails its known-answer test.
+    """
     from compiler.program.modes import compiling_modes
     from compiler.runtime.package import load_package
 
     with compiling_modes():
-        return load_package(Path(folder))
+        return load_package(Path(folder), check)
 
 
 def verify(

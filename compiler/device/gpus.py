@@ -1,6 +1,8 @@
 """Which runner this machine can use."""
 
+import ctypes
 import os
+from functools import cache
 
 import torch
 
@@ -52,6 +54,20 @@ def target_gpu() -> str:
         return ANY_GPU
     major, minor = torch.cuda.get_device_capability()
     return f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"
+
+
+@cache
+def driver_version() -> str:
+    """Such as ``580.65.06``. Empty if NVIDIA's management library does not say."""
+    try:
+        library = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return ""
+    version = ctypes.create_string_buffer(80)
+    if library.nvmlInit_v2() == 0:
+        library.nvmlSystemGetDriverVersion(version, len(version))
+        library.nvmlShutdown()
+    return version.value.decode()
 
 
 def gpu_mismatch(built_for: str) -> str:

@@ -134,12 +134,12 @@ def _made_up(
     divides = any(u.short_op in DIVISIONS and u.args[1:2] == (Ref(node.name),) for u in users)
     if "mask" in node.name or divides:
         return torch.ones(shape, dtype=dtype)
-    limit = 2 if dtype == torch.bool else _index_limit(snapshot, node, sizes)
+    limit = 2 if dtype == torch.bool else index_limit(snapshot, node, sizes)
     limit = min(limit, 127 if dtype.itemsize == 1 else torch.iinfo(dtype).max)
     return torch.randint(limit, shape, generator=random).to(dtype)
 
 
-def _index_limit(snapshot: Snapshot, start: Node, sizes: Mapping[str, int]) -> int:
+def index_limit(snapshot: Snapshot, start: Node, sizes: Mapping[str, int]) -> int:
     """The size of the smallest table that the integer input is found to index; else 2."""
     limits, reached = [], [start]
     for node in reached:

@@ -78,8 +78,8 @@ class Build(Job[None]):
 
 
 @dataclass(frozen=True)
-class SavePackage(Job[None]):
-    """Write the folder that ``trtviz.load`` opens."""
+class SavePackage(Job[tuple[str, ...]]):
+    """Write the folder that ``trtviz.load`` opens, and tell of engines cured or left untested."""
 
     folder: Path
     force: bool = False

@@ -45,7 +45,9 @@ class EngineResult(NamedTuple):
     log: tuple[str, ...] = ()
     fault: Fault | None = None
     message: str = ""
-    """What went wrong, if there is a fault."""
+    """What went wrong, if there is a fault. Otherwise, what the check has to say."""
+    check: str = ""
+    """``passed``, ``cured`` or ``untested``, if the known-answer test was due."""
 
 
 class Spread(NamedTuple):

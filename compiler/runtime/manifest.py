@@ -18,7 +18,9 @@ from compiler.settings.options import Settings
 
 FORMAT = Format(migrations=(key_every_field,))
 MANIFEST = "manifest.json"
-WRITTEN_NAME = re.compile(rf"manifest\.json|{ENGINE_PREFIX}_\d+\.engine|weight_\d+\.bin")
+CHECKS = "checks.json"
+"""The engines' known-answer tests. A folder need not have them."""
+WRITTEN_NAME = re.compile(rf"(manifest|checks)\.json|{ENGINE_PREFIX}_\d+\.engine|weight_\d+\.bin")
 OWN_KEYS = {"files", "graph", "signature"}
 """Many tools write a manifest.json. These keys tell ours from theirs."""
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, RecursionError)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from compiler.base.errors import InputError
+from compiler.base.errors import CheckFailed, InputError
 from compiler.base.files import safe_filename
 from compiler.device.gpus import device_of, gpu_mismatch, gpu_problem
 from compiler.device.library import Library, load_library
@@ -14,19 +14,22 @@ from compiler.graph.snapshot import Node, Snapshot
 from compiler.program.weights import Weight
 from compiler.runtime.engines import RunFailed
 from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.known_answers import KnownAnswers, decode_tests
 from compiler.runtime.manifest import (
+    CHECKS,
     DAMAGE,
     Manifest,
     damaged,
     read_manifest,
 )
 from compiler.runtime.module import CompiledModule
+from compiler.runtime.passed_checks import recall_pass, record_pass
 
 
-def load_package(folder: Path) -> CompiledModule:
+def load_package(folder: Path, check: bool = True) -> CompiledModule:
     manifest = read_manifest(folder)
     try:
-        return _Package(folder, manifest).module()
+        return _Package(folder, manifest).module(check)
     except DAMAGE as error:
         raise damaged(folder, error) from error
 
@@ -44,7 +47,7 @@ class _Package:
         words = ["trtviz", "build", manifest.model, *manifest.flags, "-o", str(folder)]
         self.rebuild = f"Build it again on this machine: {shlex.join(words)}"
 
-    def module(self) -> CompiledModule:
+    def module(self, check: bool) -> CompiledModule:
         calls = [node for node in self.graph.ops if node.is_engine_call]
         plans = {call.name: self._read(f"{call.name}.engine") for call in calls}
         library = self._library() if calls else None
@@ -53,6 +56,9 @@ class _Package:
             for call in calls
             if library
         }
+        if check and CHECKS in self.manifest.files:
+            for name, test in decode_tests(self._read(CHECKS)).items():
+                self._check(name, engines[name], test)
         signature, ranges = self.manifest.signature, self.manifest.ranges
         device = device_of("emulator" if gpu_problem() else "gpu")
         return CompiledModule(self.graph, self._weight, engines, signature, ranges, device)
@@ -81,6 +87,18 @@ class _Package:
             )
         except RunFailed as error:
             raise InputError(f"{error} {self.rebuild}") from error
+
+    def _check(self, name: str, engine: GpuEngine, test: KnownAnswers) -> None:
+        """TensorRT-RTX compiles the kernels here, so no other machine can vouch for them."""
+        identity = self.manifest.files[f"{name}.engine"], test
+        if recall_pass(*identity) is not None:
+            return
+        if fault := test.fault(engine.enqueue):
+            raise CheckFailed(
+                f"{name} in {self.folder} gives wrong results on this GPU: {fault}. "
+                f"A build on this GPU cures that, or names its cause. {self.rebuild}"
+            )
+        record_pass(*identity)
 
     def _weight(self, node: Node) -> Weight:
         data, dtype = (

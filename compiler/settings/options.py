@@ -117,6 +117,7 @@ class Settings:
     )
     runner: str = _option("auto", "run", "what runs engines", choices=("auto", "gpu", "emulator"))
     cuda_graphs: bool = _option(True, "run", "replay engines of fixed shape as CUDA graphs")
+    check: bool = _option(True, "run", "test each engine on the GPU before it is handed over")
     atol: float | None = _option(
         None, "run", "absolute tolerance; by default it suits the precision and values", kind=float
     )

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from functools import cache
 
 from compiler.device.gpus import device_of, gpu_problem, pick_runner
-from compiler.engine.builder import build_engine
 from compiler.engine.spec import EngineSpec
 from compiler.lowering.driver import Observer
 from compiler.partition.result import Partition
@@ -13,10 +12,10 @@ from compiler.partition.views import executable_graph
 from compiler.program.ops import Engine
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.pt2.archive import Archive
-from compiler.runtime.emulated import EmulatedEngine
-from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
+from compiler.worker.checking.check import can_check, check_engine
+from compiler.worker.engines import emulated_engine, gpu_engine
 from compiler.worker.loaded_model import LoadedModel
 
 
@@ -30,7 +29,7 @@ def compile_archive(
         for warning in partition.warnings:
             warnings.warn(warning, stacklevel=3)
         runner = pick_runner(settings)
-        module = assemble(model, partition, runner)
+        module = assemble(model, partition, runner, check=can_check(settings))
     if runner == "emulator" and settings.runner != "emulator":
         warn_once_of_emulating()
     return module
@@ -47,8 +46,13 @@ def warn_once_of_emulating() -> None:
 
 
 def assemble(
-    model: LoadedModel, partition: Partition, runner: str, progress: Progress = silent
+    model: LoadedModel,
+    partition: Partition,
+    runner: str,
+    progress: Progress = silent,
+    check: bool = False,
 ) -> CompiledModule:
+    """``check`` is for a module that is handed over. Verifying must see engines as they are."""
     partition.check()
     settings, engines = partition.settings, {}
     for index, block in enumerate(partition.engines):
@@ -61,7 +65,8 @@ def assemble(
             )
         )
         spec = model.engine_spec(settings, block.nodes, block.name)
-        engines[block.name] = engine_for(spec, runner, settings.cuda_graphs)
+        make = _checked_engine if check else engine_for
+        engines[block.name] = make(spec, runner, settings.cuda_graphs)
     nodes = model.lowered(settings).nodes
     return CompiledModule(
         executable_graph(partition),
@@ -75,10 +80,11 @@ def assemble(
 
 
 def engine_for(spec: EngineSpec, runner: str, cuda_graphs: bool = False) -> Engine:
-    """On the emulator nothing is built, so the builder's own faults do not show."""
-    outputs = [spec.snapshot[name].value for name in spec.boundary.outputs]
-    if runner == "emulator":
-        return EmulatedEngine(spec.name, spec.network(), outputs)
-    return GpuEngine(
-        spec.name, spec.library, build_engine(spec).plan, outputs, spec.key, cuda_graphs
-    )
+    return emulated_engine(spec) if runner == "emulator" else gpu_engine(spec, cuda_graphs)
+
+
+def _checked_engine(spec: EngineSpec, runner: str, cuda_graphs: bool) -> Engine:
+    checked = check_engine(spec, cuda_graphs)
+    if checked.note:
+        warnings.warn(checked.note, stacklevel=5)
+    return checked.engine or engine_for(checked.spec, runner, cuda_graphs)

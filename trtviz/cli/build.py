@@ -24,12 +24,15 @@ def run(call: Call) -> int:
     built, failed = [r for r in results if not r.fault], [r for r in results if r.fault]
     if not results:
         call.warn("There is no engine to build. `trtviz report` says why.")
+    notes = [result.message for result in built if result.message]
     if folder and not failed:
-        session.save(folder, progress=call.progress, force=call.arguments.force)
+        notes += session.save(folder, progress=call.progress, force=call.arguments.force)
+    call.warn(*dict.fromkeys(notes))
     data = {
         "library": session.lowering().library,
         "engines": [
-            {n: getattr(r, n) for n in ("block", "bytes", "cached", "seconds")} for r in built
+            {n: getattr(r, n) for n in ("block", "bytes", "cached", "seconds", "check")}
+            for r in built
         ],
         "failed": [
             {n: getattr(r, n) for n in ("block", "message", "fault", "log")} for r in failed
@@ -42,10 +45,7 @@ def run(call: Call) -> int:
 def _lines(
     built: list[EngineResult], failed: list[EngineResult], folder: Path | None
 ) -> Iterator[str]:
-    rows = (
-        (r.block, scaled(r.bytes, "B"), "cached" if r.cached else f"built in {r.seconds:.1f} s")
-        for r in built
-    )
+    rows = ((result.block, scaled(result.bytes, "B"), _history(result)) for result in built)
     yield from table(rows, "<><")
     yield from (f"  {result.block}  FAILED  {result.message}" for result in failed)
     if failed:
@@ -57,3 +57,9 @@ def _lines(
         yield f"Run the model with trtviz.load({str(folder)!r})."
     else:
         yield f"Built {plural(len(built), 'engine')}. Add -o DIR to take the model away."
+
+
+def _history(result: EngineResult) -> str:
+    origin = "cached" if result.cached else f"built in {result.seconds:.1f} s"
+    checked = {"passed": ", passed its check", "cured": ", cured", "untested": ", not checked"}
+    return origin + checked.get(result.check, "")

@@ -291,13 +291,13 @@ class Session:
         progress: Progress = silent,
         *,
         force: bool = False,
-    ) -> None:
-        """Write the engines, and all else that ``trtviz.load`` needs.
+    ) -> tuple[str, ...]:
+        """Write all that ``trtviz.load`` needs, and tell of engines cured or left untested.
 
         ``force`` also replaces files that trtviz did not write, though never an input.
         """
         self.partition(settings, progress).check()
-        self.run(requests.SavePackage(Path(folder), force), progress, settings)
+        return self.run(requests.SavePackage(Path(folder), force), progress, settings)
 
     def _exported_graph(self) -> Snapshot:
         """With a lowering at hand, the file is not read."""

@@ -11,7 +11,9 @@ from compiler.partition.result import Block
 from compiler.protocol.events import BuildFinished, BuildStarted
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.results import EngineResult
+from compiler.runtime.engines import RunFailed
 from compiler.settings.options import Settings
+from compiler.worker.checking.check import WrongEngine, can_check, check_engine
 from compiler.worker.loaded_model import LoadedModel
 
 
@@ -30,7 +32,12 @@ def build(
         progress(
             Step(f"Building {block.name}", index, len(blocks), started, settings.build_timeout)
         )
-        result = try_build(model.engine_spec(settings, block.nodes, block.name))
+        spec = model.engine_spec(settings, block.nodes, block.name)
+        result = try_build(spec)
+        if can_check(settings) and not result.fault:
+            limit = settings.build_timeout
+            progress(Step(f"Checking {block.name}", index, len(blocks), started, limit))
+            result = _with_check(result, spec)
         finished = BuildFinished(block, result)
         progress(Step(f"Finished {block.name}", index + 1, len(blocks), finished))
 
@@ -51,3 +58,14 @@ def try_build(spec: EngineSpec, keep: bool = True) -> EngineResult:
     return result._replace(
         bytes=built.plan.nbytes, cached=built.cached, seconds=built.seconds, log=built.log
     )
+
+
+def _with_check(result: EngineResult, spec: EngineSpec) -> EngineResult:
+    try:
+        checked = check_engine(spec, cuda_graphs=False)
+    except WrongEngine as error:
+        return result._replace(fault="accuracy", message=str(error))
+    except RunFailed as error:
+        return result._replace(fault="run", message=f"{error} --no-check builds without running.")
+    built = try_build(checked.spec) if checked.status == "cured" else result
+    return built._replace(check=checked.status, message=checked.note)

@@ -55,7 +55,7 @@ def verify_built(
 ) -> Verification:
     """``model`` is what the folder was built from. It is the reference, and no engine is built."""
     progress(Step(f"Loading {folder}"))
-    manifest, module = read_manifest(folder), load_package(folder)
+    manifest, module = read_manifest(folder), load_package(folder, check=False)
     own, built = model.exported.signature, manifest.signature
     if (own.inputs, own.outputs) != (built.inputs, built.outputs):
         raise InputError(

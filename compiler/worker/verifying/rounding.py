@@ -25,10 +25,13 @@ def kept_bits(lowered: Snapshot, in_tf32: bool) -> dict[str, int]:
     for node in lowered.ops:
         values = [node.value, *(lowered[name].value for name in node.inputs)]
         dtypes = {part.dtype for value in values for part in value.parts()}
-        is_tf32 = in_tf32 and any(word in node.short_op for word in PRODUCTS)
-        own = TF32_BITS if is_tf32 else REORDERED_BITS
-        bits[node.name] = min([own, *(MANTISSA_BITS[d] for d in dtypes & MANTISSA_BITS.keys())])
+        bits[node.name] = bits_of(node.short_op, dtypes, in_tf32)
     return bits
+
+
+def bits_of(op: str, dtypes: set[str], in_tf32: bool) -> int:
+    own = TF32_BITS if in_tf32 and any(word in op for word in PRODUCTS) else REORDERED_BITS
+    return min([own, *(MANTISSA_BITS[dtype] for dtype in dtypes & MANTISSA_BITS.keys())])
 
 
 class Rounding(Interpreter):
@@ -57,7 +60,11 @@ class Rounding(Interpreter):
             return [self._rounded(item) for item in value]
         if not (isinstance(value, torch.Tensor) and value.dtype in (torch.float32, *LOW)):
             return value
-        return cut(value.float(), self.bits.get(node.name, FP32_BITS))
+        return self.shortened(node, value.float())
+
+    def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
+        """A value that ``node`` reads or gives."""
+        return cut(tensor, self.bits.get(node.name, FP32_BITS))
 
 
 def cut(tensor: torch.Tensor, bits: int) -> torch.Tensor:

@@ -1,0 +1,123 @@
+"""An engine's known-answer test: seeded inputs, and a sample of what PyTorch makes of them.
+
+The inputs are only described, so a test is small and holds none of the user's data.
+"""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+
+POOL = 1_000_003
+"""Larger inputs repeat their values. It is prime, so that no two rows are alike."""
+STRAY_SHARE = 1 / 32
+"""So many of the samples may be off, since rounding has outliers and tips near ties."""
+
+Run = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+class SeededInput(NamedTuple):
+    """Floats are spread evenly from ``low`` to ``high``. Integers take each value in turn."""
+
+    dtype: str
+    """Empty for a size or another plain number, which is ``low``."""
+    shape: tuple[int, ...]
+    low: float
+    high: float
+    seed: int | None
+    """With none, integers count upwards."""
+
+    def value(self) -> Any:
+        if not self.dtype:
+            return self.low
+        dtype, count = getattr(torch, self.dtype), math.prod(self.shape)
+        # NumPy promises never to change this generator's numbers; torch does not.
+        random, kept = numpy.random.RandomState(self.seed), min(count, POOL)
+        if dtype.is_floating_point:
+            numbers = random.uniform(self.low, self.high, kept)
+        else:
+            span = int(self.high - self.low) + 1
+            order = numpy.arange(kept)
+            if self.seed is not None:
+                order = random.permutation(max(kept, min(span, POOL)))[:kept]
+            numbers = int(self.low) + order % span
+        pool = torch.from_numpy(numbers).to(dtype)
+        return pool.repeat(-(-count // POOL))[:count].reshape(self.shape)
+
+
+class Answer(NamedTuple):
+    """Some elements of one output, by their flat positions, and how far off each may be."""
+
+    shape: tuple[int, ...]
+    positions: tuple[int, ...]
+    values: tuple[float, ...]
+    allowed: tuple[float, ...]
+
+    def fault(self, result: Any) -> str:
+        tensor = torch.as_tensor(result).cpu()
+        if tuple(tensor.shape) != self.shape:
+            return f"has the shape {list(tensor.shape)}, not {list(self.shape)}"
+        found = tensor.reshape(-1)[list(self.positions)].double().tolist()
+        off = [
+            (got, wanted)
+            for got, wanted, allowed in zip(found, self.values, self.allowed)
+            if not abs(got - wanted) <= allowed
+        ]
+        if len(off) <= STRAY_SHARE * len(found):
+            return ""
+        got, wanted = off[0]
+        count = f"{len(off)} of {len(found)} sampled values"
+        return f"is off in {count}, such as {got:.4g} for {wanted:.4g}"
+
+
+class Probe(NamedTuple):
+    """One run of an engine."""
+
+    inputs: tuple[SeededInput, ...]
+    answers: tuple[Answer, ...]
+
+    def fault(self, run: Run) -> str:
+        results = run([seeded.value() for seeded in self.inputs])
+        faults = (answer.fault(result) for answer, result in zip(self.answers, results))
+        return next((f"output {index} {fault}" for index, fault in enumerate(faults) if fault), "")
+
+
+class KnownAnswers(NamedTuple):
+    probes: tuple[Probe, ...] = ()
+    missing: str = ""
+    """Why the engine has no test, if it has none."""
+
+    def fault(self, run: Run) -> str:
+        """Empty if the engine is right. A near tie can fail one probe, but a fault fails all."""
+        fault = ""
+        for probe in self.probes:
+            if not (fault := probe.fault(run)):
+                break
+        return fault
+
+
+def encode_tests(tests: Mapping[str, KnownAnswers]) -> bytes:
+    def keyed(probe: Probe) -> dict[str, Any]:
+        return {key: [item._asdict() for item in items] for key, items in probe._asdict().items()}
+
+    records = {
+        name: {"probes": list(map(keyed, test.probes)), "missing": test.missing}
+        for name, test in tests.items()
+    }
+    return json.dumps(records, separators=(",", ":")).encode()
+
+
+def decode_tests(data: bytes) -> dict[str, KnownAnswers]:
+    return {
+        name: KnownAnswers(tuple(map(_probe, record["probes"])), record["missing"])
+        for name, record in json.loads(data).items()
+    }
+
+
+def _probe(record: dict[str, Any]) -> Probe:
+    inputs = (SeededInput(**item | {"shape": tuple(item["shape"])}) for item in record["inputs"])
+    answers = (Answer(**{k: tuple(v) for k, v in item.items()}) for item in record["answers"])
+    return Probe(tuple(inputs), tuple(answers))

@@ -1,0 +1,95 @@
+"""Checking an engine on the GPU before it is handed over, and curing it if it is wrong."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from compiler.base.errors import CheckFailed
+from compiler.device.gpus import gpu_problem
+from compiler.engine.spec import EngineSpec
+from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.known_answers import KnownAnswers
+from compiler.runtime.passed_checks import recall_pass, record_pass
+from compiler.settings.options import Settings
+from compiler.worker.checking.answers import known_answers
+from compiler.worker.checking.cures import fewest_barriers
+from compiler.worker.engines import emulated_engine, gpu_engine
+
+BISECT = "`trtviz bisect`, with the same flags, finds the nodes and a fix."
+
+
+class WrongEngine(CheckFailed):
+    """An engine fails its known-answer test, and nothing cured it."""
+
+
+class Checked(NamedTuple):
+    spec: EngineSpec
+    """With any barriers that cured it."""
+    status: Literal["passed", "cured", "untested"]
+    note: str = ""
+    engine: GpuEngine | None = None
+    """Only if it had to be loaded, which takes seconds."""
+
+
+def can_check(settings: Settings) -> bool:
+    return settings.check and settings.runner != "emulator" and not gpu_problem()
+
+
+def check_engine(spec: EngineSpec, cuda_graphs: bool) -> Checked:
+    if (kept := recall_pass(spec.key)) is not None:
+        return _outcome(spec, [spec.names[index] for index in json.loads(kept)])
+    test = known_answers(spec)
+    if test.missing:
+        return Checked(spec, "untested", untested_note(spec.name, test))
+    engine: GpuEngine | None = gpu_engine(spec, cuda_graphs)
+    barriers: Sequence[str] = ()
+    if engine and (fault := test.fault(engine.enqueue)):
+        engine = None  # its memory is needed for the trials
+        barriers = _cure(spec, test, fault)
+    # Blocks that are alike share a key, so nodes go by their places.
+    record_pass(spec.key, note=json.dumps(list(map(spec.names.index, barriers))).encode())
+    return _outcome(spec, barriers)._replace(engine=engine)
+
+
+def untested_note(name: str, test: KnownAnswers) -> str:
+    return f"{name} has no known-answer test: {test.missing}. Run `trtviz verify` on a GPU."
+
+
+def _outcome(spec: EngineSpec, barriers: Sequence[str]) -> Checked:
+    if not barriers:
+        return Checked(spec, "passed")
+    ops = ", ".join(dict.fromkeys(spec.snapshot[name].short_op for name in barriers))
+    note = (
+        f"TensorRT fused {spec.name} into a wrong kernel. It was built again with a barrier to "
+        f"fusion after each {ops}, and now passes its check."
+    )
+    return Checked(_with_barriers(spec, barriers), "cured", note)
+
+
+def _cure(spec: EngineSpec, test: KnownAnswers, fault: str) -> Sequence[str]:
+    wrong = f"{spec.name} gives wrong results on this GPU: {fault}."
+    if spec.other_builder:
+        raise WrongEngine(f"{wrong} {BISECT}")
+    if not _passes(test, lambda: emulated_engine(spec)):
+        raise WrongEngine(f"{wrong} The emulator is wrong too, so a converter is. {BISECT}")
+
+    def is_cured(barriers: Sequence[str]) -> bool:
+        return _passes(test, lambda: gpu_engine(_with_barriers(spec, barriers), False))
+
+    if barriers := fewest_barriers([spec.snapshot[name] for name in spec.names], is_cured):
+        return barriers
+    raise WrongEngine(f"{wrong} The fault is TensorRT's, and no barrier cures it. {BISECT}")
+
+
+def _passes(test: KnownAnswers, make: Callable[[], Any]) -> bool:
+    try:
+        engine = make()
+        return not test.fault(lambda inputs: engine(*inputs))
+    except CheckFailed:
+        return False
+
+
+def _with_barriers(spec: EngineSpec, barriers: Sequence[str]) -> EngineSpec:
+    wanted = {*spec.barriers, *barriers}
+    return replace(spec, barriers=tuple(name for name in spec.names if name in wanted))

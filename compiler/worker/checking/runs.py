@@ -1,0 +1,104 @@
+"""A block in PyTorch on the CPU: exactly, and as a right engine might round it."""
+
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.base.errors import CheckFailed
+from compiler.program.choices import RANKINGS, base_op
+from compiler.program.interpret import Values
+from compiler.program.ops import arguments, op_name
+from compiler.program.program import Program
+from compiler.worker.verifying.rounding import FP32_BITS, Rounding, bits_of
+
+MAX_REPEATED_STEPS = 200_000
+"""On made-up values, a loop that depends on the data may never end."""
+HASH_FACTORS = (0x2545F491, 0x5BD1E995)
+LARGE = 2.0**15
+UNSET = ("empty", "new_empty")
+SCATTERS = {"index_put": "values", "index_copy": "source", "scatter": "src"}
+"""The argument that holds what each one writes."""
+
+
+class NoOneAnswer(CheckFailed):
+    """On these inputs, two right engines could differ by more than rounding."""
+
+
+class ExactRun(Rounding):
+    """In fp32, whatever the nodes' dtypes are, which also suits a CPU."""
+
+    def __init__(self, block: Program) -> None:
+        super().__init__({})
+        self._steps_left = len(block.ops) + MAX_REPEATED_STEPS
+
+    def evaluate(self, node: fx.Node, values: Values) -> Any:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise NoOneAnswer("a loop does not end")
+        op, result = base_op(op_name(node.target)), super().evaluate(node, values)
+        if op in SCATTERS and self._writes_twice(node, values, SCATTERS[op]):
+            raise NoOneAnswer(f"{node.name} writes to one place twice")
+        return torch.zeros_like(result) if op.startswith(UNSET) else result
+
+    def _writes_twice(self, node: fx.Node, values: Values, written: str) -> bool:
+        given = arguments(node)
+        if given.get("accumulate") or given.get("reduce") or written not in given:
+            return False
+        bound: Any = fx.node.map_arg(given, lambda source: self.read(source, values))
+        base, source = bound["self"], bound[written]
+        if source.numel() <= 1:
+            return False
+        counts, ones = torch.zeros(base.shape), torch.ones(source.shape)
+        if written == "values":
+            torch.ops.aten.index_put_(counts, bound["indices"], ones, accumulate=True)
+        else:
+            add = counts.index_add_ if written == "source" else counts.scatter_add_
+            add(bound["dim"], bound["index"], ones)
+        return bool((counts > 1).any())
+
+
+class RoundedRun(ExactRun):
+    """Each value goes up or down to its node's precision, by chance, and ties go the other way.
+
+    The chance is a hash of the value, so equal values stay equal, and exact ones stay exact.
+    """
+
+    def __init__(self, block: Program, variant: int, fewer_bits: int) -> None:
+        super().__init__(block)
+        self._factor, self._fewer_bits = HASH_FACTORS[variant], fewer_bits
+
+    def evaluate(self, node: fx.Node, values: Values) -> Any:
+        op = base_op(op_name(node.target))
+        gives_positions = op.startswith("arg") or _stored(node).value.kind == "tuple"
+        if op in RANKINGS and gives_positions and not arguments(node).get("stable"):
+            return self._ranked_backwards(node, values)
+        return super().evaluate(node, values)
+
+    def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
+        dtypes = _dtypes_at(node)
+        bits = bits_of(_stored(node).short_op, dtypes, in_tf32=True) - self._fewer_bits
+        step, raw = 1 << (FP32_BITS - bits), tensor.view(torch.int32)
+        chance = (raw * self._factor).bitwise_right_shift_(12).bitwise_and_(step - 1)
+        rounded = chance.add_(raw).bitwise_and_(-step).view(torch.float32)
+        # Masks are filled with the largest number there is, which must not round to inf.
+        rounded = torch.where(tensor.abs() < LARGE, rounded, tensor)
+        is_half = "float16" in dtypes and "float32" not in dtypes
+        return rounded.half().float() if is_half else rounded  # fp16 overflows, and underflows
+
+    def _ranked_backwards(self, node: fx.Node, values: Values) -> Any:
+        source: Any = node.args[0]
+        scores, axis = self.read(source, values), arguments(node).get("dim")
+        axes = list(range(scores.dim())) if axis is None else [axis]
+        last = (scores.numel() if axis is None or not scores.dim() else scores.size(axis)) - 1
+        result = super().evaluate(node, values | {source: scores.flip(axes)})
+        return last - result if isinstance(result, torch.Tensor) else (result[0], last - result[1])
+
+
+def _stored(node: fx.Node) -> Any:
+    return node.meta["stored"]
+
+
+def _dtypes_at(node: fx.Node) -> set[str]:
+    records = (_stored(source) for source in (node, *node.all_input_nodes))
+    return {part.dtype for record in records for part in record.value.parts()}

@@ -1,0 +1,280 @@
+"""The check that `compile`, `build` and `load` make. A simulated GPU has the wrong kernels here."""
+
+import json
+import warnings
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+import trtviz
+from compiler.engine.mending import mender
+from compiler.runtime import package, passed_checks
+from compiler.runtime.known_answers import SeededInput, decode_tests, encode_tests
+from compiler.worker import assemble
+from compiler.worker.checking import check
+from compiler.worker.checking.answers import known_answers
+from compiler.worker.checking.cures import MAX_TRIALS, fewest_barriers
+from compiler.worker.engines import emulated_engine
+from tests.support import Function, export, sole_source
+
+ONE_ENGINE = trtviz.Settings(require_full_compilation=True)
+
+
+class Squared(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(64, 256), nn.Linear(256, 32)
+
+    def forward(self, x):
+        return self.last(self.first(x).relu().square()).tanh()
+
+
+def fault_in(model, *inputs, engine):
+    test = known_answers(sole_source(model, *inputs))
+    assert test.probes, test.missing
+    with torch.no_grad():
+        return test.fault(lambda values: [engine(*values)])
+
+
+def test_a_dropped_bias_fails_and_half_precision_passes():
+    model, x = Squared(), torch.randn(8, 64)
+
+    def in_tf32(x):
+        hidden = nn.functional.linear(x.half().float(), model.first.weight.half().float())
+        return model.last((hidden + model.first.bias).relu().square().half().float()).tanh()
+
+    def without_bias(x):
+        return model.last((x @ model.first.weight.T).relu().square()).tanh()
+
+    assert not fault_in(model, x, engine=in_tf32)
+    assert "output 0 is off in" in fault_in(model, x, engine=without_bias)
+    assert "is off in" in fault_in(model, x, engine=lambda x: model(x) * torch.nan)
+    assert "has the shape [32, 8]" in fault_in(model, x, engine=lambda x: model(x).T)
+
+
+def test_a_model_that_amplifies_rounding_has_room_for_it():
+    weight = torch.randn(32, 32)
+
+    def amplified(x, rounded=lambda t: t):
+        return rounded(rounded(x) @ rounded(weight)).mul(4).sin()
+
+    x, model = torch.randn(16, 32), Function(amplified)
+    assert not fault_in(model, x, engine=lambda x: amplified(x, lambda t: t.half().float()))
+    assert fault_in(model, x, engine=lambda x: -amplified(x))
+
+
+def test_small_values_are_judged_beside_large_ones():
+    scale = torch.tensor([1.0, 1.0, 1e4, 1e4])
+    model, x = Function(lambda x: x.sin() * scale), torch.randn(64, 4)
+    assert fault_in(model, x, engine=lambda x: model(x) + 0.5)
+
+
+def test_any_order_among_equal_scores_passes():
+    def top(x):
+        return x.relu().sign().topk(3).indices
+
+    def from_the_end(x):
+        return 7 - x.relu().sign().flip(1).sort(descending=True, stable=True).indices[:, :3]
+
+    test = known_answers(sole_source(Function(lambda x: (top(x), x.exp())), torch.randn(32, 8)))
+    assert not test.fault(lambda inputs: [from_the_end(*inputs), inputs[0].exp()])
+    assert test.fault(lambda inputs: [top(*inputs), inputs[0]])
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: x.log().sum(1) * 2, [torch.rand(20, 8)]),
+        (lambda t, i: t[i + 1] * 2, [torch.randn(5, 8), torch.tensor([0, 3, 3])]),
+        (
+            lambda cache, at, new: cache.index_copy(0, at + 1, new) * 2,
+            [torch.zeros(9, 8), torch.arange(6), torch.randn(6, 8)],
+        ),
+        (lambda x: (x * 40).exp() * 2, [torch.zeros(8, 8).half()]),
+        (lambda x: (x > 0, x.argmax(1), x.sum()), [torch.randn(4, 8)]),
+        (lambda x: (x.float() / 3).to(torch.uint8), [torch.zeros(8, 8, dtype=torch.uint8)]),
+    ],
+    ids=["positive", "indices", "distinct positions", "fp16's range", "choices", "bytes"],
+)
+def test_inputs_are_found_that_suit_the_block(function, inputs):
+    spec = sole_source(Function(function), *inputs)
+    test, engine = known_answers(spec), emulated_engine(spec)
+    assert test.probes, test.missing
+    assert not test.fault(lambda values: engine(*values))
+    assert test.fault(lambda values: [torch.full_like(t, 77) for t in engine(*values)])
+    assert decode_tests(encode_tests({"block": test})) == {"block": test}
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: (x - 50).sqrt() * 2, "it gives NaN"),
+        (lambda x: ((x @ x).mul(1e6)).sin(), "rounding alone can change all its results"),
+    ],
+)
+def test_a_block_that_cannot_be_tested_says_why(function, reason):
+    test = known_answers(sole_source(Function(function), torch.full((8, 8), 60.0)))
+    assert not test.probes
+    assert reason in test.missing
+
+
+def test_seeded_inputs_never_change():
+    """Built folders describe their inputs, and hold the answers to them."""
+    floats = SeededInput("float32", (3,), -1, 1, 0).value()
+    assert floats.tolist() == pytest.approx([0.0976270, 0.4303787, 0.2055268])
+    assert SeededInput("int64", (2, 3), 0, 3, 0).value().tolist() == [[1, 2, 1], [3, 0, 0]]
+    assert SeededInput("int32", (4,), 2, 4, None).value().tolist() == [2, 3, 4, 2]
+
+
+def test_the_search_for_barriers_narrows_them_in_few_trials():
+    value = SimpleNamespace(dtype="float32")
+    nodes = [SimpleNamespace(name=f"n{i}", op=f"op{i % 20}", value=value) for i in range(60)]
+    trials = []
+
+    def is_cured(names):
+        trials.append(names)
+        return {"n13", "n33"} <= set(names)
+
+    assert fewest_barriers(nodes, is_cured) == ["n13", "n33", "n53"]
+    assert len(trials) <= MAX_TRIALS
+    assert fewest_barriers(nodes, lambda names: False) == []
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    """Its engines are emulated, and halve their results unless ``gpu.is_right(spec)``."""
+    state = SimpleNamespace(is_right=lambda spec: True, driver="1.0", loaded=[], runs=0)
+
+    def engine_of(spec, *_):
+        state.loaded.append(spec)
+        engine = emulated_engine(spec)
+        emulate = engine._emulate
+        engine._emulate = lambda *args: [
+            t * (1 if state.is_right(spec) else 0.5) for t in emulate(*args)
+        ]
+
+        def enqueue(inputs):
+            state.runs += 1
+            return engine(*inputs)
+
+        engine.enqueue = enqueue
+        return engine
+
+    state.engine_of = engine_of
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(passed_checks, "driver_version", lambda: state.driver)
+    monkeypatch.setattr(check, "gpu_problem", lambda: "")
+    monkeypatch.setattr(check, "gpu_engine", engine_of)
+    monkeypatch.setattr(assemble, "engine_for", engine_of)
+    monkeypatch.setattr(assemble, "warn_once_of_emulating", lambda: None)
+    return state
+
+
+@pytest.fixture(scope="module")
+def squared():
+    model, x = Squared(), torch.randn(8, 64)
+    return SimpleNamespace(model=model, x=x, path=export(model, x))
+
+
+def test_compile_checks_once_for_each_driver(gpu, squared):
+    for driver, runs in (("1.0", 1), ("1.0", 1), ("2.0", 2), ("", 3), ("", 4)):
+        gpu.driver = driver
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)
+            trtviz.compile(squared.path, ONE_ENGINE)
+        assert gpu.runs == runs
+
+
+def test_compile_cures_a_wrong_fusion_says_so_and_remembers(gpu, squared):
+    gpu.is_right = lambda spec: "relu" in spec.barriers
+    for _ in range(2):
+        gpu.loaded.clear()
+        with pytest.warns(UserWarning, match="barrier to fusion after each relu, and now passes"):
+            module = trtviz.compile(squared.path, ONE_ENGINE)
+        torch.testing.assert_close(module(squared.x).cpu(), squared.model(squared.x))
+    assert len(gpu.loaded) == 1
+
+
+def test_compile_refuses_what_it_cannot_cure_unless_told_not_to_check(gpu, squared):
+    gpu.is_right = lambda spec: False
+    with pytest.raises(trtviz.CheckFailed, match="is off in .* The fault is TensorRT's"):
+        trtviz.compile(squared.path, ONE_ENGINE)
+    gpu.runs = 0
+    trtviz.compile(squared.path, ONE_ENGINE.replace(check=False))
+    assert not gpu.runs
+
+
+def test_a_wrong_converter_is_told_from_a_wrong_kernel(gpu, squared, monkeypatch):
+    gpu.is_right = lambda spec: False
+    monkeypatch.setattr(check, "emulated_engine", gpu.engine_of)
+    with pytest.raises(trtviz.CheckFailed, match="The emulator is wrong too"):
+        trtviz.compile(squared.path, ONE_ENGINE)
+    assert not any(spec.barriers for spec in gpu.loaded)
+
+
+def test_build_writes_the_cured_engine_or_nothing(gpu, squared, tmp_path):
+    def engine_in(folder, settings):
+        with trtviz.open(squared.path, settings, in_process=True) as session:
+            [result] = session.build()
+            notes = session.save(tmp_path / folder)
+        return result, notes, (tmp_path / folder / "_run_on_acc_0.engine").read_bytes()
+
+    gpu.is_right = lambda spec: "relu" in spec.barriers
+    result, notes, cured = engine_in("cured", ONE_ENGINE)
+    assert (result.check, notes) == ("cured", (result.message,))
+    assert cured == engine_in("barred", ONE_ENGINE.replace(barriers="relu", check=False))[2]
+    assert cured != engine_in("plain", ONE_ENGINE.replace(check=False))[2]
+    assert not (tmp_path / "plain" / "checks.json").exists()
+
+    gpu.is_right, gpu.driver = lambda spec: False, "2.0"
+    with trtviz.open(squared.path, ONE_ENGINE, in_process=True) as session:
+        assert [result.fault for result in session.build()] == ["accuracy"]
+        with pytest.raises(trtviz.CheckFailed, match="wrong results on this GPU"):
+            session.save(tmp_path / "wrong")
+    assert not (tmp_path / "wrong").exists()
+
+
+def test_load_refuses_a_wrong_engine_and_checks_a_right_one_once(
+    gpu, squared, tmp_path, monkeypatch
+):
+    with trtviz.open(squared.path, ONE_ENGINE.replace(runner="emulator"), in_process=True) as built:
+        built.save(tmp_path / "built")
+    spec = sole_source(squared.model, squared.x)
+    monkeypatch.setattr(package._Package, "_library", lambda self: object())
+    monkeypatch.setattr(package, "GpuEngine", lambda *_: gpu.engine_of(spec))
+    gpu.is_right = lambda spec: False
+    for _ in range(2):
+        with pytest.raises(trtviz.CheckFailed, match=r"wrong results on this GPU.*trtviz build"):
+            trtviz.load(tmp_path / "built")
+    trtviz.load(tmp_path / "built", check=False)
+    gpu.is_right, gpu.runs = lambda spec: True, 0
+    for driver, runs in (("1.0", 1), ("1.0", 1), ("2.0", 2)):
+        gpu.driver = driver
+        trtviz.load(tmp_path / "built")
+        assert gpu.runs == runs
+
+
+def test_the_folders_test_is_small_and_owes_nothing_to_the_users_data(squared, tmp_path):
+    secret = export(squared.model, squared.x * 100 + 7)
+    texts = []
+    for index, path in enumerate((squared.path, secret)):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path / f"cache{index}"))
+            with trtviz.open(path, ONE_ENGINE, in_process=True) as session:
+                session.save(tmp_path / f"built{index}")
+        texts.append((tmp_path / f"built{index}" / "checks.json").read_text())
+    assert texts[0] == texts[1]
+    assert len(texts[0]) < 4000
+    assert json.loads(texts[0])["_run_on_acc_0"]["probes"]
+
+
+@pytest.mark.gpu
+def test_a_real_dropped_bias_is_caught_and_cured(squared, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(mender, "FAULTS", [])
+    with pytest.warns(UserWarning, match="wrong kernel"):
+        module = trtviz.compile(squared.path, ONE_ENGINE)
+    expected = squared.model(squared.x)
+    torch.testing.assert_close(module(squared.x).cpu(), expected, atol=5e-3, rtol=0)
