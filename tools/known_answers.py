@@ -31,9 +31,9 @@ COLUMNS = ("Model", "Precision", "Runner", "Verify", "Check", "Answers, s", "Run
 
 def verdict_on(spec, runner):
     """What the check says, and the seconds that it adds for the answers and for the run."""
-    start = time.perf_counter()
+    start = time.process_time()
     test = known_answers(spec)
-    worked_out = time.perf_counter() - start
+    worked_out = time.process_time() - start
     if test.missing:
         return f"untested: {test.missing}", worked_out, 0.0
     engine = engine_for(spec, runner)

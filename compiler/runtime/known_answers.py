@@ -34,18 +34,18 @@ class SeededInput(NamedTuple):
         if not self.dtype:
             return self.low
         dtype, count = getattr(torch, self.dtype), math.prod(self.shape)
+        pool = torch.from_numpy(self._numbers(min(count, POOL), dtype.is_floating_point))
+        return pool.to(dtype).repeat(-(-count // POOL))[:count].reshape(self.shape)
+
+    def _numbers(self, count: int, are_floats: bool) -> Any:
         # NumPy promises never to change this generator's numbers; torch does not.
-        random, kept = numpy.random.RandomState(self.seed), min(count, POOL)
-        if dtype.is_floating_point:
-            numbers = random.uniform(self.low, self.high, kept)
-        else:
-            span = int(self.high - self.low) + 1
-            order = numpy.arange(kept)
-            if self.seed is not None:
-                order = random.permutation(max(kept, min(span, POOL)))[:kept]
-            numbers = int(self.low) + order % span
-        pool = torch.from_numpy(numbers).to(dtype)
-        return pool.repeat(-(-count // POOL))[:count].reshape(self.shape)
+        random = numpy.random.RandomState(self.seed)
+        if are_floats:
+            return random.uniform(self.low, self.high, count)
+        span, order = int(self.high - self.low) + 1, numpy.arange(count)
+        if self.seed is not None:
+            order = random.permutation(max(count, min(span, POOL)))[:count]
+        return int(self.low) + order % span
 
 
 class Answer(NamedTuple):

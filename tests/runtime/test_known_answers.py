@@ -199,7 +199,7 @@ def test_compile_cures_a_wrong_fusion_says_so_and_remembers(gpu, squared):
 
 def test_compile_refuses_what_it_cannot_cure_unless_told_not_to_check(gpu, squared):
     gpu.is_right = lambda spec: False
-    with pytest.raises(trtviz.CheckFailed, match="is off in .* The fault is TensorRT's"):
+    with pytest.raises(trtviz.CheckFailed, match=r"is off in .* The fault is TensorRT's"):
         trtviz.compile(squared.path, ONE_ENGINE)
     gpu.runs = 0
     trtviz.compile(squared.path, ONE_ENGINE.replace(check=False))

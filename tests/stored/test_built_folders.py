@@ -11,8 +11,9 @@ import torch
 import trtviz
 from compiler.device.library import load_library
 from compiler.graph.ranges import Range
+from compiler.runtime.known_answers import decode_tests
 from compiler.runtime.manifest import FORMAT, manifest_text, read_manifest
-from tests.stored.samples import call_of, described, results_of
+from tests.stored.samples import Sample, call_of, described, results_of
 from tests.support import session_of
 
 STORED = Path(__file__).parent
@@ -116,3 +117,14 @@ def test_a_folder_is_built_over_and_leaves_nothing_behind(stored, tmp_path, chan
 def test_a_manifest_that_cannot_be_read_is_named(stored, tmp_path, changes, said):
     with pytest.raises(trtviz.InputError, match=said):
         trtviz.load(changed_copy(stored / "with_engines", tmp_path, **changes))
+
+
+def test_a_stored_known_answer_test_passes_a_right_engine():
+    [test] = decode_tests((STORED / "format2/with_engines/checks.json").read_bytes()).values()
+    linear = Sample().linear.requires_grad_(False)  # seeded, as it was for the folder
+
+    def engine(x, shift, scale):
+        return (linear(x).relu() + shift) * scale
+
+    assert test.probes and not test.fault(lambda inputs: [engine(*inputs)])
+    assert test.fault(lambda inputs: [engine(*inputs) * 2])
