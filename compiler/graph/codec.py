@@ -10,8 +10,8 @@ from typing import Any
 
 from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
 from compiler.graph.origin import Origin
-from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
+from compiler.graph.symbols import Symbol
 from compiler.graph.values import Value
 
 
@@ -81,8 +81,13 @@ def decode_lowering(data: Any) -> LoweredModel:
     stages = (Stage(name, Snapshot(name, graphs[n]), *rest) for name, n, *rest in data["stages"])
     verdicts = [Verdict(reason and Reason(*reason), *rest) for reason, *rest in data["verdicts"]]
     judged = {name: verdicts[number] for name, number in data["judged"].items()}
-    symbols = tuple(Symbol._make([*fields, tuple(guards)]) for *fields, guards in data["symbols"])
+    symbols = tuple(map(_decode_symbol, data["symbols"]))
     return LoweredModel(tuple(stages), judged, data["library"], tuple(data["warnings"]), symbols)
+
+
+def _decode_symbol(row: Any) -> Symbol:
+    *fields, guards, places, partners = row
+    return Symbol._make([*fields, tuple(guards), tuple(map(tuple, places)), tuple(partners)])
 
 
 def _decode_graphs(data: Any) -> list[tuple[Node, ...]]:

@@ -1,6 +1,7 @@
 """Size expressions, read and computed by walking their syntax tree: nothing in them is run."""
 
 import ast
+import copy
 import math
 import operator
 import re
@@ -86,13 +87,17 @@ INFIX = {
 @lru_cache(maxsize=4096)
 def readable(stored: str) -> str:
     """An archive's ``Mul(Integer(2), Symbol('s0'))`` as ``2*s0``. Raises ValueError on code."""
-    text = ast.unparse(_simplified(_parsed(stored)))
-    return text.replace(" + -", " - ").replace(" * ", "*").replace(" // ", "//")
+    return tidy_text(_simplified(syntax_tree(stored)))
+
+
+def tidy_text(tree: ast.expr) -> str:
+    text = ast.unparse(_Subtractions().visit(copy.deepcopy(tree)))
+    return text.replace(" * ", "*").replace(" // ", "//")
 
 
 def evaluate(size: int | str, symbols: Mapping[str, Any], functions: Functions = FUNCTIONS) -> Any:
     """The value of ``size``. Raises KeyError for a symbol or function that is not given."""
-    return _evaluated(_parsed(size), symbols, functions) if isinstance(size, str) else size
+    return _evaluated(syntax_tree(size), symbols, functions) if isinstance(size, str) else size
 
 
 def holds(condition: str, symbols: Mapping[str, int]) -> bool:
@@ -117,13 +122,35 @@ def is_data_dependent(expression: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _parsed(text: str) -> ast.expr:
+def syntax_tree(text: str) -> ast.expr:
+    """Callers share the tree, so none may change it."""
     if len(text) > MAX_LENGTH:
         raise ValueError("a size expression is too long")
     try:
         return ast.parse(text, mode="eval").body
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"{text[:60]!r} is not a size expression") from error
+
+
+class _Subtractions(ast.NodeTransformer):
+    """``a + -2*b`` as ``a - 2*b``. ``a + -b//4`` stays, since ``a - b//4`` rounds the other way."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add) and (negated := _without_minus(node.right)):
+            return ast.BinOp(node.left, ast.Sub(), negated)
+        return node
+
+
+def _without_minus(tree: ast.expr) -> ast.expr | None:
+    match tree:
+        case ast.UnaryOp(ast.USub(), operand):
+            return operand
+        case ast.BinOp(ast.UnaryOp(ast.USub(), ast.Constant(1)), ast.Mult(), factor):
+            return factor
+        case ast.BinOp(left, ast.Mult(), factor) if rest := _without_minus(left):
+            return ast.BinOp(rest, ast.Mult(), factor)
+    return None
 
 
 def _simplified(tree: ast.expr) -> ast.expr:

@@ -6,6 +6,12 @@ from typing import NamedTuple
 
 FRAME = re.compile(r'^ *File "(.*)", line (\d{1,9}), in (.*)(?:\n(?! *File ")(.*))?', re.MULTILINE)
 INSIDE_TORCH = re.compile(r"(^|-packages[/\\]|pytorch[/\\])torch[/\\]|^<")
+TORCH_PASS = re.compile(r"[/\\]torch[/\\]fx[/\\]")
+"""Where torch makes nodes of its own, such as those that read a size."""
+INSTALLED = re.compile(r"-packages[/\\]")
+WRAPPER_NAME = re.compile(r"wrap|decorat|^(inner|_fn|new_forward|__call__)$")
+PASSING_ON = re.compile(r"(?<![\w.])(?!torch\.|F\.)[\w.]+\((\w+, )*\*\w+, \*\*\w+\)")
+"""A call such as ``func(self, *args, **kwargs)``, which says nothing of what is computed."""
 AUTOCAST = "autocast"
 """``Origin.made_by`` for the casts and the converted weights that autocast adds."""
 
@@ -23,6 +29,12 @@ class Frame(NamedTuple):
     @property
     def short(self) -> str:
         return re.split(r"[/\\]", self.file)[-1] + f":{self.line}"
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it only hands a call on, as a decorator does."""
+        is_named_so = INSTALLED.search(self.file) and WRAPPER_NAME.search(self.function)
+        return bool(is_named_so or PASSING_ON.search(self.code))
 
 
 class Origin(NamedTuple):
@@ -46,7 +58,7 @@ class Origin(NamedTuple):
 
     @property
     def source(self) -> Frame | None:
-        """The innermost frame outside torch itself, else the innermost."""
+        """The innermost frame that is neither torch's nor a wrapper, else the next best."""
         return _source(self.stack)
 
 
@@ -61,6 +73,7 @@ def _frames(stack: str) -> tuple[Frame, ...]:
 
 @lru_cache(maxsize=4096)
 def _source(stack: str) -> Frame | None:
-    frames = _frames(stack)
-    candidates = [frame for frame in frames if not INSIDE_TORCH.search(frame.file)] or frames
+    frames = [frame for frame in _frames(stack) if not TORCH_PASS.search(frame.file)]
+    outside = [frame for frame in frames if not INSIDE_TORCH.search(frame.file)]
+    candidates = [frame for frame in outside if not frame.is_wrapper] or outside or frames
     return candidates[-1] if candidates else None

@@ -7,9 +7,11 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from compiler.base.errors import InputError, did_you_mean
+from compiler.base.errors import InputError
 from compiler.graph.allowed_sizes import MAX_CORNER_SYMBOLS, TURNING, allowed_point, trimmed
 from compiler.graph.expressions import evaluate, holds, symbols_in
+from compiler.graph.size_names import SizeNames
+from compiler.graph.symbols import Axis, Symbol, axes_named, with_names
 from compiler.graph.values import SizeExpression
 
 UNBOUNDED_FACTOR = 8
@@ -17,24 +19,6 @@ UNBOUNDED_FLOOR = 64
 MAX_POINTS = 4096
 LARGEST_SIZE = 2**62
 OVERRIDE = re.compile(r"\s*(.+?)\s*=\s*(\d+):(?:(\d+):)?(\d+)\s*")
-
-
-class Symbol(NamedTuple):
-    """A dynamic size of the model's inputs, as it was exported."""
-
-    name: str
-    label: str
-    """Where it first appears, such as ``input_ids.1`` for that input's axis 1."""
-    min: int
-    max: int | None
-    example: int | None
-    may_be_empty: bool = False
-    """Whether its default range starts at 0."""
-    guards: tuple[str, ...] = ()
-    """What export assumed about this size, alone or with others."""
-
-    def guarded_by(self, guards: Iterable[str]) -> "Symbol":
-        return self._replace(guards=tuple(g for g in guards if self.name in symbols_in(g)))
 
 
 class Range(NamedTuple):
@@ -45,30 +29,57 @@ class Range(NamedTuple):
     def __str__(self) -> str:
         return f"{self.min}:{self.opt}:{self.max}"
 
+    def along(self, axis: Axis) -> "Range":
+        """A symbol's range as that of an axis which is made from it."""
+        return Range(*map(axis.size_at, self))
+
 
 Ranges = Mapping[str, Range]
 
 
-def resolve_ranges(symbols: Iterable[Symbol], overrides: Iterable[str] = ()) -> dict[str, Range]:
-    """Each symbol's range: as exported, unless an override such as ``s0=1:8:32`` names it.
+def resolve_ranges(
+    symbols: Iterable[Symbol], overrides: Iterable[str] = (), namings: Iterable[str] = ()
+) -> dict[str, Range]:
+    """Each symbol's range: as exported, unless an override such as ``x.0=1:8:32`` names it.
 
-    The optimums satisfy the export's guards together, and the ends that break them are cut off.
+    An override may use the names that ``namings`` give. The optimums satisfy the export's guards
+    together, and the ends that break them are cut off.
     """
-    return dict(_resolved(tuple(symbols), tuple(overrides)))
+    return dict(_resolved(with_names(symbols, namings), tuple(overrides)))
+
+
+def least_size(symbol: Symbol) -> int:
+    """Export reports 2 for any size that it was not told about, and torch itself then accepts 1."""
+    return 1 if symbol.min == 2 else symbol.min
+
+
+def is_exported_for(symbol: Symbol, value: int) -> bool:
+    return value >= least_size(symbol) and (symbol.max is None or value <= symbol.max)
+
+
+def exported_sizes(symbol: Symbol, axis: Axis) -> str:
+    high = "any" if symbol.max is None else axis.size_at(symbol.max)
+    return f"{axis.size_at(symbol.min)} to {high}"
 
 
 @lru_cache(maxsize=64)
 def _resolved(symbols: tuple[Symbol, ...], overrides: tuple[str, ...]) -> Ranges:
-    known = {key: symbol for symbol in symbols for key in (symbol.name, symbol.label)}
-    ranges = {symbol.name: _default_range(symbol) for symbol in symbols}
+    given: dict[str, Range] = {}
     for text in overrides:
         name, low, opt, high = parse_override(text)
-        if name not in known:
-            choices = f"It has {', '.join(known)}." if known else "Its shapes are all fixed."
-            hint = did_you_mean(name, known)
-            raise InputError(f"The model has no dynamic size {name!r}. {choices}{hint}")
-        ranges[known[name].name] = _narrowed(known[name], low, opt, high)
-    return _within_guards(ranges, symbols)
+        for symbol, axis in axes_named(symbols, name):
+            given.pop(symbol.name, None)  # so that the last one given is the last here
+            given[symbol.name] = _narrowed(symbol, axis, low, opt, high)
+    return _within_guards({symbol.name: _range_for(symbol, given) for symbol in symbols}, symbols)
+
+
+def _range_for(symbol: Symbol, given: Ranges) -> Range:
+    """The last range given for it or for a partner, as far as its own export allows."""
+    spans = [span for name, span in given.items() if name in (symbol.name, *symbol.partners)]
+    if not spans:
+        return _default_range(symbol)
+    most = LARGEST_SIZE if symbol.max is None else symbol.max
+    return Range(*(min(max(size, least_size(symbol)), most) for size in spans[-1]))
 
 
 def _within_guards(ranges: Ranges, symbols: Sequence[Symbol]) -> Ranges:
@@ -78,16 +89,23 @@ def _within_guards(ranges: Ranges, symbols: Sequence[Symbol]) -> Ranges:
     spans = {name: range(span.min, span.max + 1) for name, span in ranges.items()}
     wanted = {name: span.opt for name, span in ranges.items()}
     if (point := allowed_point(wanted, spans, guards)) is None:
-        broken = next(guard for guard in guards if not holds(guard, wanted))
-        involved = (symbol for symbol in symbols if broken in symbol.guards)
-        given = " and ".join(f"{s.label} ({s.name}) in {ranges[s.name]}" for s in involved)
-        raise InputError(
-            f"Export assumed that {broken}, and no sizes were found for {given} that satisfy "
-            "this and its other assumptions. Give --shape-range an OPT that does."
-        )
+        raise _no_sizes_fit(next(g for g in guards if not holds(g, wanted)), ranges, symbols)
     for name in spans:
         spans[name] = trimmed(name, point, spans, guards)
     return {name: Range(span[0], point[name], span[-1]) for name, span in spans.items()}
+
+
+def _no_sizes_fit(guard: str, ranges: Ranges, symbols: Sequence[Symbol]) -> InputError:
+    involved = [symbol for symbol in symbols if guard in symbol.guards]
+    given = " and ".join(f"{s.label} in {ranges[s.name].along(s.axis)}" for s in involved)
+    examples = " and ".join(
+        f"{s.label} = {s.axis.size_at(s.example)}" for s in involved if s.example is not None
+    )
+    return InputError(
+        f"Export assumed that {SizeNames(symbols).formula(guard)}, and no sizes were found for "
+        f"{given} that satisfy this and its other assumptions. Choose ranges whose OPT does"
+        + (f": the example has {examples}." if examples else ".")
+    )
 
 
 def parse_override(text: str) -> tuple[str, int, int | None, int]:
@@ -123,7 +141,7 @@ def _derived(size: str, ranges: tuple[tuple[str, Range], ...]) -> Range:
         with suppress(ZeroDivisionError):  # the model cannot run at this point either
             seen.append(int(evaluate(size, dict(zip(names, point)))))
     if not seen:
-        raise InputError(f"The size {size} is undefined in this shape range. Choose another.")
+        raise InputError("A size of the model divides by 0 in this shape range. Choose another.")
     return Range(min(seen), seen[0], max(seen))
 
 
@@ -153,23 +171,28 @@ def _default_range(symbol: Symbol) -> Range:
     typical = symbol.min if symbol.example is None else symbol.example
     high = max(UNBOUNDED_FACTOR * typical, UNBOUNDED_FLOOR) if symbol.max is None else symbol.max
     low = min(max(symbol.min, 0 if symbol.may_be_empty else 1), high)
-    return _narrowed(symbol, low, None, min(high, LARGEST_SIZE))
+    return _with_optimum(symbol, low, None, min(high, LARGEST_SIZE))
 
 
-def _narrowed(symbol: Symbol, low: int, opt: int | None, high: int) -> Range:
-    # Export reports 2 for any size that it was not told about, and torch itself then accepts 1.
-    if low < (1 if symbol.min == 2 else symbol.min) or (
-        symbol.max is not None and high > symbol.max
-    ):
+def _narrowed(symbol: Symbol, axis: Axis, low: int, opt: int | None, high: int) -> Range:
+    """The symbol's range at which ``axis`` has the sizes from ``low`` to ``high``."""
+    least, most = axis.value_from(low), axis.value_up_to(high)
+    if not (is_exported_for(symbol, least) and is_exported_for(symbol, max(least, most))):
         raise InputError(
-            f"{symbol.label} was exported for sizes {symbol.min} to {symbol.max or 'any'}, not "
-            f"{low} to {high}. Narrow the range, or export the model again with a wider Dim."
+            f"{axis.label} was exported for sizes {exported_sizes(symbol, axis)}, not {low} to "
+            f"{high}. Narrow the range, or export the model again with a wider Dim."
         )
-    if opt is None:
-        fits = symbol.example is not None and low <= symbol.example <= high
-        opt = (
-            symbol.example
-            if fits and symbol.example is not None
-            else max((low + high) // 2, min(high, 1))
+    if least > most:
+        raise InputError(
+            f"{axis.label} goes in steps of {axis.scale}, and none lies from {low} to {high}. "
+            f"Widen the range to hold {axis.size_at(least)}."
         )
-    return Range(low, opt, high)
+    if opt is not None:
+        opt = min(max(axis.value_up_to(opt + axis.scale // 2), least), most)
+    return _with_optimum(symbol, least, opt, most)
+
+
+def _with_optimum(symbol: Symbol, low: int, opt: int | None, high: int) -> Range:
+    if opt is None and symbol.example is not None and low <= symbol.example <= high:
+        opt = symbol.example
+    return Range(low, max((low + high) // 2, min(high, 1)) if opt is None else opt, high)

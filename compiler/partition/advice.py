@@ -1,20 +1,23 @@
 """What to fix first. Every figure comes from really partitioning again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from compiler.base.text import plural
+from compiler.base.text import listed, plural
+from compiler.graph.data_sizes import DataSizes
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Snapshot, short_op
 from compiler.partition.partitioners import PARTITIONERS, block_sizes, engine_sizes
 from compiler.partition.rules import blocked_nodes, producer_of
-from compiler.partition.split import EXEMPT, index_graph
+from compiler.partition.split import EXEMPT, index_graph, partition
 from compiler.settings.options import Settings
 
 MAX_PAIRED_OPS = 12
 MAX_PAIRS = 5
+MAX_GAPS = 8
+OPS_NAMED = 4
 
 
 class Coverage(NamedTuple):
@@ -43,7 +46,29 @@ class Blocker(NamedTuple):
         return max(self.after.in_tensorrt - self.now.in_tensorrt - len(self.nodes), 0)
 
     @property
+    def subject(self) -> str:
+        """The ops in words: ``sort, histc and lgamma``."""
+        *others, last = names = list(dict.fromkeys(map(short_op, self.ops)))
+        if len(names) > OPS_NAMED:
+            return listed(names, OPS_NAMED - 1)
+        return f"{', '.join(others)} and {last}" if others else last
+
+    @property
+    def pronoun(self) -> str:
+        return "it" if len(self.ops) == 1 else "them"
+
+    @property
+    def helps(self) -> bool:
+        """Whether it leaves fewer engines, or gives the first."""
+        now, after = self.now.engines, self.after.engines
+        return after < now if now else after > 0
+
+    @property
     def payoff(self) -> str:
+        return f"Without {self.subject}, {self.outcome}."
+
+    @property
+    def outcome(self) -> str:
         now, after = self.now.engines, self.after.engines
         if now == after:
             engines = f"there {'is' if now == 1 else 'are'} still {plural(now, 'engine')}"
@@ -51,8 +76,7 @@ class Blocker(NamedTuple):
             engines = f"{plural(now, 'engine')} {'becomes' if now == 1 else 'become'} {after}"
         count = self.stranded_returning
         stranded = f" and {plural(count, 'stranded node')} {'returns' if count == 1 else 'return'}"
-        ops = " and ".join(map(short_op, self.ops))
-        return f"Without {ops}, {engines}{stranded if count else ''}."
+        return engines + (stranded if count else "")
 
 
 class SweepPoint(NamedTuple):
@@ -67,13 +91,30 @@ class Advice(NamedTuple):
     blockers: list[Blocker]
     """Single ops, best first."""
     pairs: list[Blocker]
-    """Ops that gain more together than apart."""
+    """Ops that gain more together than apart: two, or as many as it takes to lose an engine."""
     sweep: list[SweepPoint]
+
+    @property
+    def first(self) -> Blocker | None:
+        """The move to make: the best single op, unless only several together help."""
+        best = [*self.blockers[:1], *self.pairs[:1]]
+        return next((move for move in best if move.helps), best[0] if best else None)
 
 
 def advise(lowering: LoweredModel, settings: Settings) -> Advice:
     singles = rank_blockers(lowering, settings)
-    return Advice(singles, _pairs(lowering, settings, singles), list(sweep(lowering, settings)))
+    joint = _joint_move(lowering, settings, singles)
+    pairs = _pairs(lowering, settings, singles)
+    if joint:
+        pairs = [joint, *(pair for pair in pairs if set(pair.ops) != set(joint.ops))]
+    return Advice(singles, pairs, list(sweep(lowering, settings)))
+
+
+def rank_moves(lowering: LoweredModel, settings: Settings) -> list[Blocker]:
+    """The single blockers, best first. If only several together help, those come before them."""
+    singles = rank_blockers(lowering, settings)
+    joint = _joint_move(lowering, settings, singles)
+    return [joint, *singles] if joint else singles
 
 
 def caveats(settings: Settings) -> list[str]:
@@ -121,23 +162,75 @@ def _pairs(lowering: LoweredModel, settings: Settings, singles: list[Blocker]) -
         gains_more = after.in_tensorrt - now.in_tensorrt > gained_apart
         splits = 0 < now.engines < after.engines
         if now.engines - after.engines > apart or (gains_more and not splits):
-            sources = tuple(dict.fromkeys(first.sources + second.sources))
-            reason = _both(first.reason, second.reason)
-            pairs.append(Blocker(first.ops + second.ops, nodes, now, after, reason, sources))
+            pairs.append(_together([first, second], after))
     return sorted(pairs, key=_rank)[:MAX_PAIRS]
 
 
-def _both(first: Reason, second: Reason) -> Reason:
-    message = " ".join(dict.fromkeys([first.message, second.message]))
-    remedy = " ".join(dict.fromkeys([first.remedy, second.remedy]))
-    return Reason(first.code, message, remedy)
+def _joint_move(
+    lowering: LoweredModel, settings: Settings, singles: list[Blocker]
+) -> Blocker | None:
+    """Where no single op helps, the few that do the most for their number."""
+    if len(singles) < 2 or singles[0].now.engines == 1 or any(one.helps for one in singles):
+        return None
+    blocked = blocked_nodes(lowering, settings).keys()
+
+    def without(members: Sequence[Blocker]) -> Blocker:
+        freed = {name for member in members for name in member.nodes}
+        return _together(members, _coverage(lowering, settings, blocked - freed))
+
+    moves = []
+    for members in [*_gaps(lowering, settings, singles), singles]:
+        if not (move := without(members)).helps:
+            continue
+        for member in reversed(members):  # the least useful first
+            rest = [other for other in members if other is not member]
+            fewer = without(rest) if rest else None
+            if fewer and fewer.helps and fewer.after.engines <= move.after.engines:
+                members, move = rest, fewer
+        moves.append(move)
+    return min(moves, key=_joint_rank, default=None)
+
+
+def _gaps(
+    lowering: LoweredModel, settings: Settings, singles: list[Blocker]
+) -> list[list[Blocker]]:
+    """The blockers in each PyTorch block. Two engines join when all between them are gone."""
+    rank_of = {name: rank for rank, single in enumerate(singles) for name in single.nodes}
+    blocks = (block for block in partition(lowering, settings).blocks if block.kind == "torch")
+    gaps = {tuple(sorted({rank_of[n] for n in block.nodes if n in rank_of})) for block in blocks}
+    smallest = sorted((gap for gap in gaps if len(gap) > 1), key=lambda gap: (len(gap), gap))
+    return [[singles[rank] for rank in gap] for gap in smallest[:MAX_GAPS]]
+
+
+def _joint_rank(move: Blocker) -> tuple[float, int, int]:
+    saved = max(move.now.engines - move.after.engines, 1)
+    return -saved / len(move.ops), len(move.ops), -move.after.in_tensorrt
+
+
+def _together(members: Sequence[Blocker], after: Coverage) -> Blocker:
+    reason = Reason(
+        members[0].reason.code,
+        " ".join(dict.fromkeys(member.reason.message for member in members)),
+        " ".join(dict.fromkeys(member.reason.remedy for member in members)),
+    )
+    return Blocker(
+        ops=tuple(op for member in members for op in member.ops),
+        nodes=tuple(name for member in members for name in member.nodes),
+        now=members[0].now,
+        after=after,
+        reason=reason,
+        sources=tuple(dict.fromkeys(source for member in members for source in member.sources)),
+    )
 
 
 def _by_op(snapshot: Snapshot, blocked: Mapping[str, Reason]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
+    """A node whose size depends on data goes with the op that gives it: one edit frees both."""
+    groups, data_sizes = defaultdict(list), DataSizes(snapshot)
     for node in snapshot.ops:
         if node.name in blocked:
-            groups[producer_of(snapshot, node).op].append(node.name)
+            maker = data_sizes.maker(node) if blocked[node.name].code == "shape" else None
+            cause = maker if maker and maker.name in blocked else node
+            groups[producer_of(snapshot, cause).op].append(node.name)
     return groups
 
 

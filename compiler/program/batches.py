@@ -27,6 +27,14 @@ class Batch(NamedTuple):
 
 def stored_batches(source: str, exported: Exported, trust: bool) -> Iterator[Batch]:
     """The batches of a file or a folder."""
+    for batch in mapped_batches(source, exported, trust):
+        # The file may be written again while the batch is in use.
+        copies = [x.clone() if isinstance(x, torch.Tensor) else x for x in batch.values]
+        yield batch._replace(values=copies)
+
+
+def mapped_batches(source: str, exported: Exported, trust: bool) -> Iterator[Batch]:
+    """Checked against the model, with their data still in the files."""
     files, (path, index) = batch_files(source), file_and_index(source)
     if not files:
         raise InputError(
@@ -75,9 +83,7 @@ def _batch(source: str, saved: Any, exported: Exported) -> Batch:
         values, extra = _flat(saved, exported)
     except InputError as error:
         raise InputError(f"The inputs in {source} do not fit. {error}") from error
-    # The file is mapped, and may be written again while the batch is in use.
-    copies = [x.clone() if isinstance(x, torch.Tensor) else x for x in values]
-    return Batch(source, copies, NOT_TAKEN.format(listed(extra)) if extra else "")
+    return Batch(source, values, NOT_TAKEN.format(listed(extra)) if extra else "")
 
 
 def _flat(saved: Any, exported: Exported) -> tuple[list[Any], list[str]]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compiler.graph.expressions import FUNCTIONS, evaluate, symbols_in
-from compiler.graph.ranges import Symbol
+from compiler.graph.symbols import Symbol
 from compiler.graph.values import NO_VALUE, SizeExpression, Value
 from compiler.program import private
 from compiler.pt2.stored_sizes import SymbolLimits

@@ -57,8 +57,10 @@ def made_up_inputs(exported: Exported, sizes: Mapping[str, int] | None = None) -
     try:
         return [_laid_out(_made_up(snapshot, n, sizes, generator), n, sizes) for n in inputs]
     except (*MALFORMED, RuntimeError) as error:
-        message = f"Cannot make up inputs ({first_line(error)[:120]}). Pass --inputs FILE."
-        raise InputError(message) from error
+        raise InputError(
+            f"Cannot make up inputs ({first_line(error)[:120]}). Give real ones: --inputs FILE to "
+            "test on, and --calibration FILE for what compiling measures."
+        ) from error
 
 
 def resembling(made_up: Any, example: Any) -> Any:
@@ -103,7 +105,7 @@ def flat_checked(values: list[Any], exported: Exported) -> list[Any]:
     if any(isinstance(value, torch.Tensor) and value.is_meta for value in values):
         raise InputError("They are on the meta device, and hold no data.")
     try:
-        InputContract(exported.snapshot, None, exported.signature.guards).check(values)
+        InputContract(exported.snapshot, exported.signature).check(values)
     except (*MALFORMED, RuntimeError) as error:
         raise InputError(f"They are not of the model's types: {first_line(error)}.") from error
     return [value.detach() if isinstance(value, torch.Tensor) else value for value in values]

@@ -3,12 +3,13 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from compiler.graph.allowed_sizes import Point, Spans, allowed_point
 from compiler.graph.expressions import evaluate
-from compiler.graph.ranges import Ranges, Symbol
+from compiler.graph.ranges import Ranges
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.graph.symbols import Symbol
 from compiler.graph.values import Value
 from compiler.pt2.exported import Exported
 
@@ -41,17 +42,18 @@ def range_ends(exported: Exported, ranges: Ranges) -> Iterator[Point]:
     return (point for point in points if point and budget.allows(point))
 
 
-def _groups(symbols: Iterable[Symbol]) -> Iterator[list[str]]:
+def _groups(symbols: Sequence[Symbol]) -> Iterator[list[str]]:
     """The sizes that grow together.
 
     Many that are equal in the example, as the lengths of a cache are, must often stay equal,
     though export records no guard for it.
     """
     alike: dict[int | str, list[str]] = defaultdict(list)
+    partners = {symbol.name: sorted([symbol.name, *symbol.partners]) for symbol in symbols}
     for symbol in symbols:
         alike[symbol.example or symbol.name].append(symbol.name)
     for names in alike.values():
-        yield from [names] if len(names) >= MANY else ([name] for name in names)
+        yield from [names] if len(names) >= MANY else (partners[name] for name in names)
 
 
 def _holding(names: list[str], wanted: Point, spans: Spans, guards: Sequence[str]) -> Point | None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from compiler.graph.expressions import holds, symbols_in
-from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.graph.symbols import Symbol
 from compiler.graph.values import Value
 
 _TAKE_EMPTY = (

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from compiler.graph.expressions import MAX_LENGTH, holds, symbols_in
-from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Node, Ref, Snapshot
+from compiler.graph.symbols import Symbol
 from compiler.pt2.input_paths import InputPaths
 
 MAX_SOURCE = 1_000_000
@@ -70,7 +70,7 @@ def read_guards(
 
 def tensor_sizes(snapshot: Snapshot) -> set[str]:
     """The dynamic sizes that some tensor has."""
-    values = {node.value for node, _ in _always_run(snapshot)}
+    values = {node.value for node, _ in always_run(snapshot)}
     parts = (part for value in values for part in value.parts())
     return {size for part in parts for size in part.shape if isinstance(size, str)}
 
@@ -135,7 +135,7 @@ def _tree_of(size: object) -> ast.expr:
 
 def _asserted(snapshot: Snapshot, names: set[str]) -> Iterator[str]:
     """What the graph asserts of the inputs' sizes alone. Lowering removes those nodes."""
-    for node, graph in _always_run(snapshot):
+    for node, graph in always_run(snapshot):
         for condition in _conditions(node, graph):
             if names.issuperset(symbols_in(condition)):
                 yield condition
@@ -153,10 +153,10 @@ def _conditions(node: Node, graph: Snapshot) -> Iterator[str]:
                 yield f"{subject} {'>=' if name == 'min' else '<='} {limit}"
 
 
-def _always_run(snapshot: Snapshot) -> Iterator[tuple[Node, Snapshot]]:
+def always_run(snapshot: Snapshot) -> Iterator[tuple[Node, Snapshot]]:
     """Each node with its graph: those under ``no_grad`` or ``autocast`` too, but not a branch's."""
     for node in snapshot.nodes:
         yield node, snapshot
         if node.op.startswith("higher_order.wrap"):
             for body in node.bodies:
-                yield from _always_run(body)
+                yield from always_run(body)

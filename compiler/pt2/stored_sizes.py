@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from compiler.graph.expressions import evaluate, holds, readable, symbols_in
-from compiler.graph.ranges import Symbol, range_of, resolve_ranges
+from compiler.graph.ranges import range_of, resolve_ranges
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.symbols import Symbol, input_symbols
 from compiler.graph.values import Value
 
 SymbolLimits = Mapping[str, tuple[int | None, int | None]]
@@ -54,17 +55,14 @@ def read_bounds(constraints: Any) -> SymbolLimits:
 
 def read_symbols(graph: Any, snapshot: Snapshot, bounds: SymbolLimits) -> tuple[Symbol, ...]:
     """The dynamic sizes of the inputs. Raises a built-in error if a size cannot be computed."""
-    hints, labels = _hints(graph, snapshot), dict[str, str]()
-    for node in (node for node in snapshot.nodes if node.kind == "input"):
-        places = {f"{node.name}.{axis}": size for axis, size in enumerate(node.value.shape)}
-        for label, size in (places or {node.name: node.value.expression}).items():
-            for name in symbols_in(str(size)):
-                if labels.get(name, name) == name:
-                    labels[name] = label if size == name else name
+    hints = _hints(graph, snapshot)
     symbols = tuple(
-        Symbol(name, label, _minimum(name, bounds), high, _example(name, hints))
-        for name, label in labels.items()
-        for _, high in [bounds.get(name, (None, None))]
+        symbol._replace(
+            min=_minimum(symbol.name, bounds),
+            max=bounds.get(symbol.name, (None, None))[1],
+            example=_example(symbol.name, hints),
+        )
+        for symbol in input_symbols(snapshot)
     )
     _check_computable(snapshot, symbols)
     return symbols

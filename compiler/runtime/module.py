@@ -46,7 +46,7 @@ class CompiledModule(FrozenModule):
         program = load_snapshot(graph, own_weight, None, own_ops)
         super().__init__(device, _float_dtypes(graph, exported), is_in_training(program))
         self.engines, self.signature, self.program = engines, signature, program
-        self._contract = InputContract(graph, ranges, signature.guards)
+        self._contract = InputContract(graph, signature, ranges)
         self._takes_flat = flat_arity(signature)
         self._default_dtype = default_dtype_of(graph)
         self._shortcut = None if signature.merged else shortcut_for(graph, engines, device)

@@ -1,6 +1,7 @@
 """The batches that the settings name: the user's, the model's own, and made-up ones."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,25 +9,41 @@ from compiler.base.batch_sources import EXAMPLE, RANDOM, is_built_in
 from compiler.base.errors import InputError
 from compiler.base.text import listed
 from compiler.graph.ranges import Ranges, resolve_ranges
-from compiler.program.batches import Batch, stored_batches
+from compiler.graph.symbols import axes_named, with_names
+from compiler.program.batches import Batch, mapped_batches, stored_batches
+from compiler.program.contract import InputContract
 from compiler.program.inputs import example_inputs, flat_checked, made_up_inputs, resembling
 from compiler.program.merged_inputs import merged_inputs
 from compiler.program.trial_sizes import range_ends
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported
+from compiler.settings.options import Settings
 
 SIZE = re.compile(r"(?P<name>.+)=(?P<size>\d+)")
 UNREACHED = (
     "The batches took {}. Made-up ones keep to a budget, and to sizes that the model accepts. Pass "
     "--inputs for larger ones."
 )
-MAX_LABELS = 4
-"""With more dynamic sizes, a source names them by their symbols, which are shorter."""
 
 
 class InputSets:
-    def __init__(self, archive: Archive, exported: Exported, trust: bool) -> None:
+    def __init__(
+        self, archive: Archive, exported: Exported, trust: bool, namings: Iterable[str] = ()
+    ) -> None:
         self.archive, self.exported, self.trust = archive, exported, trust
+        self.symbols = with_names(exported.symbols, namings)
+
+    def check(self, settings: Settings) -> None:
+        """Raise what using the batches would raise, without reading their tensors' data."""
+        deque(self._unread(settings.calibration), maxlen=0)
+        ranges = resolve_ranges(self.symbols, settings.shape_ranges) if settings.inputs else None
+        signature = self.exported.signature._replace(size_names=settings.size_names)
+        contract = InputContract(self.exported.snapshot, signature, ranges)
+        for batch in self._unread(settings.inputs):
+            try:
+                contract.check(batch.values)
+            except InputError as error:
+                raise InputError(f"The inputs in {batch.source} do not fit. {error}") from error
 
     def batches(self, sources: Iterable[str]) -> Iterator[Batch]:
         """With no source, the example."""
@@ -51,31 +68,45 @@ class InputSets:
     def unreached(self, ranges: Ranges, sources: Iterable[str]) -> str:
         """A warning, if there are sizes whose greatest value none of these sources has."""
         points, short = list(map(self.sizes, sources)), []
-        for symbol in self.exported.symbols:
+        for symbol in self.symbols:
             reached = max((point[symbol.name] for point in points), default=0)
             if reached < (end := ranges[symbol.name].max):
+                reached, end = map(symbol.axis.size_at, (reached, end))
                 short.append(f"{symbol.label} only to {reached} of {end}")
-        return UNREACHED.format(listed(short)) if short else ""
+        return UNREACHED.format(listed(dict.fromkeys(short))) if short else ""
 
     def sizes(self, source: str) -> dict[str, int]:
         """The size of each symbol in a source of made-up inputs."""
-        symbols = self.exported.symbols
-        names = {key: symbol.name for symbol in symbols for key in (symbol.name, symbol.label)}
-        sizes = {name: span.opt for name, span in resolve_ranges(symbols).items()}
+        sizes = {name: span.opt for name, span in resolve_ranges(self.symbols).items()}
+        given: dict[str, int] = {}
         for word in source.split()[1:]:
-            if not (found := SIZE.fullmatch(word)) or found["name"] not in names:
-                known = ", ".join(symbol.label for symbol in symbols) or "none"
-                raise InputError(
-                    f"Cannot read {word!r} in {source!r}. Write NAME=SIZE; the model's dynamic "
-                    f"sizes are: {known}."
-                )
-            sizes[names[found["name"]]] = int(found["size"])
-        return sizes
+            if not (found := SIZE.fullmatch(word)):
+                raise InputError(f"Cannot read {word!r} in {source!r}. Write INPUT.AXIS=SIZE.")
+            for symbol, axis in axes_named(self.symbols, found["name"]):
+                value = given[symbol.name] = axis.value_up_to(int(found["size"]))
+                if axis.size_at(value) != int(found["size"]):
+                    raise InputError(
+                        f"In {source!r}, {axis.label} must go in steps of {axis.scale}, as "
+                        f"{axis.size_at(value + 1)} does."
+                    )
+                sizes |= dict.fromkeys(symbol.partners, value)
+        return sizes | given
+
+    def _unread(self, sources: Iterable[str]) -> Iterator[Batch]:
+        for source in sources:
+            if not is_built_in(source):
+                yield from mapped_batches(source, self.exported, self.trust)
+            elif source not in (EXAMPLE, RANDOM):
+                yield Batch(source, self._made_up(source))
 
     def _source(self, point: dict[str, int]) -> str:
-        is_short = len(point) <= MAX_LABELS
-        labels = {s.name: s.label if is_short else s.name for s in self.exported.symbols}
-        return " ".join([RANDOM, *(f"{labels[name]}={size}" for name, size in point.items())])
+        """By input and axis, so that it holds with any names. A partner's size goes unsaid."""
+        words, implied = [RANDOM], dict[str, int]()
+        for symbol in (symbol for symbol in self.exported.symbols if symbol.name in point):
+            if implied.get(symbol.name) != (value := point[symbol.name]):
+                words.append(f"{symbol.label}={symbol.axis.size_at(value)}")
+                implied |= dict.fromkeys(symbol.partners, value)
+        return " ".join(words)
 
     def _made_up(self, source: str) -> list[Any]:
         values = made_up_inputs(self.exported, self.sizes(source))

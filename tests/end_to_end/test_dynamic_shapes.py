@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 from compiler.base.errors import InputError
-from compiler.graph.ranges import Range, Symbol, range_of, resolve_ranges
+from compiler.graph.ranges import Range, range_of, resolve_ranges
+from compiler.graph.symbols import Symbol
 from compiler.settings.options import Settings
 from tests.support import assert_matches, compiled, export
 from trtviz.session.session import Session
@@ -62,16 +63,19 @@ def test_several_and_derived_sizes():
     ]
     for half, columns in [(2, 1), (8, 5), (3, 2)]:
         model.matches(torch.rand(2 * half, columns), torch.rand(half + 1, columns))
-    with pytest.raises(InputError, match=r"axis 0 of args_\d is \d, but was exported as"):
+    with pytest.raises(
+        InputError,
+        match=r"args_1.0 is 6, but was exported as args_0.0//2 \+ 1",
+    ):
         model.module(rows(8), rows(6))
-    with pytest.raises(InputError, match="axis 1 of args_1 is 2, but must equal axis 1 of args_0"):
+    with pytest.raises(InputError, match=r"args_1.1 is 2, but must equal args_0.1"):
         model.module(rows(8), rows(5)[:, :2])
 
 
 def test_a_size_that_is_only_derived_is_checked():
     model = Compiled(lambda x: x[::2] * 2, rows(8), dynamic=[{0: 2 * HALF}])
     model.matches_for(4, 16)
-    with pytest.raises(InputError, match=r"is 7, but was exported as 2\*s"):
+    with pytest.raises(InputError, match="is 7, but was exported in steps of 2, such as 8"):
         model.module(rows(7))
 
 
@@ -79,7 +83,9 @@ def test_an_unbounded_size_gets_a_bound_that_can_be_set():
     model = Compiled(torch.sin, rows(5), dynamic=[{0: Dim("rows")}])
     assert model.ranges == [Range(1, 5, 64)]
     model.matches_for(1, 64)
-    with pytest.raises(InputError, match=r"is 65, outside the range 1 to 64.*--shape-range s\d+="):
+    with pytest.raises(
+        InputError, match=r"is 65, outside the range 1 to 64.*--shape-range args_0.0=1:5:65"
+    ):
         model.module(rows(65))
     wider = Compiled(torch.sin, rows(5), dynamic=[{0: Dim("rows")}], shape_ranges="args_0.0=0:9:99")
     assert wider.engines[0].inputs[0].profile == "min [0, 3], opt [9, 3], max [99, 3]"
@@ -101,16 +107,14 @@ def test_what_export_assumed_of_a_size_is_checked():
     model = Compiled(function, rows(6), dynamic=[AUTO])
     assert model.ranges == [Range(3, 6, 63)]
     model.matches_for(3, 63)
-    with pytest.raises(
-        InputError, match=r"assumed that s\d+ % 3 == 0, but axis 0 of args_0 .* is 7"
-    ):
+    with pytest.raises(InputError, match=r"assumed that args_0.0 % 3 == 0, but args_0.0 is 7"):
         model.module(rows(7))
 
 
 def test_a_size_that_divides_by_another():
     model = Compiled(lambda x: x.view(-1, 4, 3).lgamma().sin(), rows(8), dynamic=[AUTO])
     model.matches_for(8, 64)
-    with pytest.raises(InputError, match=r"assumed that s\d+ // 4 != 1"):  # as torch refuses it
+    with pytest.raises(InputError, match=r"assumed that args_0.0//4 != 1"):  # as torch refuses it
         model.module(rows(4))
 
 
@@ -121,9 +125,9 @@ def test_an_int_input():
     model = Compiled(function, rows(9), 4, dynamic=[None, Dim.DYNAMIC])
     for count in (2, 4, 9):
         model.matches(rows(9), count)
-    with pytest.raises(InputError, match=r"assumed that s\d+ != 1"):  # as torch refuses it
+    with pytest.raises(InputError, match=r"assumed that args_1 != 1"):  # as torch refuses it
         model.module(rows(9), 1)
-    with pytest.raises(InputError, match=r"s\d+ <= 9, but args_1 .* is 12"):
+    with pytest.raises(InputError, match=r"args_1 <= 9, but args_1 is 12"):
         model.module(rows(9), 12)
     with pytest.raises(InputError, match="args_1 must be an int, not float"):
         model.module(rows(9), 4.0)
@@ -166,7 +170,7 @@ def test_a_remainder_crosses_with_its_whole_range():
     model = Compiled(function, rows(6), dynamic=[AUTO])
     assert "min [0], opt [2], max [3]" in [port.profile for port in model.engines[-1].inputs]
     model.matches_for(5, 6, 7, 8, 64)
-    with pytest.raises(InputError, match="// 4 != 1"):  # as torch refuses it
+    with pytest.raises(InputError, match="//4 != 1"):  # as torch refuses it
         model.module(rows(2))
 
 

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 from compiler.base.errors import InputError
-from compiler.graph.ranges import Range, Symbol, range_of, resolve_ranges
+from compiler.graph.ranges import Range, range_of, resolve_ranges
+from compiler.graph.symbols import Symbol
 from tests.end_to_end.test_dynamic_shapes import AUTO, Compiled, rows
 from tests.support import session_of, sole_source
 
@@ -51,7 +52,7 @@ def test_optimums_fit_each_other():
 
 def test_a_range_that_no_size_fits_is_refused():
     symbol = Symbol("s0", "x.0", 2, None, 16).guarded_by(["s0 % 16 == 0"])
-    with pytest.raises(InputError, match=r"assumed that s0 % 16 == 0.*x.0 \(s0\) in 17:24:31"):
+    with pytest.raises(InputError, match=r"assumed that x.0 % 16 == 0.*x.0 in 17:24:31"):
         resolve_ranges([symbol], ["x.0=17:31"])
 
 

@@ -85,7 +85,7 @@ def test_each_input_gets_its_own_guard(model, call, strict):
     assert_matches(module, partition, model, *args, **kwargs)
     for odd in filter(torch.is_tensor, tree_leaves((args, kwargs))):
         given = tree_map(lambda x, odd=odd: torch.rand(13) if x is odd else x, (args, kwargs))
-        with pytest.raises(InputError, match=r"assumed that s\d+ % 12 == 0, .* is 13"):
+        with pytest.raises(InputError, match=r"assumed that \S+\.0 % 12 == 0, .* is 13"):
             module(*given[0], **given[1])
 
 

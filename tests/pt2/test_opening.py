@@ -196,7 +196,7 @@ def test_inputs_from_a_file(small, tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (saved(torch.ones(2, 5)), r"do not fit. The input x must be f32\[s\d+,4\]"),
+        (saved(torch.ones(2, 5)), r"do not fit. The input x must be f32\[x.0,4\]"),
         (saved({"y": torch.ones(2, 4)}), r"takes \(x\), but was given 0 by position and y"),
         (saved(Batch(1, 2)), "Batch.*or pass --trust"),
         (b"0.5, 0.25", "Cannot load the inputs.*Save plain tensors"),

@@ -81,7 +81,12 @@ def test_a_missing_file(file):
 
 
 def test_every_setting_survives_a_file(file):
-    special = {"decline_dtypes": "long", "shape_ranges": "x.0=1:2:3", "trust": False}
+    special = {
+        "decline_dtypes": "long",
+        "size_names": "n=x.0",
+        "shape_ranges": "x.0=1:2:3",
+        "trust": False,
+    }
     special["metrics"] = "logits=top1:0.9"
     plain = {bool: True, int: 7, float: 0.5, str: 'é "q"\\', tuple: ["a\x1b[0m", "b"]}
     values = {n: o.choices[-1] if o.choices else plain[o.kind] for n, o in OPTIONS.items()}

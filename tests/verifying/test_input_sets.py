@@ -95,7 +95,7 @@ def test_bad_sets_are_named(norm, tmp_path, setting):
         ("mixed.pt", r"mixed.pt\[1\] do not fit"),
         ("mixed.pt[2]", "has no batch 2"),
         ("empty", "holds no .pt"),
-        ("@random x=1", "dynamic sizes are: none"),
+        ("@random x=1", "no dynamic size 'x'"),
     ]:
         with pytest.raises(InputError, match=message):
             verified(norm, **{setting: source}, **FP16)
@@ -133,7 +133,7 @@ def test_made_up_sizes_keep_to_guards_and_the_budget(monkeypatch):
     )
     result = verified(path)
     assert result.passed and max(case.shapes for case in result.cases) == ((1000,),)
-    assert "only to 250 of 9999" in result.warnings[0]
+    assert "args_0.0 only to 1000 of 39996" in result.warnings[0]
 
 
 def test_many_sizes_that_are_equal_in_the_example_grow_together():

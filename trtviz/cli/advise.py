@@ -24,6 +24,7 @@ def run(call: Call) -> int:
     call.warn(*partition.warnings, *caveats(call.settings))
     data = {
         "summary": partition.summary._asdict(),
+        "first": advice.first and _blocker_data(advice.first),
         "blockers": [_blocker_data(blocker) for blocker in advice.blockers],
         "pairs": [_blocker_data(pair) for pair in advice.pairs],
         "sweep": [point._asdict() for point in advice.sweep],
@@ -53,12 +54,15 @@ def _lines(partition: Partition, advice: Advice) -> Iterator[str]:
         yield "The lowered graph has no operators: there is nothing to compile."
         return
     share = f"{placed:,} of {plural(nodes, 'node')} ({percent(placed, nodes)})"
+    if first := advice.first:
+        yield f"First: {first.subject}. Without {first.pronoun}, {first.outcome}."
     yield f"{plural(engines, 'engine')}, with {share} in TensorRT."
     if not advice.blockers:
         stranded = " Only --min-block-size keeps nodes out." if partition.reasons else ""
         yield f"No op blocks TensorRT.{stranded}"
-    yield from _section("Blockers, best first", advice.blockers)
-    yield from _section("Ops that pay off together", advice.pairs)
+    singly = _section("Blockers, best first", advice.blockers)
+    together = _section("Ops that pay off together", advice.pairs)
+    yield from (*together, *singly) if first in advice.pairs else (*singly, *together)
     yield from ("", "Each --min-block-size that changes the result")
     rows = sweep_rows(advice.sweep, nodes, partition.settings.min_block_size, BAR_CELLS)
     cells = [(*row.cells, "< now" if row.is_current else "") for row in rows]

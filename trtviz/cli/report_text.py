@@ -8,11 +8,13 @@ from compiler.base.text import percent, plural, scaled
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Node
 from compiler.partition.costs import CostModel
+from compiler.partition.model_precision import precision_name
 from compiler.partition.op_counts import op_counts
 from compiler.partition.precision_use import precision_use
 from compiler.partition.result import Partition
 from trtviz.session.session import Session
 from trtviz.text.precision import kept_lines, shares_sentence
+from trtviz.text.sizes import dynamic_size_lines
 from trtviz.text.tables import table
 
 PLACES = {"tensorrt": "TensorRT", "torch": "PyTorch"}
@@ -28,7 +30,7 @@ def report_lines(session: Session) -> Iterator[str]:
         yield shares_sentence(precision)
     sections = {
         "Stages": _stages(lowering),
-        "Dynamic sizes": _dynamic_sizes(session),
+        "Dynamic sizes": dynamic_size_lines(session.sizes().symbols, session.ranges()),
         "Blocks": _blocks(partition, cost_model),
         "Kept in fp32": kept_lines(precision),
         "Ops": _ops(partition),
@@ -50,9 +52,11 @@ def exported_lines(session: Session) -> Iterator[str]:
 
 
 def _heading(session: Session) -> str:
-    settings, library = session.settings, session.lowering().library
-    parts = [settings.partitioner, f"min block {settings.min_block_size}", settings.precision]
-    return "   ".join([session.path.name, *parts, library or "no TensorRT: support unchecked"])
+    settings, lowering = session.settings, session.lowering()
+    precision = precision_name(lowering.stages[0].snapshot, settings.precision)
+    parts = [settings.partitioner, f"min block {settings.min_block_size}", precision]
+    library = lowering.library or "no TensorRT: support unchecked"
+    return "   ".join([session.path.name, *parts, library])
 
 
 def _are(count: int) -> str:
@@ -84,16 +88,6 @@ def _stages(lowering: LoweredModel) -> Iterator[str]:
         change = f"{growth:+,}" if growth else "rewrote" if stage.changed else "."
         rows.append((stage.name, count, change, stage.note))
     return table(rows, "<>><")
-
-
-def _dynamic_sizes(session: Session) -> Iterator[str]:
-    ranges, rows = session.ranges(), []
-    for symbol in session.symbols:
-        hint = f"unbounded as exported; set it with --shape-range {symbol.label}=MIN:OPT:MAX"
-        low, opt, high = ranges[symbol.name]
-        span = f"min {low}  opt {opt}  max {high}"
-        rows.append((symbol.name, symbol.label, span, hint if symbol.max is None else ""))
-    return table(rows, "<<<<")
 
 
 def _blocks(partition: Partition, cost_model: CostModel) -> Iterator[str]:

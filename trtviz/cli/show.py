@@ -10,6 +10,7 @@ from compiler.base.files import safe_filename, write_atomically
 from compiler.base.outputs import FileKind, FolderKind, head, is_of_kind
 from compiler.base.text import plural, printable
 from compiler.graph.diff import diff, node_line, tally
+from compiler.graph.size_names import long_sizes, shortened
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import TORCH_PREFIX, Partition
 from compiler.partition.stages import PARTITIONED
@@ -101,12 +102,14 @@ def _write(call: Call, name: str, path: Path) -> None:
 
 def _data(call: Call, name: str) -> dict[str, Any]:
     snapshot = call.session.snapshot(name, call.progress)
+    sizes = call.session.sizes()
+    snapshot = sizes.graph(snapshot)
     data: dict[str, Any] = {"stage": snapshot.name}
     data["nodes"] = [
         {**node_data(node), "kind": node.kind, "call": node.call} for node in snapshot.nodes
     ]
     if call.arguments.diff:
-        changes = diff(call.session.snapshot_before(name), snapshot)
+        changes = diff(sizes.graph(call.session.snapshot_before(name)), snapshot)
         data["diff"] = [
             {"name": c.node.name, "status": c.status} for c in changes if c.status != "same"
         ]
@@ -116,12 +119,21 @@ def _data(call: Call, name: str) -> dict[str, Any]:
 def _lines(call: Call, name: str) -> Iterator[str]:
     session = call.session
     snapshot = session.snapshot(name, call.progress)
+    sizes = session.sizes()
+    snapshot = sizes.graph(snapshot)
     if call.arguments.diff:
-        yield from _diff_lines(session.snapshot_before(name), snapshot)
+        yield from _diff_lines(sizes.graph(session.snapshot_before(name)), snapshot)
     else:
         yield f"# {snapshot.name}: {plural(len(snapshot.ops), 'node')}"
         is_placed = name == PARTITIONED or snapshot.name.startswith(TORCH_PREFIX)
         yield from _graph_lines(snapshot, session.partition() if is_placed else None)
+        yield from _formula_lines(snapshot)
+
+
+def _formula_lines(snapshot: Snapshot) -> Iterator[str]:
+    if formulas := dict.fromkeys(s for node in snapshot.nodes for s in long_sizes(node.value)):
+        yield from ("", "# Sizes that are shown by their value in the example")
+        yield from (f"# {size.example:>7} = {size}" for size in formulas)
 
 
 def _graph_lines(
@@ -132,7 +144,8 @@ def _graph_lines(
         if partition and partition.block_of.get(node.name, block) is not block:
             block = partition.block_of[node.name]
             yield from ("", f"# {block.name}: {plural(len(block.nodes), 'node')}")
-        yield indent + node_line(node) + _remarks(node, partition)
+        line = node_line(node._replace(value=shortened(node.value)))
+        yield indent + line + _remarks(node, partition)
         for body in node.bodies:
             yield f"{indent}    # {body.name}"
             yield from _graph_lines(body, None, indent + "    ")

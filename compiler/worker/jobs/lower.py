@@ -1,6 +1,6 @@
 """The jobs that lower and partition."""
 
-from compiler.protocol.progress import Progress
+from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Blocks, StampedLowering, Stamps
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
@@ -8,6 +8,11 @@ from compiler.worker.loaded_model import LoadedModel
 
 def lower(model: LoadedModel, progress: Progress, settings: Settings) -> StampedLowering:
     return StampedLowering(model.lowered(settings, progress).lowering, model.plugin_stamps)
+
+
+def check_batches(model: LoadedModel, progress: Progress, settings: Settings) -> None:
+    progress(Step("Checking the inputs"))
+    model.input_sets(settings).check(settings)
 
 
 def split(model: LoadedModel, progress: Progress, settings: Settings) -> Blocks:

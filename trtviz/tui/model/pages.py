@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from compiler.base.errors import InputError
 from compiler.graph.diff import Change, diff
 from compiler.graph.lowered import Stage
+from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.result import Partition
 from compiler.partition.stages import (
@@ -17,6 +19,7 @@ from compiler.partition.stages import (
     partition_graph,
     previous_stage,
 )
+from trtviz.session.session import Session
 from trtviz.tui.model.listing import without_weights
 from trtviz.tui.model.workspace import Workspace
 
@@ -58,6 +61,7 @@ class Pages:
         exported = Stage(EXPORTED, session.exported.snapshot)
         self.passes = {stage.name: stage for stage in (lowering.stages if lowering else [exported])}
         self.names = session.stage_names() if self.partition else [EXPORTED]
+        self.sizes = sizes_of(session)
         self._pages: dict[str, Page] = {}
         self._changes: dict[str, list[Change]] = {}
 
@@ -97,12 +101,20 @@ class Pages:
             previous, stage = self.previous(name), self.passes[name]
             if previous != name and self.passes[previous].snapshot.nodes is stage.snapshot.nodes:
                 return self.get(previous)  # with the indexes that it has made
-            return Page.of(name, stage.snapshot)
+            return Page.of(name, self.sizes.graph(stage.snapshot))
         if partition is None or is_layers(name):
             return None
-        graph = partition_graph(partition, name)
-        snapshot = partition.snapshot if name == PARTITIONED else graph
+        graph = self.sizes.graph(partition_graph(partition, name))
+        snapshot = self.sizes.graph(partition.snapshot) if name == PARTITIONED else graph
         return Page(name, snapshot, graph.nodes, partition)
+
+
+def sizes_of(session: Session) -> SizeNames:
+    """A name for an axis that the model lacks is reported once, by partitioning."""
+    try:
+        return session.sizes()
+    except InputError:
+        return session.sizes(session.settings.replace(size_names=()))
 
 
 def _conversion(before: Snapshot, layers: Snapshot) -> list[Change]:

@@ -306,7 +306,7 @@ class Browser(Container):
 
     def _fetched(self, pages: Pages, stage: str, snapshot: Snapshot) -> None:
         if self.workspace.is_settled:
-            pages.add(Page.of(stage, snapshot))
+            pages.add(Page.of(stage, pages.sizes.graph(snapshot)))
         self._display()
 
     def _not_fetched(self, pages: Pages, stage: str, error: BaseException) -> None:

@@ -3,6 +3,7 @@
 import re
 
 from compiler.base.text import plural
+from compiler.graph.size_names import brief
 from compiler.graph.snapshot import Node
 from trtviz.tui.kit.lines import Line, Styled, clip, width_of
 from trtviz.tui.model.listing import Edit, Gap
@@ -52,4 +53,4 @@ def _text(node: Node) -> str:
     call = node._replace(op=node.op.removeprefix("aten.").removesuffix(".default")).call
     if node.kind == "output":
         return call
-    return f"{node.name} = {call if node.kind == 'op' else node.kind}  {node.value}"
+    return f"{node.name} = {call if node.kind == 'op' else node.kind}  {brief(node.value)}"

@@ -1,6 +1,7 @@
 """The top line: the model, its main settings, and what runs it."""
 
 from compiler.base.text import plural
+from compiler.partition.model_precision import precision_name
 from trtviz.tui.kit.key_bar import hint_line
 from trtviz.tui.kit.line_view import LineView
 from trtviz.tui.kit.lines import Line, Styled, joined, spread, width_of
@@ -32,10 +33,11 @@ def _settings(workspace: Workspace) -> list[Line]:
     settings = workspace.settings
     if workspace.view_only:
         return []
+    precision = precision_name(workspace.session.exported.snapshot, settings.precision)
     parts = [
         [Styled(settings.partitioner, "", "screen.cycle('partitioner')")],
         [Styled(f"min block {settings.min_block_size}", "", "screen.settings")],
-        [Styled(settings.precision, "", "screen.cycle('precision')")],
+        [Styled(precision, "", "screen.cycle('precision')")],
     ]
     if not settings.abilities.is_own:
         parts.insert(0, [Styled(settings.target, "bold warn", "screen.settings")])

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from compiler.base.text import listed, plural, scaled
 from compiler.graph.diff import node_line
-from compiler.graph.snapshot import Node, short_op
+from compiler.graph.size_names import UNKNOWN, NamedSize, brief
+from compiler.graph.snapshot import GETITEM, Node
+from compiler.graph.values import Value
 from compiler.partition.advice import Blocker
 from compiler.partition.result import Block, Partition
 from trtviz.text.placement import splitting_effect
@@ -111,7 +113,7 @@ def _fallback(workspace: Workspace, partition: Partition, node: Node) -> Iterato
     if effect := splitting_effect(partition, partition.block_of[node.name]):
         yield [Styled(effect, "muted")]
     for blocker in workspace.blockers or ():
-        if node.op in blocker.ops and node.name in blocker.nodes:
+        if node.op != GETITEM and node.name in blocker.nodes:
             yield [Styled(blocker.payoff, "muted")]
 
 
@@ -132,8 +134,9 @@ def _facts(node: Node) -> Iterator[Line]:
         yield field("call", call[:MAX_CALL] + "…" * (len(call) > MAX_CALL))
     else:
         yield field(node.kind, node.op if node.op != node.kind else node.name)
-    if value := str(node.value):
+    if value := brief(node.value):
         yield field("value", value[:MAX_CALL])
+    yield from _sizes(node.value)
     if node.note:
         yield field("note", node.note, "warn")
     for index, body in enumerate(node.bodies):
@@ -151,6 +154,17 @@ def _facts(node: Node) -> Iterator[Line]:
     if origin.made_by:
         made_from = f", from {listed(origin.nodes)}" if origin.nodes else ""
         yield field("made by", origin.made_by + made_from)
+
+
+def _sizes(value: Value) -> Iterator[Line]:
+    """What each ``~128`` stands for. A row too narrow for a name shows that in the same way."""
+    sizes = [size for size in dict.fromkeys(value.expressions()) if isinstance(size, NamedSize)]
+    told = [size for size in sizes if size.is_long or size.example != UNKNOWN]
+    for index, size in enumerate(told[:MAX_LISTED]):
+        yield [
+            *field("" if index else "sizes", size.example),
+            Styled(f" = {size}"[:MAX_CALL], "muted"),
+        ]
 
 
 def _neighbours(
@@ -171,7 +185,7 @@ def _neighbours(
             Styled(f"{number if number <= NUMBERED else ' '}  ", "bold key"),
             Styled(f"{look.glyph} ", look.role),
             Styled(label, "muted" if other.kind == "weight" else role, f"screen.node({name!r})"),
-            Styled(f" {other.value}"[:MAX_CALL], "muted"),
+            Styled(f" {brief(other.value)}"[:MAX_CALL], "muted"),
         ]
     if len(names) > MAX_LISTED:
         yield [Styled(f"   and {len(names) - MAX_LISTED:,} more", "muted")]
@@ -184,9 +198,7 @@ def _blockers(blockers: Sequence[Blocker]) -> Iterator[Line]:
         look = REASONS[blocker.reason.code]
         yield [
             Styled(f"{look.glyph}  ", look.role),
-            Styled(
-                short_op(blocker.op), f"bold {look.role}", f"screen.fallback({blocker.nodes[0]!r})"
-            ),
+            Styled(blocker.subject, f"bold {look.role}", f"screen.fallback({blocker.nodes[0]!r})"),
             Styled(f" ×{len(blocker.nodes):,}, {look.word}. "),
             Styled(blocker.payoff, "muted"),
         ]

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from compiler.base.text import plural
+from compiler.graph.size_names import brief
 from compiler.graph.snapshot import Node
 from compiler.partition.result import Partition
 from trtviz.tui.kit.lines import Line, Styled, fit, fit_end
@@ -15,6 +16,8 @@ SAMPLE = 200
 GAP = 2
 LEAST = (16, 12, 16)
 MOST = (26, 16, 24)
+MOST_WITH_NAMES = 36
+"""For a value whose sizes have names, such as ``f32[input_ids.0,input_ids.1,384]``."""
 MODULE_CELLS = 14
 SOURCE_CELLS = 26
 
@@ -30,10 +33,12 @@ def natural_widths(rows: Sequence[Row]) -> tuple[int, ...]:
     """The widths that name, op and value want, judged by a sample less its outliers."""
     # An odd step, so that it does not fall in with a model's layers.
     nodes = [row for row in rows[:: len(rows) // SAMPLE | 1] if isinstance(row, Node)]
-    cells = [(node.name, node.short_op, str(node.value)) for node in nodes]
+    cells = [(node.name, node.short_op, brief(node.value, MOST_WITH_NAMES - 1)) for node in nodes]
     sizes = [sorted(len(texts[at]) for texts in cells) or [0] for at in range(3)]
     usual = (column[len(column) * 19 // 20] + 1 for column in sizes)
-    return tuple(min(max(size, least), most) for size, least, most in zip(usual, LEAST, MOST))
+    is_dynamic = any(any(node.value.expressions()) for node in nodes)
+    limits = (*MOST[:2], MOST_WITH_NAMES) if is_dynamic else MOST
+    return tuple(min(max(size, least), most) for size, least, most in zip(usual, LEAST, limits))
 
 
 @cache
@@ -51,7 +56,8 @@ def columns_for(natural: tuple[int, ...], width: int) -> Columns:
 
 
 def node_cells(node: Node, columns: Columns, name_role: str) -> Line:
-    line = [*_name_and_op(node, columns, name_role), Styled(fit(str(node.value), columns.value))]
+    value = fit(brief(node.value, columns.value), columns.value)
+    line = [*_name_and_op(node, columns, name_role), Styled(value)]
     line.append(Styled(" " * GAP))
     rest, frame = columns.rest - GAP, node.origin.source
     source_cells = SOURCE_CELLS if rest >= 3 * MODULE_CELLS + SOURCE_CELLS else 0
@@ -79,7 +85,7 @@ def fold_cells(fold: Fold, name_role: str) -> Line:
         Styled(group.title, f"bold {name_role}"),
         Styled(f" ×{group.times}" if group.times > 1 else "", "bold key"),
         Styled(f"  {plural(len(fold.nodes), 'node')}", "muted"),
-        Styled(f"  {last.value}"),
+        Styled(f"  {brief(last.value)}"),
     ]
 
 

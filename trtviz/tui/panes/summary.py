@@ -3,7 +3,6 @@
 from collections import Counter
 
 from compiler.base.text import percent, plural, scaled
-from compiler.graph.snapshot import short_op
 from compiler.partition.precision_use import FP32, PrecisionUse
 from compiler.partition.result import Partition
 from trtviz.tui.kit.key_bar import hints_line
@@ -100,10 +99,11 @@ def _advice(workspace: Workspace, partition: Partition) -> tuple[Line, Line]:
     if workspace.blockers:
         blocker = workspace.blockers[0]
         look, action = REASONS[blocker.reason.code], f"screen.fallback({blocker.nodes[0]!r})"
-        line = [first, Styled(short_op(blocker.op), f"bold {look.role}", action)]
-        engines, _, rest = blocker.payoff.partition(", ")[2].partition(" and ")
-        line += [Styled(f" ({look.word})", look.role, action), Styled(f". Without it, {engines}")]
-        line.append(Styled(f" and {rest}" if rest else ""))
+        line = [first, Styled(blocker.subject, f"bold {look.role}", action)]
+        why = look.word if len(blocker.ops) == 1 else "only together"
+        engines, _, rest = blocker.outcome.partition(" and ")
+        line += [Styled(f" ({why})", look.role, action), Styled(f". Without {blocker.pronoun}, ")]
+        line += [Styled(engines), Styled(f" and {rest}.") if rest else Styled(".")]
         return line, hints_line([("n", "next fallback"), ("a", "advice")])
     if partition.reasons:
         text = "every node is supported, but too few for an engine."

@@ -73,7 +73,8 @@ class AdviceScreen(Study):
 
     @property
     def _ranked(self) -> list[Blocker]:
-        return self.advice.blockers + self.advice.pairs
+        singles, pairs = self.advice.blockers, self.advice.pairs
+        return pairs + singles if self.advice.first in pairs else singles + pairs
 
     @property
     def _blocker(self) -> Blocker | None:

@@ -6,12 +6,14 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from compiler.base.text import plural, scaled
+from compiler.graph.size_names import brief
 from compiler.partition.result import Block
 from compiler.protocol.results import EngineResult, Port
 from trtviz.tui.kit.dialog import Dialog
 from trtviz.tui.kit.document import Document
 from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.table import Table
+from trtviz.tui.model.pages import sizes_of
 from trtviz.tui.model.placement import ENGINE_STATES
 from trtviz.tui.model.workspace import Workspace
 from trtviz.tui.panes.inspection import heading
@@ -105,6 +107,7 @@ class EnginesScreen(Dialog[str]):
     def _details(self, block: Block) -> Iterator[Line]:
         result, boundary = self.workspace.engine(block.name), self.partition.boundary(block)
         cost = self.cost_model.block(self.partition, block)
+        sizes = sizes_of(self.workspace.session)
         yield self._status(block, result)
         inputs = result.inputs if result and result.inputs else self._ports(boundary.inputs)
         outputs = result.outputs if result and result.outputs else self._ports(boundary.outputs)
@@ -113,10 +116,10 @@ class EnginesScreen(Dialog[str]):
             ("Outputs", outputs, cost.bytes_out),
         ):
             yield from heading(f"{title}, {scaled(size, 'B')}")
-            yield from (
-                [Styled("  "), Styled(f"{p.node} "), Styled(f"{p.value}  {p.profile}", "muted")]
-                for p in ports
-            )
+            for port in ports:
+                value = sizes.value(self.partition.snapshot[port.node].value)
+                about = f"{brief(value)}  {port.profile}"
+                yield [Styled("  "), Styled(f"{port.node} "), Styled(about, "muted")]
         if result:
             yield from heading("Log")
             yield from (

@@ -11,8 +11,10 @@ from textual.widgets import Input, Label
 
 from compiler.base.errors import InputError
 from compiler.base.text import printable
+from compiler.graph.ranges import exported_sizes
 from compiler.settings.options import OPTIONS, Option, Settings
 from trtviz.session.session import Session
+from trtviz.text.sizes import agreeing
 from trtviz.tui.kit.choice import Choice
 from trtviz.tui.kit.dialog import Dialog, literal
 from trtviz.tui.kit.document import Document
@@ -84,7 +86,9 @@ class SettingsForm(Dialog[Settings]):
             try:
                 if field.value != _text(getattr(settings, name)):
                     settings = settings.replace(**{name: _parsed(OPTIONS[name], field.value)})
-                if name == "shape_ranges":
+                if name == "size_names":  # the later of the two that decide the ranges
+                    self.session.sizes(settings)
+                    name, field = "shape_ranges", self.fields["shape_ranges"]
                     self.session.ranges(settings)
             except InputError as error:
                 self._refused = None if field.has_focus else field
@@ -94,15 +98,14 @@ class SettingsForm(Dialog[Settings]):
         self.dismiss(settings)
 
     def _ranges(self) -> Iterator[str]:
-        symbols = self.session.exported.symbols
         try:
-            ranges = self.session.ranges()
+            symbols, ranges = self.session.sizes().symbols, self.session.ranges()
         except InputError as error:
             yield str(error)
             return
-        for symbol in symbols:
-            exported = f"exported for {symbol.min} to {symbol.max or 'any'}"
-            yield f"{symbol.label}={ranges[symbol.name]}  ({symbol.name}, {exported})"
+        for symbol, _ in agreeing(symbols):
+            span = ranges[symbol.name].along(symbol.axis)
+            yield f"{symbol.label}={span}  (exported for {exported_sizes(symbol, symbol.axis)})"
         if not symbols:
             yield "This model's shapes are all fixed."
 
