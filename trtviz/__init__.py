@@ -40,7 +40,9 @@ _HOMES = {
     # What the functions and sessions return
     "compiler.graph.lowered": ("Stage", "Reason", "LoweredModel", "Verdict"),
     "compiler.graph.origin": ("Frame", "Origin"),
-    "compiler.graph.ranges": ("Range", "Symbol"),
+    "compiler.graph.ranges": ("Range",),
+    "compiler.graph.size_names": ("NamedSize", "SizeNames"),
+    "compiler.graph.symbols": ("Axis", "Symbol"),
     "compiler.graph.snapshot": ("Snapshot", "Node", "Named", "Ref"),
     "compiler.graph.subgraph": ("Boundary",),
     "compiler.graph.values": ("Value",),
@@ -85,9 +87,11 @@ if TYPE_CHECKING:
     from compiler.device.dtypes import DYNAMIC
     from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
     from compiler.graph.origin import Frame, Origin
-    from compiler.graph.ranges import Range, Symbol
+    from compiler.graph.ranges import Range
+    from compiler.graph.size_names import NamedSize, SizeNames
     from compiler.graph.snapshot import Named, Node, Ref, Snapshot
     from compiler.graph.subgraph import Boundary
+    from compiler.graph.symbols import Axis, Symbol
     from compiler.graph.values import Value
     from compiler.lowering.pipeline import lowering_pass
     from compiler.partition.result import Block, Partition, Summary
@@ -138,6 +142,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DYNAMIC",
     "Abilities",
+    "Axis",
     "Bisection",
     "Block",
     "BlockComparison",
@@ -163,6 +168,7 @@ __all__ = [
     "LayerTime",
     "LoweredModel",
     "Named",
+    "NamedSize",
     "Network",
     "Node",
     "NodeError",
@@ -181,6 +187,7 @@ __all__ = [
     "Settings",
     "Signature",
     "Size",
+    "SizeNames",
     "Snapshot",
     "Span",
     "Spread",

@@ -43,7 +43,7 @@ class EngineSpec:
 
     def network(self) -> Network:
         inputs, _, outputs = self.boundary
-        check_volumes(self.library, [self.snapshot[n] for n in (*inputs, *self.names)], self.ranges)
+        check_volumes(self.library, self.snapshot, (*inputs, *self.names), self.ranges)
         groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
         network = convert_block(self.library, *groups, barriers=self.barriers)
         self._name_dimensions(network)

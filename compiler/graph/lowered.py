@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.symbols import Symbol
 
 Code = Literal[
     "no_converter",

@@ -6,6 +6,7 @@ from compiler.base.errors import nearest
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
 from compiler.partition.barriers import barrier_matches, takes_barrier
+from compiler.partition.explaining import explained
 from compiler.partition.matching import (
     ModuleMatcher,
     OpMatcher,
@@ -80,9 +81,8 @@ def _block_sizes_from_floats(snapshot: Snapshot, reasons: dict[str, Reason]) -> 
 
 
 def _unconvertible(lowering: LoweredModel, settings: Settings) -> Findings:
-    for name, verdict in lowering.verdicts.items():
-        if verdict.reason:
-            yield lowering.lowered[name], verdict.reason
+    for name, reason in explained(lowering, settings).items():
+        yield lowering.lowered[name], reason
 
 
 def _unbuildable(lowering: LoweredModel, settings: Settings) -> Findings:

@@ -47,6 +47,11 @@ class Lower(Job[StampedLowering]):
 
 
 @dataclass(frozen=True)
+class CheckBatches(Job[None]):
+    """Refuse inputs and calibration batches that cannot be read, or do not fit the model."""
+
+
+@dataclass(frozen=True)
 class Split(Job[Blocks]):
     """Partition, for a target whose partitioner needs torch."""
 

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from compiler.base.errors import InputError, first_line
-from compiler.graph.ranges import Symbol
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.symbols import Symbol
 from compiler.graph.values import Value
 from compiler.pt2.archive import Archive
 from compiler.pt2.empty_sizes import may_be_empty
 from compiler.pt2.guards import read_guards
 from compiler.pt2.inner_weights import InnerWeight, with_inner_weights
 from compiler.pt2.input_paths import InputPaths
+from compiler.pt2.partners import with_partners
 from compiler.pt2.reader import GraphReader, OverLimit, tensor_value
 from compiler.pt2.stored_sizes import (
     NotArithmetic,
@@ -62,6 +63,11 @@ class Signature(NamedTuple):
     """What export assumed about the dynamic sizes, beyond their ranges."""
     merged: tuple[tuple[int, int], ...] = ()
     """Pairs of flat inputs that export took for one. Only the example inputs tell."""
+    limits: tuple[tuple[str, int, int | None], ...] = ()
+    """Each dynamic size with its least and greatest value as exported, so that a refusal can say
+    whether another build would help."""
+    size_names: tuple[str, ...] = ()
+    """That setting, so that a refusal uses the names which the user gave."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +138,12 @@ def _exported(archive: Archive, document: Any) -> Exported:
         symbol.guarded_by(guards.read)._replace(
             may_be_empty=may_be_empty(symbol, snapshot, symbols)
         )
-        for symbol in symbols
+        for symbol in with_partners(symbols, snapshot, guards.read)
     )
+    limits = tuple((symbol.name, symbol.min, symbol.max) for symbol in symbols)
     return Exported(
         snapshot=snapshot,
-        signature=signature._replace(guards=guards.read),
+        signature=signature._replace(guards=guards.read, limits=limits),
         symbols=symbols,
         bounds=bounds,
         weights=_weights(archive, inner),

@@ -23,6 +23,8 @@ CHECKS = "checks.json"
 WRITTEN_NAME = re.compile(rf"(manifest|checks)\.json|{ENGINE_PREFIX}_\d+\.engine|weight_\d+\.bin")
 OWN_KEYS = {"files", "graph", "signature"}
 """Many tools write a manifest.json. These keys tell ours from theirs."""
+WORDING = ("limits", "size_names")
+"""These keys of the signature only word a refusal, so a folder may lack them."""
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """What using a manifest raises if it is JSON, but not as it was written."""
 
@@ -58,7 +60,7 @@ def manifest_text(manifest: Manifest) -> str:
         "flags": manifest.flags,
         "cuda_graphs": manifest.cuda_graphs,
         "files": manifest.files,
-        "signature": signature._asdict(),
+        "signature": {k: v for k, v in signature._asdict().items() if v or k not in WORDING},
         "ranges": {name: span._asdict() for name, span in manifest.ranges.items()},
         "graph": encode_graph(manifest.graph),
     }
@@ -128,6 +130,8 @@ def _decoded_signature(record: dict[str, Any]) -> Signature:
         names=tuple(record["names"]),
         guards=tuple(record["guards"]),
         merged=tuple((unread, read) for unread, read in record["merged"]),
+        limits=tuple((name, low, high) for name, low, high in record.get("limits", ())),
+        size_names=tuple(record.get("size_names", ())),
     )
 
 

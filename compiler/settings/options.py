@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from compiler.base.batch_sources import batch_files
 from compiler.base.errors import InputError, did_you_mean
 from compiler.graph.ranges import parse_override
+from compiler.graph.symbols import parse_naming
 from compiler.graph.values import DATA_TYPES
 from compiler.settings.given_batches import as_sources
 from compiler.settings.metrics import parse_metric
@@ -109,6 +110,9 @@ class Settings:
     shape_ranges: tuple[str, ...] = _list(
         "--shape-range", "NAME=MIN:OPT:MAX", "build", "sizes that a dynamic axis is built for"
     )
+    size_names: tuple[str, ...] = _list(
+        "--size-name", "NAME=INPUT.AXIS", "build", "your own name for a dynamic axis"
+    )
     barriers: tuple[str, ...] = _list(
         "--barrier", "NODE", "build", "let TensorRT fuse nothing across this node's result"
     )
@@ -156,6 +160,8 @@ class Settings:
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         for text in self.shape_ranges:
             parse_override(text)
+        for text in self.size_names:
+            parse_naming(text)
         for text in self.metrics:
             parse_metric(text)
         object.__setattr__(self, "decline_dtypes", tuple(map(_dtype, self.decline_dtypes)))
@@ -186,7 +192,7 @@ class Settings:
         if self.validate_passes and "lower" in phases:  # the passes are judged by the tolerances
             names += ["atol", "rtol"]
         if self.precision != "fp32" and "lower" in phases:  # autocast looks at the largest sizes
-            names.append("shape_ranges")
+            names += ["shape_ranges", "size_names"]
         return tuple((name, getattr(self, name)) for name in names)
 
     def files(self) -> Iterator[Path]:

@@ -24,6 +24,7 @@ def compile_archive(
 ) -> CompiledModule:
     model = LoadedModel(archive, settings)
     with model.own_modes():
+        model.input_sets(settings).check(settings)
         model.lowered(settings, observers=observers)
         partition = model.partition(settings)
         for warning in partition.warnings:
@@ -72,7 +73,7 @@ def assemble(
         executable_graph(partition),
         lambda node: nodes[node.name].meta["weight"],
         engines,
-        model.signature,
+        model.signature._replace(size_names=settings.size_names),
         model.ranges(settings),
         device_of(runner),
         model.exported.snapshot,

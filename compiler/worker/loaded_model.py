@@ -92,10 +92,10 @@ class LoadedModel:
         return next(self.input_sets(settings).batches(settings.inputs))
 
     def input_sets(self, settings: Settings) -> InputSets:
-        return InputSets(self.archive, self.exported, settings.trust)
+        return InputSets(self.archive, self.exported, settings.trust, settings.size_names)
 
     def ranges(self, settings: Settings) -> Ranges:
-        return resolve_ranges(self.exported.symbols, settings.shape_ranges)
+        return resolve_ranges(self.exported.symbols, settings.shape_ranges, settings.size_names)
 
     def lowered(
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()

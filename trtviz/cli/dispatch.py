@@ -13,6 +13,7 @@ import trtviz
 from compiler.base.errors import InputError, TrtvizError, did_you_mean, first_line
 from compiler.base.outputs import Occupied
 from trtviz.cli.call import Call, Parser
+from trtviz.cli.suggestions import for_command
 from trtviz.version import VERSION
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -33,9 +34,8 @@ def run_command(words: list[str], commands: Mapping[str, str]) -> int:
         if call.arguments.debug:
             traceback.print_exc()
         if isinstance(error, TrtvizError):
-            call.fail(
-                f"{error} --force replaces it." if isinstance(error, Occupied) else str(error)
-            )
+            message = for_command(str(error), call.arguments)
+            call.fail(f"{message} --force replaces it." if isinstance(error, Occupied) else message)
             return error.exit_status
         call.fail(f"Unexpected {first_line(error)}. Run with --debug for the traceback.")
         return 1

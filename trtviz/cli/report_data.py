@@ -9,6 +9,7 @@ from compiler.partition.op_counts import op_counts
 from compiler.partition.precision_use import precision_use
 from compiler.partition.result import Partition
 from trtviz.session.session import Session
+from trtviz.text.sizes import dynamic_sizes_data
 
 FORMAT = 1
 
@@ -20,20 +21,17 @@ def report_data(session: Session) -> dict[str, Any]:
     blocks = [
         {**b._asdict(), "cost": cost_model.block(partition, b)._asdict()} for b in partition.blocks
     ]
-    symbols = [
-        {"name": s.name, "label": s.label, **ranges[s.name]._asdict(), "unbounded": s.max is None}
-        for s in session.symbols
-    ]
+    sizes = session.sizes()
     return {
         "format": FORMAT,
         "library": lowering.library or None,
         "support_checked": bool(lowering.library),
         "settings": session.settings.differences(),
         "stages": [_stage(stage) for stage in session.stages()],
-        "nodes": [_placed(node, partition) for node in partition.snapshot.ops],
+        "nodes": [_placed(sizes.node(node), partition) for node in partition.snapshot.ops],
         "blocks": blocks,
         "ops": [count._asdict() for count in op_counts(partition)],
-        "dynamic_sizes": symbols,
+        "dynamic_sizes": dynamic_sizes_data(sizes.symbols, ranges),
         "summary": partition.summary._asdict(),
         "cost": cost_model.split(partition)._asdict(),
         "precision": precision.shares,
@@ -44,7 +42,7 @@ def report_data(session: Session) -> dict[str, Any]:
 
 def exported_data(session: Session) -> dict[str, Any]:
     """All that can be said without lowering."""
-    snapshot = session.exported.snapshot
+    snapshot = session.sizes().graph(session.exported.snapshot)
     stages = [_stage(Stage("exported", snapshot))]
     return {
         "format": FORMAT,

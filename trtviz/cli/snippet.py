@@ -24,6 +24,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(call: Call) -> int:
+    call.session.check_batches(progress=call.progress)
     code = torch_tensorrt_call(call.session, progress=call.progress)
     if path := call.arguments.output:
         write_atomically(path, code)

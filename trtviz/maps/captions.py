@@ -9,8 +9,8 @@ from itertools import takewhile
 from compiler.base.text import listed, percent, plural, scaled
 from compiler.graph.diff import node_line
 from compiler.graph.lowered import Reason
+from compiler.graph.size_names import brief
 from compiler.graph.snapshot import Node
-from compiler.graph.values import Value
 from compiler.partition.rules import producer_of
 from trtviz.maps.attendants import is_attendant
 from trtviz.maps.drawing import LOOKS, TEXT, Box, BoxLine, Cluster
@@ -19,7 +19,6 @@ from trtviz.maps.subject import Subject
 
 WIDTH = 44
 """Characters in a line of a box. The tooltip has what is cut."""
-LONGEST_SIZE = 12
 REASONS_SHOWN = 3
 REASON_LINES = 10
 TOOLTIP_NODES = 12
@@ -72,18 +71,15 @@ def shared_path(nodes: Iterable[Node]) -> list[str]:
 
 
 def typed(node: Node) -> str:
-    return f"{clipped(node.name)} {clipped(brief(node.value), 32)}".rstrip()
-
-
-def brief(value: Value) -> str:
-    """The type, with ``?`` for each size whose expression would crowd out the others."""
-    shape = ("?" if len(str(size)) > LONGEST_SIZE else size for size in value.shape)
-    return str(value._replace(shape=tuple(shape)))
+    return f"{clipped(node.name)} {clipped(brief(node.value, 32), 32)}".rstrip()
 
 
 def _node_box(subject: Subject, node: Node) -> Box:
     look = subject.look(node)
-    lines = [BoxLine(clipped(brief(node.value)), TEXT), BoxLine(tail(node.origin.module, 30))]
+    lines = [
+        BoxLine(clipped(brief(node.value, WIDTH)), TEXT),
+        BoxLine(tail(node.origin.module, 30)),
+    ]
     lines += [*_reason_lines(subject, [node]), *_change_lines(subject, node)]
     named_for_op = node.name.rstrip("0123456789").rstrip("_") == node.short_op.rstrip("0123456789_")
     subtitle = "" if named_for_op else clipped(node.short_op, 24)
@@ -94,7 +90,7 @@ def _node_box(subject: Subject, node: Node) -> Box:
 def _module_box(subject: Subject, group: BoxGroup) -> Box:
     nodes, (path, kind) = group.nodes, group.module
     working = [node for node in nodes if not is_attendant(node)] or list(nodes)
-    count, value = plural(len(nodes), "node"), brief(working[-1].value)
+    count, value = plural(len(nodes), "node"), brief(working[-1].value, 32)
     if group.kind == "nodes":
         title, texts = count, [f"→ {value}", _op_mix(nodes)]
     elif path:

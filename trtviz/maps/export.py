@@ -148,6 +148,7 @@ def _poll(cancel: threading.Event | None, progress: Progress, step: Step) -> Non
 
 def _default_stage(session: Session, progress: Progress, warnings: list[str]) -> str:
     session.snapshot("exported")  # a file that cannot even be read is an error, not a warning
+    session.check_batches(progress=progress)
     try:
         session.partition(progress=progress)
     except Cancelled:
@@ -207,7 +208,7 @@ def _drawing(
     boxes = [box_of(subject, group) for group in groups]
     notes = [summary_line(subject)]
     if stage != "exported":
-        notes.append(settings_line(session.settings, session.lowering().library))
+        notes.append(settings_line(session.settings, session.lowering()))
     if overlay:
         boxes = [overlay.paint(box, group) for box, group in zip(boxes, groups)]
         notes.append(overlay.note)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from compiler.base.text import percent, plural, scaled
 from compiler.graph.diff import tally
+from compiler.graph.lowered import LoweredModel
+from compiler.partition.model_precision import precision_name
 from compiler.settings.options import Settings
 from trtviz.maps.subject import Subject
 
@@ -15,13 +17,13 @@ def summary_line(subject: Subject) -> str:
     return " · ".join(_figures(subject))
 
 
-def settings_line(settings: Settings, library: str) -> str:
+def settings_line(settings: Settings, lowering: LoweredModel) -> str:
     plain = settings.replace(**{name: getattr(Settings(), name) for name in ALWAYS_TOLD})
     parts = [
         f"{settings.partitioner} partitioner",
         f"min_block_size {settings.min_block_size}",
-        settings.precision,
-        library or "support unchecked: no TensorRT",
+        precision_name(lowering.stages[0].snapshot, settings.precision),
+        lowering.library or "support unchecked: no TensorRT",
         shlex.join(plain.flags()),
     ]
     return " · ".join(filter(None, parts))

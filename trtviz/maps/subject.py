@@ -66,11 +66,12 @@ def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
     if stage in PARTITION_STAGES:
         partition = session.partition(progress=progress)
         snapshot, cost_model = (
-            partitioned_graph(partition),
+            session.sizes().graph(partitioned_graph(partition)),
             CostModel(session.lowering(), session.ranges()),
         )
         return Subject("partition", snapshot, snapshot.ops, partition, cost_model)
     snapshot = session.snapshot(stage, progress)
+    snapshot = session.sizes().graph(snapshot)
     if stage != "exported" and any(snapshot.name == b.name for b in session.partition().blocks):
         return block_subject(stage_subject(session, "partitioned", progress), stage)
     graph = f"{stage} graph" if stage in ("exported", "lowered") else f"after {stage}"
@@ -111,7 +112,8 @@ def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Su
     """Both graphs as one, in which a changed node has its old inputs as well as its new ones."""
     after = session.snapshot(new, progress)
     old = _stage_before(session, new, progress) if old == PREVIOUS else old
-    changes = {c.node.name: c for c in diff(session.snapshot(old, progress), after)}
+    sides = map(session.sizes().graph, (session.snapshot(old, progress), after))
+    changes = {c.node.name: c for c in diff(*sides)}
     merged = [_merged(change) for change in changes.values()]
     snapshot = Snapshot(new, tuple(sorted(merged, key=lambda node: node.kind == "output")))
     return Subject(

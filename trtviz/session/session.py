@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Self
 from compiler.base.errors import InputError
 from compiler.base.fingerprint import edited_files, inputs_stamp
 from compiler.graph.lowered import LoweredModel, Stage
-from compiler.graph.ranges import Ranges, Symbol, resolve_ranges
+from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.symbols import Symbol
 from compiler.partition.result import Block, Partition
 from compiler.partition.selectors import names_nodes, with_names, with_selectors
 from compiler.partition.split import partition
@@ -38,6 +40,7 @@ from compiler.pt2.exported import Exported, read_exported
 from compiler.pt2.memory_archive import MemoryArchive
 from compiler.settings.options import Settings
 from trtviz.session import lowering_cache
+from trtviz.session.batch_check import check_once
 from trtviz.session.builds import build_each
 from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
@@ -139,7 +142,14 @@ class Session:
         return (known[0] if known else self.exported).symbols
 
     def ranges(self, settings: Settings | None = None) -> Ranges:
-        return resolve_ranges(self.symbols, (settings or self.settings).shape_ranges)
+        settings = settings or self.settings
+        return resolve_ranges(self.symbols, settings.shape_ranges, settings.size_names)
+
+    def sizes(self, settings: Settings | None = None) -> SizeNames:
+        """Spells the dynamic sizes in a value, a node or a graph as people read them."""
+        namings = (settings or self.settings).size_names
+        graphs = [self._exported_graph(), *(known.lowered for known in self._lowerings.values())]
+        return SizeNames(self.symbols, namings, graphs)
 
     def lasting(self, settings: Settings | None = None) -> Settings:
         """The settings for saving: their nodes are followed into a new export, or refused there."""
@@ -171,6 +181,12 @@ class Session:
         held = archive.contents if self._live and isinstance(archive, MemoryArchive) else None
         request = Request(job, self.path, archive.identity, settings, held=held)
         return self._fatal.run(self.executor, request, progress)
+
+    def check_batches(self, settings: Settings | None = None, progress: Progress = silent) -> None:
+        """Refuse ``inputs`` or ``calibration`` that do not fit. Lowering begins with this."""
+        settings = settings or self.settings
+        check = partial(self.run, requests.CheckBatches(), progress, settings)
+        check_once(self.archive, settings, check)
 
     def is_lowered(self, settings: Settings | None = None) -> bool:
         """Whether ``lowering`` would answer at once."""
@@ -324,6 +340,7 @@ class Session:
         return self._networks[key]
 
     def _lower(self, settings: Settings, progress: Progress) -> LoweredModel:
+        self.check_batches(settings, progress)
         # In this process, converters and passes may come from anywhere, which no key can cover.
         # And no later run would find the entry of a model in memory.
         is_kept = not (self.in_process or self._live)

@@ -9,6 +9,7 @@ from compiler.worker.jobs.bisect import node_errors, reproducer, trial
 
 HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
     requests.Lower: lower.lower,
+    requests.CheckBatches: lower.check_batches,
     requests.Split: lower.split,
     requests.StampImports: lower.stamp_imports,
     requests.ShowNetwork: build.network,

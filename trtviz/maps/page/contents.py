@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compiler.partition.advice import caveats, rank_blockers
+from compiler.partition.advice import caveats, rank_moves
 from compiler.partition.result import Partition
 from compiler.partition.stages import EXPORTED
 from compiler.partition.views import PARTITIONED, SPLIT
@@ -119,10 +119,10 @@ def _partition_data(session: Session) -> dict[str, Any]:
             "payoff": blocker.payoff,
             "reason": blocker.reason._asdict(),
         }
-        for blocker in rank_blockers(lowering, session.settings)
+        for blocker in rank_moves(lowering, session.settings)
     ]
     return {
-        "settings": settings_line(session.settings, lowering.library),
+        "settings": settings_line(session.settings, lowering),
         "warnings": [*partition.warnings, *caveats(session.settings)],
         "blocks": _blocks(partition),
         "blockers": blockers,

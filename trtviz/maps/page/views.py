@@ -7,6 +7,7 @@ from typing import Any
 from compiler.base.text import listed, percent, scaled
 from compiler.graph.diff import node_line
 from compiler.graph.origin import Origin
+from compiler.graph.size_names import brief
 from compiler.graph.snapshot import Node, argument_text
 from compiler.partition.result import Block
 from trtviz.maps.groups import BoxGroup
@@ -16,6 +17,8 @@ from trtviz.maps.page.nesting import Child, Fold, by_block, by_module
 from trtviz.maps.subject import Subject
 
 MAX_CALL = 600
+MAX_TYPE = 32
+"""Characters of a type in a box, as in captions.js."""
 
 
 class ViewWriter:
@@ -53,6 +56,7 @@ class ViewWriter:
         optional = {
             "call": node.call[:MAX_CALL] if node.kind in ("op", "output") else "",
             "value": str(node.value),
+            "brief": (short := brief(node.value, MAX_TYPE)) != str(node.value) and short,
             "results": node.kind == "output"
             and list(zip(self.labels, map(argument_text, node.args))),
             "note": node.note,

@@ -10,7 +10,7 @@ from textual.timer import Timer
 from compiler.base.errors import InputError, TrtvizError
 from compiler.base.text import listed
 from compiler.graph.lowered import LoweredModel
-from compiler.partition.advice import Blocker, rank_blockers
+from compiler.partition.advice import Blocker, rank_moves
 from compiler.partition.changes import changes_between
 from compiler.partition.costs import CostModel
 from compiler.partition.result import Partition
@@ -207,7 +207,7 @@ class Steering:
                 self._restated()
 
         if self.workspace.partition is partition and (lowering := self.workspace.lowering):
-            self.bar.run_quietly(lambda: rank_blockers(lowering, partition.settings), ranked)
+            self.bar.run_quietly(lambda: rank_moves(lowering, partition.settings), ranked)
 
 
 def describe_change(old: Settings, new: Settings) -> str:

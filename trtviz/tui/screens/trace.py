@@ -15,6 +15,7 @@ from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.reader import Reader
 from trtviz.tui.model.node_matching import relatives
+from trtviz.tui.model.pages import sizes_of
 from trtviz.tui.model.placement import look_of
 from trtviz.tui.model.workspace import Workspace
 from trtviz.tui.panes.inspection import heading
@@ -106,10 +107,10 @@ def _code_around(frame: Frame) -> list[tuple[int, str]]:
 
 
 def _passes(workspace: Workspace, node: Node) -> Iterator[Line]:
-    lowering, last = workspace.lowering, None
+    lowering, sizes, last = workspace.lowering, sizes_of(workspace.session), None
     stages = [s.snapshot for s in lowering.stages if s.changed] if lowering else []
     for snapshot in stages or [workspace.session.exported.snapshot]:
-        found = relatives(node, snapshot.nodes)
+        found = list(map(sizes.node, relatives(node, snapshot.nodes)))
         if (now := [(node_line(n), n.note) for n in found]) != last and (found or last):
             yield from heading(snapshot.name)
             yield from _nodes(found) or [[Styled("  Removed.", "muted")]]

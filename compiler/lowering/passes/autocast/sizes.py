@@ -11,6 +11,7 @@ import torch
 from compiler.base.errors import TrtvizError
 from compiler.graph.expressions import evaluate, symbols_in
 from compiler.graph.ranges import resolve_ranges
+from compiler.graph.symbols import with_names
 from compiler.program.fakes import size_of
 from compiler.program.program import Program, fake_of
 
@@ -22,7 +23,8 @@ FAR = 2**20
 
 class Sizes:
     def __init__(self, program: Program) -> None:
-        symbols = program.fakes.symbols
+        exported = program.fakes.symbols
+        symbols = with_names(exported, program.settings.size_names if exported else ())
         ranges = resolve_ranges(symbols, program.settings.shape_ranges if symbols else ())
         self.labels = {symbol.name: symbol.label for symbol in symbols}
         self.largest = {name: span.max for name, span in ranges.items()}

@@ -2,7 +2,7 @@
 "use strict";
 
 const MAX_CHARACTERS = 46;
-const MAX_TYPE = 26;
+const MAX_TYPE = 32;
 const MAX_OUTPUTS = 6;
 const LINE_HEIGHT = 16;
 const PADDING = { x: 12, y: 7 };
@@ -30,9 +30,9 @@ function frameCaption(fold, tree) {
 function nodeLines(node, tree) {
   const lines = [["title", signed(node.look, node.name)]];
   if (node.kind === "output") return [...lines, ...outputLines(node)];
-  if (node.kind !== "op") return [...lines, ["detail", brief(node.value)]];
+  if (node.kind !== "op") return [...lines, ["detail", brief(node)]];
   const op = node.name.startsWith(node.op) ? "" : node.op;
-  lines.push(["detail", [op, brief(node.value)].filter(Boolean).join(" → ")]);
+  lines.push(["detail", [op, brief(node)].filter(Boolean).join(" → ")]);
   lines.push(["detail", within(node.module ?? "", node, tree)]);
   if (node.reason) lines.push(["ink", reasonWord(node.reason)]);
   return lines;
@@ -44,16 +44,13 @@ function outputLines({ results = [] }) {
   return rest ? [...lines, ["detail", `and ${rest} more`]] : lines;
 }
 
-/** A long type, with each size that is an expression as a question mark. */
-function brief(value = "") {
-  if (value.length <= MAX_TYPE) return value;
-  const [, dtype, sizes] = value.match(/^(\w+)\[(.*)\]$/) ?? [];
-  if (!sizes || /\([^)]*,/.test(sizes)) return `${value.slice(0, MAX_TYPE - 1)}…`;
-  return `${dtype}[${sizes.split(",").map((size) => (/^\w+$/.test(size) ? size : "?"))}]`;
+/** A node's type as a box shows it. The inspector has it in full. */
+function brief({ value = "", brief: text = value }) {
+  return text.length <= MAX_TYPE ? text : `${text.slice(0, MAX_TYPE - 1)}…`;
 }
 
 function foldLines(fold, tree) {
-  const size = [counted(fold.nodes.length, "node"), brief(fold.nodes.at(-1).value)].filter(Boolean);
+  const size = [counted(fold.nodes.length, "node"), brief(fold.nodes.at(-1))].filter(Boolean);
   const tallies = NOTABLE.filter((look) => fold.looks.has(look)).map((look) =>
     signed(look, `${withCommas(fold.looks.get(look))} ${MARKS[look].word}`),
   );

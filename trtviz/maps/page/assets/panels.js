@@ -93,6 +93,7 @@ function showFindings(explorer) {
     const button = link(panel, () => explorer.goToLowered(blocker.nodes[0]));
     paragraph(button, signed("blocker", `${blocker.op} ×${blocker.nodes.length}`), "ink blocker");
     paragraph(button, `${reasonWord(blocker.reason)}. ${blocker.payoff}`, "muted");
+    paragraph(button, blocker.reason.remedy && `Try: ${blocker.reason.remedy}`, "muted");
   }
   if (page.warnings?.length) heading(panel, "Warnings");
   for (const warning of page.warnings ?? []) paragraph(panel, warning);

@@ -74,7 +74,7 @@ class ErrorsScreen(Dialog[str]):
 
     def _measured(self, measured: NodeErrors) -> None:
         self.errors, self.chart.errors = list(measured.nodes.values()), measured.nodes
-        self.graph = self.session.lowering().lowered
+        self.graph = self.session.sizes().graph(self.session.lowering().lowered)
         how = "emulated" if measured.runner == "emulator" else "on the GPU"
         self.retitle(f"Errors against eager PyTorch, as shares of the values' size ({how})")
         wrong = (error.name for error in self.errors if not error.own_passed)

@@ -226,7 +226,8 @@ class BisectScreen(Screen[Settings | None]):
         driver = self.driver
         if driver.partition and driver.partition is not self.graph.partition:
             self.strip.order = Cutter(driver.partition).own
-            self.graph.show(Listing.of(partitioned_graph(driver.partition)), driver.partition)
+            named = self.session.sizes().graph(partitioned_graph(driver.partition))
+            self.graph.show(Listing.of(named), driver.partition)
         if len(driver.trials) != self._listed:
             self._listed = len(driver.trials)
             self.table.cursor = self._listed - 1
