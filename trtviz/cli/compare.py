@@ -2,14 +2,21 @@
 
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from compiler.base.errors import InputError
+from compiler.base.outputs import Kind
 from compiler.base.text import listed, plural
 from compiler.settings.options import Settings
+from trtviz.cli import compare_models
 from trtviz.cli.call import Call, Parser
 from trtviz.compare import SettingsComparison, Side, compare_settings, loaded_like
+from trtviz.maps import export_map
+from trtviz.maps.formats import map_kind
 from trtviz.text.tables import table
+
+OTHER_SIDE = 'NEW.pt2|FILE.toml|"FLAGS"'
 
 
 def add_arguments(parser: Parser) -> None:
@@ -18,13 +25,44 @@ def add_arguments(parser: Parser) -> None:
         "--with",
         dest="other",
         required=True,
-        metavar='FILE.toml|"FLAGS"',
-        help="the other side; it starts from the defaults, but loads the model as the first does",
+        metavar=OTHER_SIDE,
+        help="a newer version of the model; or other settings, which start from the defaults",
     )
     parser.taking_flags.add("--with")
+    text = "also draw what changed between two models: .svg, .dot, .png, .pdf or .html"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=text)
+    parser.add_view_only()
+    parser.add_outputs(_outputs)
+
+
+def _outputs(call: Call) -> dict[str, Kind]:
+    return {"output": map_kind(call.arguments.output)} if call.arguments.output else {}
 
 
 def run(call: Call) -> int:
+    newer = compare_models.other_model(call)
+    return _two_models(call, newer) if newer else _two_settings(call)
+
+
+def _two_models(call: Call, newer: Path) -> int:
+    with compare_models.compared(call, newer) as (session, found):
+        data, lines = compare_models.data_of(found), list(compare_models.lines_of(found))
+        if path := call.arguments.output:
+            force = call.arguments.force
+            drawn = export_map(session, path, since=found, force=force, progress=call.progress)
+            call.warn(*drawn.warnings)
+            data["map"] = str(drawn.path)
+            lines += ["", f"Wrote {drawn.path}."]
+    call.answer(data, lines)
+    return 0
+
+
+def _two_settings(call: Call) -> int:
+    if call.arguments.output or call.arguments.view_only:
+        raise InputError(
+            "-o and --view-only are for two models. For a map with two settings, use "
+            "`trtviz export MODEL -o map.html --with ...`."
+        )
     other = other_settings(call.arguments.other.strip(), call.settings)
     found = compare_settings(call.session, call.settings, other, call.progress)
     call.warn(*dict.fromkeys(found.first.partition.warnings + found.second.partition.warnings))

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from compiler.base.errors import InputError
-from trtviz.cli import export_results
+from trtviz.cli import compare_models, export_results
 from trtviz.cli.call import Call, Parser
+from trtviz.compare import ModelComparison
 from trtviz.maps import DETAILS, OVERLAYS, TIME_LIMIT, export_map
 from trtviz.maps.formats import ENDINGS, map_kind
 from trtviz.maps.subject import PREVIOUS
+from trtviz.session.session import Session
 
 PASSED_ON = (
     "detail",
@@ -53,17 +55,26 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(call: Call) -> int:
-    options = {name: getattr(call.arguments, name) for name in PASSED_ON}
+    newer = compare_models.other_model(call)
+    export_results.check(call, compares_settings=call.arguments.other is not None and not newer)
     stage = _view_only_stage(call) if call.arguments.view_only else call.arguments.stage
-    options |= export_results.options(call)
+    if newer is None:
+        return _export(call, call.session, stage, None)
+    with compare_models.compared(call, newer) as (session, found):
+        return _export(call, session, stage, found)
+
+
+def _export(call: Call, session: Session, stage: str | None, since: ModelComparison | None) -> int:
+    options = {name: getattr(call.arguments, name) for name in PASSED_ON}
+    options |= export_results.options(call, session, call.arguments.other is not None and not since)
     result = export_map(
-        call.session, call.arguments.output, stage=stage, progress=call.progress, **options
+        session, call.arguments.output, stage=stage, since=since, progress=call.progress, **options
     )
     call.warn(*result.warnings)
     data = {**result._asdict(), "path": str(result.path)}
     call.answer(data, [f"Wrote {result.path} ({result.stage}, by {result.detail})."])
     if result.stage == "partitioned":
-        call.session.partition().check()
+        session.partition().check()
     return 0
 
 

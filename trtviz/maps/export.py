@@ -19,6 +19,7 @@ from compiler.pt2.exported import collector_paused
 from compiler.pt2.output_labels import output_labels
 from trtviz import profiling
 from trtviz.bisection import node_errors
+from trtviz.compare import ModelComparison, wording
 from trtviz.maps import subject as subjects
 from trtviz.maps.captions import box_of
 from trtviz.maps.columns import wrap
@@ -30,7 +31,7 @@ from trtviz.maps.groups import BoxGroup
 from trtviz.maps.heading import settings_line, summary_line
 from trtviz.maps.layout import NoGraphviz, lay_out
 from trtviz.maps.levels import choose_groups
-from trtviz.maps.options import check_format_takes, check_opening, check_values
+from trtviz.maps.options import check_edit_options, check_format_takes, check_opening, check_values
 from trtviz.maps.overlays import (
     ErrorOverlay,
     Overlay,
@@ -68,6 +69,7 @@ def export_map(
     depth: int | None = None,
     expand: str | Sequence[str] = (),
     diff: str | None = None,
+    since: ModelComparison | None = None,
     overlay: str | None = None,
     profile: Profile | str | os.PathLike[str] | None = None,
     fold: bool = True,
@@ -83,6 +85,7 @@ def export_map(
 
     With no ``stage`` it shows the partition, or the exported graph if the model cannot be lowered.
     ``block`` or ``node`` narrows it. ``diff`` names an earlier stage, or is ``"previous"``.
+    ``since`` compares the session's model with an earlier version, and the map shows that edit.
     ``detail`` is by default the finest that fits. Setting ``cancel`` stops the layout.
     ``depth`` opens modules to that many levels, and ``expand`` opens those that it names.
     An html map includes ``results``, and with no ``source`` leaves out paths and source lines.
@@ -104,12 +107,16 @@ def export_map(
             f"A profile is for the time overlay. Drop --profile or --overlay {overlay}."
         )
     warnings: list[str] = []
+    if since:
+        check_edit_options(kind, {"--block": block, "--diff": diff, "--stage": stage})
+        stage = "exported"
     if stage is None:
         needs_lowering = bool(block or diff or overlay in ("error", "time"))
         stage = "partitioned" if needs_lowering else _default_stage(session, progress, warnings)
     if detail == "blocks" and warnings:
         detail = None
-    subject = _subject(session, stage, block, node, radius, diff, progress)
+    subject = subjects.edit_subject(since) if since else _whole(session, stage, diff, progress)
+    subject = _narrowed(subject, block, node, radius)
     subject = subjects.expanding(subject, expand)
     warnings += subject.partition.warnings if subject.partition else ()
     painter = _overlay(session, subject, overlay, profile, progress, warnings) if overlay else None
@@ -159,22 +166,16 @@ def _default_stage(session: Session, progress: Progress, warnings: list[str]) ->
     return "partitioned"
 
 
-def _subject(
-    session: Session,
-    stage: str,
-    block: str | None,
-    node: str | None,
-    radius: int,
-    diff: str | None,
-    progress: Progress,
-) -> Subject:
-    if block and (node or diff):
-        raise InputError(f"--block does not go with --{'node' if node else 'diff'}. Drop one.")
+def _whole(session: Session, stage: str, diff: str | None, progress: Progress) -> Subject:
     if diff:
         stage = "lowered" if stage in PARTITION_STAGES else stage
-        whole = subjects.diff_subject(session, diff, stage, progress)
-    else:
-        whole = subjects.stage_subject(session, stage, progress)
+        return subjects.diff_subject(session, diff, stage, progress)
+    return subjects.stage_subject(session, stage, progress)
+
+
+def _narrowed(whole: Subject, block: str | None, node: str | None, radius: int) -> Subject:
+    if block and (node or whole.changes):
+        raise InputError(f"--block does not go with --{'node' if node else 'diff'}. Drop one.")
     if block:
         return subjects.block_subject(whole, block)
     return subjects.neighbourhood(whole, node, radius) if node else whole
@@ -206,7 +207,7 @@ def _drawing(
     session: Session, subject: Subject, stage: str, groups: list[BoxGroup], overlay: Overlay | None
 ) -> Drawing:
     boxes = [box_of(subject, group) for group in groups]
-    notes = [summary_line(subject)]
+    notes = list(wording.summary(subject.since)) if subject.since else [summary_line(subject)]
     if stage != "exported":
         notes.append(settings_line(session.settings, session.lowering()))
     if overlay:

@@ -45,3 +45,12 @@ def check_format_takes(kind: str, given: Mapping[str, object]) -> None:
         if given[option] and kind not in formats:
             endings = ", ".join(f".{name}" for name in formats)
             raise InputError(f"{option} is not for a .{kind} file. Drop it, or use {endings}.")
+
+
+def check_edit_options(kind: str, given: Mapping[str, object]) -> None:
+    """A map of two models is a diff of their exported graphs."""
+    if kind == "graphml":
+        raise InputError("GraphML holds one model. Export each of the two, or use another format.")
+    for option, value in given.items():
+        if value not in (None, "exported") or (value and option != "--stage"):
+            raise InputError(f"A map of two models shows their exported graphs. Drop {option}.")

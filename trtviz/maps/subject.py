@@ -14,6 +14,7 @@ from compiler.partition.result import Block, Partition
 from compiler.partition.stages import PARTITION_STAGES
 from compiler.partition.views import partitioned_graph
 from compiler.protocol.progress import Progress
+from trtviz.compare import ModelComparison
 from trtviz.session.session import Session
 
 PREVIOUS = "previous"
@@ -33,6 +34,8 @@ class Subject:
     """Whether the snapshot's outputs are the model's, as those of an engine's network are not."""
     expanded: tuple[str, ...] = ()
     """The modules to open, each named by its path or by the end of that."""
+    since: ModelComparison | None = None
+    """Given if the changes are those between two versions of the model."""
 
     def expansions_around(self, path: str) -> tuple[str, ...]:
         """The expanded modules that are the one at ``path``, or hold it."""
@@ -113,12 +116,20 @@ def diff_subject(session: Session, old: str, new: str, progress: Progress) -> Su
     after = session.snapshot(new, progress)
     old = _stage_before(session, new, progress) if old == PREVIOUS else old
     sides = map(session.sizes().graph, (session.snapshot(old, progress), after))
-    changes = {c.node.name: c for c in diff(*sides)}
-    merged = [_merged(change) for change in changes.values()]
-    snapshot = Snapshot(new, tuple(sorted(merged, key=lambda node: node.kind == "output")))
-    return Subject(
-        f"{old} → {new}", snapshot, snapshot.ops, changes=changes, is_model="." not in new
-    )
+    subject = _subject_of(diff(*sides), f"{old} → {new}", new)
+    return replace(subject, is_model="." not in new)
+
+
+def edit_subject(found: ModelComparison) -> Subject:
+    """The exported graphs of two versions of a model as one."""
+    title = f"changes since {found.old.name}"
+    return replace(_subject_of(found.changes, title, "exported"), since=found)
+
+
+def _subject_of(changes: Sequence[Change], title: str, stage: str) -> Subject:
+    merged = sorted(map(_merged, changes), key=lambda node: node.kind == "output")
+    snapshot = Snapshot(stage, tuple(merged))
+    return Subject(title, snapshot, snapshot.ops, changes={c.node.name: c for c in changes})
 
 
 def _stage_before(session: Session, stage: str, progress: Progress) -> str:
@@ -133,8 +144,10 @@ def _stage_before(session: Session, stage: str, progress: Progress) -> str:
 
 def _merged(change: Change) -> Node:
     before, after = change.before, change.after
-    if before is None or after is None or change.status == "same":
+    if before is None or after is None:
         return change.node
+    if change.status == "same" and before.inputs == after.inputs:
+        return after
     inputs = tuple(dict.fromkeys(after.inputs + before.inputs))
     return after._replace(inputs=inputs, kind="op" if before.kind == "op" else after.kind)
 

@@ -39,6 +39,9 @@ def page_of(
 ) -> str:
     """The page, which opens on ``subject``. That of the exported graph needs no lowering."""
     is_lowered = stage != EXPORTED or bool(subject.changes)
+    if subject.since:
+        is_lowered = isinstance(subject.since.new.partition, Partition)
+        results = [subject.since, *(found for found in results if found is not subject.since)]
     opening = _opening(subject, stage, detail, overlay)
     overlays = _overlays(session, overlay, is_lowered)
     labels, hidden = output_labels(session.exported), _named_paths(session, results)

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from compiler.base.errors import InputError
+from compiler.base.text import listed
 from compiler.protocol.results import Comparison, Verification
 from trtviz.bisection import Bisection
-from trtviz.compare import SettingsComparison
+from trtviz.compare import ModelComparison, SettingsComparison, wording
 
-Outcome: TypeAlias = Verification | Bisection | SettingsComparison
+Outcome: TypeAlias = Verification | Bisection | SettingsComparison | ModelComparison
+LISTED_WEIGHTS = 8
 
 
 class Entry(NamedTuple):
@@ -25,6 +27,8 @@ def section_of(outcome: Outcome, source: bool) -> dict[str, Any]:
         title, entries = "Bisect", _bisection(outcome, source)
     elif isinstance(outcome, SettingsComparison):
         title, entries = "Comparison", _comparison(outcome)
+    elif isinstance(outcome, ModelComparison):
+        title, entries = f"Changes since {outcome.old.name}", _edit(outcome)
     else:
         kind = type(outcome).__name__
         raise InputError(f"A map shows the results of verify, bisect and compare, not a {kind}.")
@@ -69,3 +73,12 @@ def _comparison(found: SettingsComparison) -> Iterator[Entry]:
         for move in side.only_here:
             text = f"Only {own} has in TensorRT {move.title}. In {other}: {move.reason.message}"
             yield Entry(text, move.nodes[0])
+
+
+def _edit(found: ModelComparison) -> Iterator[Entry]:
+    yield from map(Entry, (*wording.summary(found), *wording.differing_outputs(found)))
+    yield from map(Entry, wording.warnings(found))
+    for change in found.blockers[1]:
+        yield Entry(f"{wording.new_words(change)}. {change.reason.message}", change.nodes[0].name)
+    if weights := [wording.weight_words(*pair) for pair in found.edit.weights]:
+        yield Entry(f"Changed weights: {listed(weights, LISTED_WEIGHTS)}")

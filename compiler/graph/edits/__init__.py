@@ -1,0 +1,1 @@
+"""What an edit of a model did to its graph. Export numbers nodes anew, so names do not tell."""
