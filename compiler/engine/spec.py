@@ -14,6 +14,7 @@ from compiler.convert.network import Network
 from compiler.device.gpus import allows_tf32, target_gpu
 from compiler.device.library import Library
 from compiler.engine.volumes import check_volumes
+from compiler.graph.edits.traits import numbered_symbols
 from compiler.graph.ranges import Range, Ranges, axis_range, range_of
 from compiler.graph.snapshot import Argument, Ref, Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
@@ -95,7 +96,7 @@ class EngineSpec:
         records = [self.snapshot[name] for name in self.names]
         return digest(
             [(node.op, wired(node.args), wired(node.kwargs)) for node in records],
-            [self.snapshot[name].value.type for name in number],
+            numbered_symbols([self.snapshot[name].value for name in number]),
             [self.profile(name) for name in inputs],
             [self.nodes[name].meta["weight"].digest for name in weights],
             [number[name] for name in outputs],

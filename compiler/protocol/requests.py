@@ -103,6 +103,21 @@ class VerifyBuilt(Job[Verification]):
 
 
 @dataclass(frozen=True)
+class EngineKeys(Job[dict[str, str]]):
+    """For each engine's block, the key that the cache files the engine under."""
+
+
+@dataclass(frozen=True)
+class CompareOutputs(Job[Verification]):
+    """Run the exported graph beside that of an earlier version, both in PyTorch."""
+
+    earlier: Path
+    earlier_settings: Settings
+    inputs: tuple[str, ...]
+    """The name that each of the earlier version's inputs has now."""
+
+
+@dataclass(frozen=True)
 class PickBatch(Job[str]):
     """Find the worst batch that fails, for a bisect to search on."""
 

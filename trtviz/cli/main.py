@@ -17,7 +17,7 @@ COMMANDS = {
     "verify": "compare the compiled model with eager PyTorch",
     "bisect": "find the culprits of a failure, and settings that cure it",
     "advise": "rank the blockers by payoff, and sweep the block size",
-    "compare": "show what two settings do differently",
+    "compare": "show what an edit of the model, or other settings, did",
     "profile": "time eager PyTorch, each block and each layer on the GPU",
     "snippet": "write the settings as a torch_tensorrt.dynamo.compile call",
     "doctor": "say what this machine can do, and how to mend each gap",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from compiler.protocol import requests
-from compiler.worker.jobs import build, engine_layers, lower, package, profile, verify
+from compiler.worker.jobs import build, engine_layers, lower, package, profile, verify, versions
 from compiler.worker.jobs.bisect import node_errors, reproducer, trial
 
 HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
@@ -18,6 +18,8 @@ HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
     requests.SavePackage: package.save_package,
     requests.Verify: verify.verify,
     requests.VerifyBuilt: verify.verify_built,
+    requests.EngineKeys: versions.engine_keys,
+    requests.CompareOutputs: versions.compare_outputs,
     requests.PickBatch: verify.pick_batch,
     requests.MeasureProfile: profile.profile,
     requests.TimeCompiled: profile.time_compiled,
