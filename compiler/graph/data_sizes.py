@@ -10,19 +10,23 @@ class DataSizes:
         self._makers: dict[str, Node] | None = None
 
     def maker(self, node: Node) -> Node | None:
-        """The node that gives the first such size which this one reads, or else has."""
-        for part in (*(self._snapshot[name] for name in node.inputs), node):
-            for symbol in _data_symbols(part):
+        """The node that gives the first such size which this one reads, or else such a number."""
+        read = (size for name in node.inputs for size in self._snapshot[name].value.expressions())
+        for size in (*filter(is_data_dependent, read), *node.value.expressions()):
+            for symbol in _data_symbols(size):
                 return self._first_holders()[symbol]
         return None
 
     def _first_holders(self) -> dict[str, Node]:
         if self._makers is None:
-            nodes = reversed(self._snapshot.nodes)
-            self._makers = {symbol: node for node in nodes for symbol in _data_symbols(node)}
+            self._makers = {
+                symbol: node
+                for node in reversed(self._snapshot.nodes)
+                for size in node.value.expressions()
+                for symbol in _data_symbols(size)
+            }
         return self._makers
 
 
-def _data_symbols(node: Node) -> list[str]:
-    sizes = filter(is_data_dependent, node.value.expressions())
-    return [name for size in sizes for name in symbols_in(size) if name.startswith(("u", "zu"))]
+def _data_symbols(size: str) -> list[str]:
+    return [name for name in symbols_in(size) if name.startswith(("u", "zu"))]

@@ -48,7 +48,7 @@ def test_with_no_terminal_the_model_alone_prints_the_report(trtviz, demo):
     ran = trtviz(demo, "--exclude-op", "gelo")
     assert ran.out == trtviz("report", demo).out
     assert "2 engines" in ran.out
-    assert "Nothing converts aten.lgamma.default" in ran.out
+    assert "no layer for the function aten.lgamma.default" in ran.out
     assert "gelo matches nothing" in ran.err
 
 

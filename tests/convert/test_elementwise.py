@@ -226,4 +226,5 @@ def test_a_weight_in_fp8_is_widened_when_the_engine_is_built():
 
 
 def test_lgamma_stays_in_torch():
-    assert reasons_for(torch.lgamma, torch.rand(3)) == ["Nothing converts aten.lgamma.default."]
+    [message] = reasons_for(torch.lgamma, torch.rand(3))
+    assert message == "TensorRT has no layer for the function aten.lgamma.default."

@@ -121,7 +121,8 @@ def _fallbacks(partition: Partition) -> Iterator[str]:
     for name in dict.fromkeys([*partition.blockers, *partition.fallbacks]):
         groups[partition.reasons[name]].append(partition.snapshot[name])
     for reason, nodes in groups.items():
-        yield f"  {reason.code}: {reason.message} {reason.remedy}"
+        yield f"  {reason.code}: {reason.message}"
+        yield f"    Try: {reason.remedy}"
         rows = (
             (n.name, n.op, n.origin.source.short if n.origin.source else "", n.origin.module)
             for n in nodes
