@@ -42,7 +42,8 @@ class Node(NamedTuple):
     """One node. A ``state`` is a buffer that the model writes; a ``weight`` never changes.
 
     The output node lists the model's results in ``args``. Its ``kwargs`` pair each input or state
-    that the model writes with the value that it holds afterwards.
+    that the model writes with the value that it holds afterwards, or with its writes to parts of
+    it, in the form that ``compiler.program.writes`` describes.
     """
 
     name: str

@@ -19,6 +19,7 @@ from compiler.lowering.passes.remove_casts import remove_casts
 from compiler.lowering.passes.remove_mutation import remove_mutation
 from compiler.lowering.passes.reshape_batch_size import reshape_batch_size
 from compiler.lowering.passes.slice_assignment import slice_assignment
+from compiler.lowering.passes.write_in_place import write_in_place
 from compiler.program.program import Program
 
 PassFunction = Callable[[Program], None]
@@ -48,6 +49,7 @@ class Pass(NamedTuple):
 PASSES = [
     Pass(inline_wrappers, required=True),
     Pass(remove_mutation, required=True),
+    Pass(write_in_place),
     Pass(slice_assignment),
     Pass(drop_unused_indices),
     Pass(decompose),

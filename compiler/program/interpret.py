@@ -13,6 +13,7 @@ from compiler.program.layouts import laid_out, relied_on_layouts
 from compiler.program.ops import op_name, owner_of
 from compiler.program.private import parameters
 from compiler.program.program import Body, Program, origin_of
+from compiler.program.writes import addresses_of, apart_from, write
 
 CPU = torch.device("cpu")
 Values = dict[fx.Node, Any]
@@ -81,12 +82,11 @@ class Interpreter:
         if not written:
             return results
         # A new value, or a result, may be a view of a tensor that is about to be overwritten.
-        updates = {node: self.read(output.kwargs[node.name], values).clone() for node in written}
-        results = [
-            self.copy(result) if _shares(result, written.values()) else result for result in results
-        ]
-        for node, update in updates.items():
-            written[node].copy_(update)
+        addresses = addresses_of(written.values())
+        updates = [self._bind(output.kwargs[node.name], values) for node in written]
+        results, updates = apart_from([results, updates], addresses)
+        for (node, tensor), update in zip(written.items(), updates):
+            write(node.name, tensor, update)
         return results
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
@@ -151,13 +151,6 @@ def _last_uses(reads: Sequence[Iterable[fx.Node]]) -> list[list[fx.Node]]:
 
 def _is_weight(result: Any) -> bool:
     return isinstance(result, fx.Node) and owner_of(result).op == "get_attr"
-
-
-def _shares(value: Any, tensors: Iterable[torch.Tensor]) -> bool:
-    if not isinstance(value, torch.Tensor):
-        return False
-    memory = value.untyped_storage().data_ptr()
-    return any(memory == tensor.untyped_storage().data_ptr() for tensor in tensors)
 
 
 def _makes_on_default_device(node: fx.Node) -> bool:

@@ -1,13 +1,12 @@
 """What an ``nn.Module`` can be asked to change, answered for a model that is built and cannot."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NoReturn, Self
 
 import torch
 from torch import fx
 
 from compiler.base.errors import InputError, first_line
-from compiler.base.text import listed
 from compiler.program.ops import arguments, draws_numbers
 from compiler.program.private_module import Conversion, WatchedModule
 from compiler.program.program import Body, Program, origin_of
@@ -24,7 +23,6 @@ class FrozenModule(WatchedModule):
         super().__init__()
         self.device, self.training = device, training
         self._dtypes = sorted(set(dtypes), key=str) or [torch.int64]
-        self.register_load_state_dict_pre_hook(_refuse_weights)
 
     def check_conversion(self, convert: Conversion) -> None:
         stays = (
@@ -64,15 +62,6 @@ class FrozenModule(WatchedModule):
             "A compiled module cannot be pickled: its engines are TensorRT's own objects. Write it "
             "with `trtviz build -o DIR` or Session.save, and read it with trtviz.load. "
             "copy.deepcopy makes a copy."
-        )
-
-
-def _refuse_weights(_: torch.nn.Module, given: Mapping[str, Any], prefix: str, *rest: Any) -> None:
-    """With ``strict=False``, torch would drop them in silence."""
-    if keys := [key for key in given if key.startswith(prefix)]:
-        raise InputError(
-            f"A compiled module cannot load {listed(keys)}: its weights are built in. Load them "
-            f"into the model, {AGAIN}."
         )
 
 

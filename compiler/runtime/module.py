@@ -21,6 +21,7 @@ from compiler.program.weights import Weight
 from compiler.pt2.exported import Signature
 from compiler.runtime.frozen import FrozenModule, is_in_training
 from compiler.runtime.shortcut import shortcut_for
+from compiler.runtime.state import State
 
 
 class CompiledModule(FrozenModule):
@@ -53,11 +54,7 @@ class CompiledModule(FrozenModule):
         self._interpreter = Interpreter(device, keep_weights=True)
         self._inputs = [node for node in program.placeholders if "weight" not in node.meta]
         self._written = [node.name for node in self._inputs if node.name in program.output.kwargs]
-        self._state = {
-            node: self._interpreter.copy(node.meta["weight"].tensor())
-            for node in program.placeholders
-            if "weight" in node.meta
-        }
+        self._state = State(program, device)
 
     @property
     def runner(self) -> str:
@@ -79,6 +76,10 @@ class CompiledModule(FrozenModule):
         with plain_modes(self._default_dtype):
             return self._run(inputs)
 
+    def reset_state(self) -> None:
+        """Give the buffers that the model writes their exported values, as for a new sequence."""
+        self._state.reset()
+
     def checked(self, inputs: Sequence[Any]) -> Sequence[Any]:
         self._contract.check(inputs)
         for unread, read in self.signature.merged:
@@ -97,12 +98,18 @@ class CompiledModule(FrozenModule):
             vars(duplicate).update(copy.deepcopy(vars(self), memo))
         return duplicate
 
+    def saved_tensors(self, prefix: str) -> dict[str, torch.Tensor]:
+        return self._state.named(prefix)
+
+    def load_tensors(self, given: Mapping[str, Any], prefix: str) -> list[str]:
+        return self._state.load(given, prefix)
+
     def _run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         if self._shortcut and (results := self._shortcut(inputs)) is not None:
             return results
         moved = [self._moved(value) for value in self.checked(inputs)]
         with torch.no_grad():
-            values = {**self._state, **dict(zip(self._inputs, moved))}
+            values = {**self._state.tensors, **dict(zip(self._inputs, moved))}
             results = self._interpreter.run_from(self.program, values)
             for node, original, used in zip(self._inputs, inputs, moved):
                 if used is not original and node.name in self._written:

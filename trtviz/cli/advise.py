@@ -5,9 +5,12 @@ from typing import Any
 
 from compiler.base.text import listed, percent, plural
 from compiler.partition.advice import Advice, Blocker, advise, caveats
+from compiler.partition.copies import Copies, copies_of
+from compiler.partition.costs import CostModel
 from compiler.partition.result import Partition
 from trtviz.cli.call import Call, Parser
 from trtviz.text.charts import sweep_rows
+from trtviz.text.copies import copies_data, copies_sentence, state_lines
 from trtviz.text.tables import table
 
 BAR_CELLS = 20
@@ -22,14 +25,16 @@ def run(call: Call) -> int:
     partition = call.session.partition(progress=call.progress)
     advice = advise(call.session.lowering(), call.settings)
     call.warn(*partition.warnings, *caveats(call.settings))
+    copies = copies_of(partition, CostModel(call.session.lowering(), call.session.ranges()))
     data = {
         "summary": partition.summary._asdict(),
         "first": advice.first and _blocker_data(advice.first),
         "blockers": [_blocker_data(blocker) for blocker in advice.blockers],
         "pairs": [_blocker_data(pair) for pair in advice.pairs],
         "sweep": [point._asdict() for point in advice.sweep],
+        "copies": copies_data(copies),
     }
-    call.answer(data, _lines(partition, advice))
+    call.answer(data, [*_lines(partition, advice), *_copy_lines(copies)])
     partition.check()
     return 0
 
@@ -67,6 +72,11 @@ def _lines(partition: Partition, advice: Advice) -> Iterator[str]:
     rows = sweep_rows(advice.sweep, nodes, partition.settings.min_block_size, BAR_CELLS)
     cells = [(*row.cells, "< now" if row.is_current else "") for row in rows]
     yield from table([("size", "engines", "", "nodes", "", ""), *cells], ">><><<")
+
+
+def _copy_lines(copies: Copies) -> Iterator[str]:
+    if copies.bytes_per_call:
+        yield from ("", copies_sentence(copies), *state_lines(copies))
 
 
 def _section(title: str, blockers: Sequence[Blocker]) -> Iterator[str]:

@@ -4,11 +4,13 @@ from typing import Any
 
 from compiler.graph.lowered import Stage
 from compiler.graph.snapshot import Node
+from compiler.partition.copies import copies_of
 from compiler.partition.costs import CostModel
 from compiler.partition.op_counts import op_counts
 from compiler.partition.precision_use import precision_use
 from compiler.partition.result import Partition
 from trtviz.session.session import Session
+from trtviz.text.copies import copies_data
 from trtviz.text.sizes import dynamic_sizes_data
 
 FORMAT = 1
@@ -34,6 +36,7 @@ def report_data(session: Session) -> dict[str, Any]:
         "dynamic_sizes": dynamic_sizes_data(sizes.symbols, ranges),
         "summary": partition.summary._asdict(),
         "cost": cost_model.split(partition)._asdict(),
+        "copies": copies_data(copies_of(partition, cost_model)),
         "precision": precision.shares,
         "kept_in_fp32": [kept._asdict() for kept in precision.kept],
         "warnings": partition.warnings,

@@ -7,12 +7,14 @@ from itertools import pairwise
 from compiler.base.text import percent, plural, scaled
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Node
+from compiler.partition.copies import copies_of
 from compiler.partition.costs import CostModel
 from compiler.partition.model_precision import precision_name
 from compiler.partition.op_counts import op_counts
 from compiler.partition.precision_use import precision_use
 from compiler.partition.result import Partition
 from trtviz.session.session import Session
+from trtviz.text.copies import copies_sentence, state_lines
 from trtviz.text.precision import kept_lines, shares_sentence
 from trtviz.text.sizes import dynamic_size_lines
 from trtviz.text.tables import table
@@ -28,10 +30,14 @@ def report_lines(session: Session) -> Iterator[str]:
     precision = precision_use(cost_model, session.settings.precision)
     if not precision.is_plain:
         yield shares_sentence(precision)
+    copies = copies_of(partition, cost_model)
+    if copies.bytes_per_call:
+        yield copies_sentence(copies)
     sections = {
         "Stages": _stages(lowering),
         "Dynamic sizes": dynamic_size_lines(session.sizes().symbols, session.ranges()),
         "Blocks": _blocks(partition, cost_model),
+        "State": state_lines(copies),
         "Kept in fp32": kept_lines(precision),
         "Ops": _ops(partition),
         "In PyTorch": _fallbacks(partition),
