@@ -360,8 +360,9 @@ def test_a_deep_copy_has_its_own_state():
         twin = copy.deepcopy(nn.Sequential(module))
     for each in (twin, module):
         assert_near(each(x), (2 * x).sin())
-    with pytest.raises(InputError):
-        twin.load_state_dict({"0.total": x}, strict=False)
+    twin.load_state_dict({"0.total": 5 * x})
+    assert_near(twin(x), (6 * x).sin())
+    assert_near(module(x), (3 * x).sin())
 
 
 def test_emulating_unasked_is_warned_of_once(monkeypatch):
