@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from compiler.base.errors import InputError, did_you_mean
 from compiler.base.text import listed
-from compiler.graph.expressions import evaluate, symbols_in
+from compiler.graph.expressions import SYMBOL, evaluate, symbols_in
 from compiler.graph.snapshot import Snapshot
 
 LINEAR = re.compile(r"[-+*() a-z\d]+")
@@ -123,13 +123,11 @@ def parse_naming(text: str) -> tuple[str, str]:
 
 def with_names(symbols: Iterable[Symbol], namings: Iterable[str]) -> tuple[Symbol, ...]:
     """The symbols, labelled as the setting ``size_names`` says. Partners share a name."""
-    exported = tuple(symbols)
-    named = {symbol.name: symbol for symbol in exported}
-    taken = {label for symbol in exported for label, _ in symbol.places} | named.keys()
+    named = {symbol.name: symbol for symbol in symbols}
     for name, target in map(parse_naming, namings):
-        if name in taken:
+        if name in named:
             raise InputError(f"The model has a size called {name} already. Choose another name.")
-        for symbol, axis in axes_named(exported, target):
+        for symbol, axis in axes_named(list(named.values()), target):
             for other in (symbol.name, *symbol.partners):
                 place = name, f"{axis.scale}*{other} + {axis.offset}"
                 places = (place, *named[other].places)
@@ -139,7 +137,8 @@ def with_names(symbols: Iterable[Symbol], namings: Iterable[str]) -> tuple[Symbo
 
 def _labelled(symbol: Symbol) -> Symbol:
     """By the first axis that is the symbol itself, or else by the first that is made from it."""
-    axes = symbol.axes
+    # torch.compile also passes each size as an input, which it names after the symbol.
+    axes = [axis for axis in symbol.axes if not SYMBOL.fullmatch(axis.label)] or symbol.axes
     plain = (axis for axis in axes if (axis.scale, axis.offset) == (1, 0))
     return symbol._replace(label=next(plain, axes[0]).label)
 

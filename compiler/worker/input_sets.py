@@ -37,7 +37,7 @@ class InputSets:
         """Raise what using the batches would raise, without reading their tensors' data."""
         deque(self._unread(settings.calibration), maxlen=0)
         ranges = resolve_ranges(self.symbols, settings.shape_ranges) if settings.inputs else None
-        signature = self.exported.signature._replace(size_names=settings.size_names)
+        signature = self.exported.signature.named(settings.size_names)
         contract = InputContract(self.exported.snapshot, signature, ranges)
         for batch in self._unread(settings.inputs):
             try:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
+import trtviz as api
 from compiler.base.errors import InputError
 from compiler.graph.expressions import evaluate, readable
 from compiler.graph.ranges import Range, resolve_ranges
@@ -20,8 +21,14 @@ from compiler.settings.options import Settings
 from tests.support import export
 from tests.tui.driving import in_loop, opened
 from trtviz.session.session import Session
+from trtviz.tui.panes.row_lines import columns_for, natural_widths, node_cells
 
 TORCH_SYMBOL = re.compile(r"\b[su]\d+\b")
+
+
+class Masked(torch.nn.Module):
+    def forward(self, image, mask):
+        return image * mask[:, None]
 
 
 class Detector(torch.nn.Module):
@@ -134,6 +141,30 @@ def test_any_name_of_a_size_sets_its_range(detector):
         for name in ("image.0", "mask.0", "batch", "*.0", old_name):
             ranges = session.ranges(session.settings.replace(shape_ranges=f"{name}=2:3:4"))
             assert list(ranges.values()) == [Range(2, 3, 4), Range(8, 16, 64)]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_model_in_memory_keeps_the_names_of_its_dims(strict):
+    batch, rows = Dim("batch", min=1, max=8), 4 * Dim("rows", min=2, max=9)
+    dynamic = [{0: batch, 2: rows, 3: Dim.DYNAMIC}, {0: batch, 1: rows, 2: Dim.DYNAMIC}]
+    inputs = torch.rand(2, 3, 16, 6), torch.rand(2, 16, 6)
+    program = torch.export.export(Masked(), inputs, dynamic_shapes=dynamic, strict=strict)
+    settings = Settings(shape_ranges="batch=1:3", size_names="width=image.3", runner="emulator")
+    with api.open(program, settings, in_process=True) as session:
+        value = session.sizes().value(session.exported.snapshot["image"].value)
+        assert str(value) == "f32[batch,3,4*rows,width]"
+    with pytest.raises(InputError, match=r"image.0 \(batch\) is 4.*--shape-range image.0=1:2:4"):
+        api.compile(program, settings)(torch.rand(4, 3, 16, 6), torch.rand(4, 16, 6))
+
+
+def test_a_row_of_a_narrow_pane_keeps_the_whole_example():
+    sizes = SizeNames(symbols_of(pixel_values=("s1",)))
+    value = sizes.value(Value("tensor", "float16", (1, 256, "(64*s1 - 1)//2 + 1", "40*s1")))
+    node = Node("max_pool2d_1", "op", "aten.max_pool2d.default", value=value)
+    row = "".join(
+        span.text for span in node_cells(node, columns_for(natural_widths([node]), 48), "")
+    )
+    assert row.split() == ["max_pool2d_1", "f16[1,256,~128,~160]"]
 
 
 def test_one_name_ties_axes_together():

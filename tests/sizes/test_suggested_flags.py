@@ -92,9 +92,8 @@ def test_view_only_is_suggested_with_a_command_that_takes_it(trtviz, in_multiple
         raise InputError("Pass --trust if you trust the file, or open it with --view-only.")
 
     monkeypatch.setattr(OwnCompiler, "lower", refuse)
-    assert "with --view-only." in trtviz("report", in_multiples)[1]
-    for command in ("advise", "build", "verify"):
-        [suggested] = re.findall(r"`trtviz (.*)`", trtviz(command, in_multiples)[1])
+    for command, *flags in (["advise"], ["build"], ["verify"], ["report", "--max-engines=1"]):
+        [suggested] = re.findall(r"`trtviz (.*)`", trtviz(command, in_multiples, *flags)[1])
         assert trtviz(*shlex.split(suggested))[0] == 0
 
 

@@ -7,9 +7,9 @@ VIEW_ONLY = "--view-only"
 
 
 def for_command(message: str, arguments: argparse.Namespace) -> str:
-    """Only the commands that can show an exported graph take ``--view-only``."""
+    """Most commands lack ``--view-only``, and the rest refuse it beside some other flags."""
     given = vars(arguments)
-    if "view_only" in given or not given.get("model"):
+    if given.get("view_only") or not given.get("model"):
         return message
     program = ["--program", given["program"]] if given.get("program") else []
     command = shlex.join(["trtviz", str(given["model"]), *program, VIEW_ONLY])

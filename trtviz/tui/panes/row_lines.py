@@ -30,23 +30,32 @@ class Columns(NamedTuple):
 
 
 def natural_widths(rows: Sequence[Row]) -> tuple[int, ...]:
-    """The widths that name, op and value want, judged by a sample less its outliers."""
+    """The widths that name, op and value want, judged by a sample less its outliers.
+
+    Last comes the width that dynamic values need with the example's sizes in the place of names.
+    """
     # An odd step, so that it does not fall in with a model's layers.
     nodes = [row for row in rows[:: len(rows) // SAMPLE | 1] if isinstance(row, Node)]
-    cells = [(node.name, node.short_op, brief(node.value, MOST_WITH_NAMES - 1)) for node in nodes]
-    sizes = [sorted(len(texts[at]) for texts in cells) or [0] for at in range(3)]
-    usual = (column[len(column) * 19 // 20] + 1 for column in sizes)
-    is_dynamic = any(any(node.value.expressions()) for node in nodes)
-    limits = (*MOST[:2], MOST_WITH_NAMES) if is_dynamic else MOST
-    return tuple(min(max(size, least), most) for size, least, most in zip(usual, LEAST, limits))
+    cells = [(n.name, n.short_op, brief(n.value, MOST_WITH_NAMES - 1)) for n in nodes]
+    usual = (_usual_width([texts[at] for texts in cells]) for at in range(3))
+    dynamic = [brief(node.value, 0) for node in nodes if any(node.value.expressions())]
+    limits = (*MOST[:2], MOST_WITH_NAMES) if dynamic else MOST
+    widths = (min(max(size, least), most) for size, least, most in zip(usual, LEAST, limits))
+    return *widths, min(_usual_width(dynamic), MOST[2])
+
+
+def _usual_width(texts: list[str]) -> int:
+    lengths = sorted(map(len, texts)) or [0]
+    return lengths[len(lengths) * 19 // 20] + 1
 
 
 @cache
 def columns_for(natural: tuple[int, ...], width: int) -> Columns:
-    name, op, value = natural
+    name, op, value, with_examples = natural
     while name + op + value + 3 * GAP > width and max(name, op, value) > 4:
-        # A name mostly repeats its op, so the op gives way first.
-        if op + 5 >= max(name, value) and op > 4:
+        # A name mostly repeats its op, so the op gives way first. Together they hold a long name.
+        is_value_tight = value <= with_examples and name + op > LEAST[0]
+        if op > 4 and (is_value_tight or op + 5 >= max(name, value)):
             op -= 1
         elif name + 5 >= value and name > 4:
             name -= 1
