@@ -15,8 +15,10 @@ from compiler.base.errors import InputError, first_line
 from compiler.program import live_tensors
 from compiler.program.modes import compiling_modes
 from compiler.program.private import tree_functions
+from compiler.program.private_dims import dim_names
 from compiler.program.private_serializing import members_without_tensors, tensor_record
 from compiler.program.shared_weights import ADDRESSES, addresses_of
+from compiler.pt2.dim_names import DIM_NAMES
 from compiler.pt2.memory_archive import (
     SAMPLE_INPUTS,
     WEIGHT_FOLDERS,
@@ -127,6 +129,7 @@ def _fixed_members(program: ExportedProgram) -> dict[str, bytes]:
             members = members_without_tensors(program)
             inputs = program.example_inputs and _in_tuples(*program.example_inputs)
             members[SAMPLE_INPUTS] = _pickled(inputs) if inputs else b""
+            members[DIM_NAMES] = json.dumps(dim_names(program)).encode()
     except InputError:
         raise
     except Exception as error:

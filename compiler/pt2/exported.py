@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from compiler.base.errors import InputError, first_line
 from compiler.graph.snapshot import Snapshot
-from compiler.graph.symbols import Symbol
+from compiler.graph.symbols import Symbol, with_names
 from compiler.graph.values import Value
 from compiler.pt2.archive import Archive
+from compiler.pt2.dim_names import read_dim_names
 from compiler.pt2.empty_sizes import may_be_empty
 from compiler.pt2.guards import read_guards
 from compiler.pt2.inner_weights import InnerWeight, with_inner_weights
@@ -67,7 +68,11 @@ class Signature(NamedTuple):
     """Each dynamic size with its least and greatest value as exported, so that a refusal can say
     whether another build would help."""
     size_names: tuple[str, ...] = ()
-    """That setting, so that a refusal uses the names which the user gave."""
+    """The names that the user gave to those sizes, for a refusal to use."""
+
+    def named(self, size_names: tuple[str, ...]) -> "Signature":
+        """With the names from that setting too."""
+        return self._replace(size_names=(*self.size_names, *size_names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,10 +146,11 @@ def _exported(archive: Archive, document: Any) -> Exported:
         for symbol in with_partners(symbols, snapshot, guards.read)
     )
     limits = tuple((symbol.name, symbol.min, symbol.max) for symbol in symbols)
+    names = read_dim_names(archive, symbols)
     return Exported(
         snapshot=snapshot,
-        signature=signature._replace(guards=guards.read, limits=limits),
-        symbols=symbols,
+        signature=signature._replace(guards=guards.read, limits=limits, size_names=names),
+        symbols=with_names(symbols, names),
         bounds=bounds,
         weights=_weights(archive, inner),
         torch_version=str(document.get("torch_version", "unknown")),

@@ -73,7 +73,7 @@ def assemble(
         executable_graph(partition),
         lambda node: nodes[node.name].meta["weight"],
         engines,
-        model.signature._replace(size_names=settings.size_names),
+        model.signature.named(settings.size_names),
         model.ranges(settings),
         device_of(runner),
         model.exported.snapshot,

@@ -102,7 +102,7 @@ def _manifest(
         flags=tuple(shipped_flags(settings)),
         cuda_graphs=settings.cuda_graphs,
         files=checksums,
-        signature=model.signature._replace(size_names=settings.size_names),
+        signature=model.signature.named(settings.size_names),
         ranges=model.ranges(settings),
         graph=shipped_graph(graph),
     )
