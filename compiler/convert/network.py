@@ -112,6 +112,10 @@ class Network:
         """The tensors behind a layer's ``trt.Weights``, which must outlive the build."""
         return self._weights.get((layer.name, role))
 
+    def release_weights(self) -> None:
+        """After the last build. A network is in cycles, so it may not be collected for long."""
+        self._weights.clear()
+
     def input(self, name: str, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
         x = Tensor(self, dtype, self.definition.add_input(name, self.trt_dtype(dtype), shape))
         if dtype == torch.uint8:  # allowed only at the network's edge; within, it is held as int32

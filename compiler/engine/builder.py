@@ -61,6 +61,7 @@ def _build(spec: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:
                 log,
             ) from None
         if not faults:
+            network.release_weights()
             return plan, (*notes, *log)
         notes += (f"Built again, to avoid {fault}." for fault in faults)
 

@@ -10,7 +10,7 @@ from compiler.program.choices import RANKINGS, base_op
 from compiler.program.interpret import Values
 from compiler.program.ops import arguments, op_name
 from compiler.program.program import Program
-from compiler.worker.verifying.rounding import FP32_BITS, Rounding, bits_of
+from compiler.worker.verifying.rounding import FP32_BITS, LOW, Rounding, bits_of
 
 MAX_REPEATED_STEPS = 200_000
 """On made-up values, a loop that depends on the data may never end."""
@@ -74,6 +74,13 @@ class RoundedRun(ExactRun):
         if op in RANKINGS and gives_positions and not arguments(node).get("stable"):
             return self._ranked_backwards(node, values)
         return super().evaluate(node, values)
+
+    def read(self, node: Any, values: Values) -> Any:
+        if node.op != "get_attr":
+            return super().read(node, values)
+        # Rounding weights would take most of the time. Rounding each result makes up for it.
+        weight = node.meta["weight"].tensor()
+        return weight.float() if weight.dtype in LOW else weight
 
     def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
         dtypes = _dtypes_at(node)
