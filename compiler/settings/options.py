@@ -39,6 +39,15 @@ class Option(NamedTuple):
     choices: tuple[str, ...]
     minimum: float
 
+    @property
+    def is_switched_off(self) -> bool:
+        """Its one flag is the negative, as for ``--no-check``: ``bisect`` has a ``--check``."""
+        return self.flag.startswith("--no-")
+
+    @property
+    def off_flag(self) -> str:
+        return self.flag if self.is_switched_off else f"--no{self.flag[1:]}"
+
 
 def _option(default: Any, phase: SettingPhase, help: str, **details: Any) -> Any:
     return field(default=default, metadata={"phase": phase, "help": help, **details})
@@ -121,7 +130,9 @@ class Settings:
     )
     runner: str = _option("auto", "run", "what runs engines", choices=("auto", "gpu", "emulator"))
     cuda_graphs: bool = _option(True, "run", "replay engines of fixed shape as CUDA graphs")
-    check: bool = _option(True, "run", "test each engine on the GPU before it is handed over")
+    check: bool = _option(
+        True, "run", "each engine is tested on the GPU before it is handed over", flag="--no-check"
+    )
     atol: float | None = _option(
         None, "run", "absolute tolerance; by default it suits the precision and values", kind=float
     )
@@ -215,7 +226,7 @@ class Settings:
         words: list[str] = []
         for name, value in self.differences().items():
             for item in value if isinstance(value, tuple) else [value]:
-                flag = OPTIONS[name].flag if item is not False else f"--no{OPTIONS[name].flag[1:]}"
+                flag = OPTIONS[name].off_flag if item is False else OPTIONS[name].flag
                 words += [flag] if isinstance(item, bool) else [flag, str(item)]
         return words
 
@@ -248,7 +259,8 @@ def option_named(key: str) -> Option:
     """The option that ``key`` means: its name or its flag, with dashes or underscores."""
     name = key.strip().lstrip("-").replace("-", "_").lower()
     for option in OPTIONS.values():
-        if name in (option.name, option.flag[2:].replace("-", "_")):
+        flag = option.flag[2:].replace("-", "_")
+        if name == option.name or (name == flag and not option.is_switched_off):
             return option
     raise InputError(f"There is no setting {key!r}.{did_you_mean(name, OPTIONS)}")
 

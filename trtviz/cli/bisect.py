@@ -37,7 +37,7 @@ def add_arguments(parser: Parser) -> None:
     text = f"runs that tell a steady result from one that comes and goes (default {Plan.repeats})"
     add("--repeats", type=int, default=Plan.repeats, metavar="N", help=text)
     text = "a shell command judges each trial: status 0 is good, 125 cannot tell, others are bad"
-    add("--check", default="", metavar="COMMAND", help=text)
+    add("--check", dest="judge", default="", metavar="COMMAND", help=text)
     add("--restart", action="store_true", help="do not resume a search that was interrupted")
     add("--save", type=Path, metavar="FILE.toml", help="write the settings with the fix applied")
     add("--reproducer", type=Path, metavar="DIR", help="write the smallest failing subgraph")
@@ -74,7 +74,7 @@ def run(call: Call) -> int:
 def _bisector(call: Call) -> Bisector:
     arguments = call.arguments
     scope = resolve_scope(call.session, arguments.scope, progress=call.progress)
-    plan = Plan(arguments.strategy, arguments.all, scope, arguments.repeats, arguments.check)
+    plan = Plan(arguments.strategy, arguments.all, scope, arguments.repeats, arguments.judge)
     bisector = Bisector(call.session, plan=plan, resume=True)
     if arguments.restart or bisector.question is None:
         bisector.back(len(bisector.trials))

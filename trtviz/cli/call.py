@@ -180,6 +180,8 @@ def _finite(data: Any) -> Any:
 
 def _flag(option: Option) -> dict[str, Any]:
     """Values stay text here: ``Settings`` checks them, in the same words for flags and files."""
+    if option.is_switched_off:
+        return {"action": "store_false", "default": None, "help": f"without it, {option.help}"}
     if option.kind is bool:
         return {"action": argparse.BooleanOptionalAction, "help": option.help}
     if option.kind is tuple:
