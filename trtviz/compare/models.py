@@ -111,8 +111,6 @@ def compare_models(
         before, after = (version._replace(partition=VIEW_ONLY) for version in (before, after))
         return ModelComparison(before, after, edit, VIEW_ONLY, VIEW_ONLY)
     old.check_batches(progress=progress)
-    before = before._replace(partition=_partition(old, progress))
-    after = after._replace(partition=_partition(new, progress))
     return measured(ModelComparison(before, after, edit, dropped=dropped), old, new, progress)
 
 
@@ -120,6 +118,8 @@ def measured(
     found: ModelComparison, old: Session, new: Session, progress: Progress = silent
 ) -> ModelComparison:
     """The comparison with the findings that need both files."""
+    before, after = _partitioned(found.old, old, progress), _partitioned(found.new, new, progress)
+    found = replace(found, old=before, new=after)
     rebuild = _attempt(lambda: _engines_to_rebuild(found, old, new, progress))
     if difference := signature_difference(found.old.exported, found.new.exported, found.edit):
         return replace(found, rebuild=rebuild, outputs=Unknown(difference))
@@ -133,11 +133,13 @@ def _input_names(version: Version) -> list[str]:
     return [node.name for node in version.exported.snapshot.nodes if node.kind == "input"]
 
 
-def _partition(session: Session, progress: Progress) -> Partition | Unknown:
-    found = _attempt(lambda: session.partition(progress=progress))
+def _partitioned(version: Version, session: Session, progress: Progress) -> Version:
+    if version.partition is not NOT_YET:
+        return version
+    found = _attempt(lambda: session.partition(version.settings, progress))
     if isinstance(found, Unknown):
-        return Unknown(f"{session.path.name} cannot be lowered: {found.why}")
-    return found
+        found = Unknown(f"{version.name} cannot be lowered: {found.why}")
+    return version._replace(partition=found)
 
 
 def _engines_to_rebuild(

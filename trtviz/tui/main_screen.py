@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -12,18 +11,21 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from compiler.base.errors import InputError
-from compiler.base.text import printable
-from compiler.graph.diff import node_line
 from compiler.partition.costs import CostModel
 from compiler.partition.stages import PARTITIONED
 from compiler.settings.options import OPTIONS
 from trtviz.session.machine import gpu_name
 from trtviz.session.session import Session
 from trtviz.text.precision import kept_lines, shares_sentence
+from trtviz.tui.controllers import copying
 from trtviz.tui.controllers.checks import Checks
 from trtviz.tui.controllers.commands import Commands, help_lines
+from trtviz.tui.controllers.comparing import Comparing
+from trtviz.tui.controllers.editing import edit_source
 from trtviz.tui.controllers.excluding import toggled
 from trtviz.tui.controllers.overlays import Overlays
+from trtviz.tui.controllers.reloading import Handover, Reloading
+from trtviz.tui.controllers.shipping import Shipping
 from trtviz.tui.controllers.steering import VIEW_ONLY, Steering
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.jobs import BackgroundJob
@@ -60,6 +62,7 @@ HINTS = (
     ("s", "settings"),
     ("o", "ops"),
     ("t", "trace"),
+    ("L", "edit source"),
     ("ctrl+p", "commands"),
     ("q", "quit"),
     ("?", "help"),
@@ -97,15 +100,18 @@ class MainScreen(Screen[None]):
         Binding("r", "resume", "Resume the last settings for this model"),
         Binding("S", "save", "Save the settings as TOML"),
         Binding("b", "build", "Build the engines"),
+        Binding("greater_than_sign", "ship", "Write the folder to ship"),
         Binding("v", "verify", "Verify against eager PyTorch"),
-        Binding("B", "study('bisect', 'BisectScreen')", "Bisect a failure"),
+        Binding("B", "bisect", "Bisect a failure"),
         Binding("a", "study('advice', 'AdviceScreen')", "Advice: blockers and block sizes"),
-        Binding("c", "compare", "Compare with the previous settings"),
+        Binding("c", "compare", "Compare with the settings or the version before"),
+        Binding("V", "compare_versions", "Compare with the version before the last reload"),
         Binding("P", "study('profile', 'ProfileScreen')", "Profile on the GPU"),
         Binding("o", "ops", "Table of ops"),
         Binding("percent_sign", "precision", "FLOPs by dtype, and what is kept in fp32"),
         Binding("E", "engines", "Engines: inputs, outputs, size and log"),
         Binding("t", "trace", "Trace the node from source to layers"),
+        Binding("L", "edit", "Open the node's source line in $EDITOR"),
         Binding("O", "overlay", "Next overlay: precision, time or error"),
         Binding("e", "export", "Export a map"),
         Binding("y", "copy_node", "Copy the node"),
@@ -120,7 +126,11 @@ class MainScreen(Screen[None]):
     ]
 
     def __init__(
-        self, session: Session, view_only: bool, lowering: BackgroundJob[CostModel] | None
+        self,
+        session: Session,
+        view_only: bool,
+        lowering: BackgroundJob[CostModel] | None,
+        handover: Handover | None = None,
     ) -> None:
         super().__init__()
         self.session, self._lowering = session, lowering
@@ -130,6 +140,9 @@ class MainScreen(Screen[None]):
         self.steering = Steering(self.workspace, self.bar, self._repartitioned, self._restated)
         self.checks = Checks(self.workspace, self.bar, self._restated)
         self.overlays = Overlays(self.workspace, self.bar, self.browser.pane)
+        self.shipping = Shipping(self.checks)
+        self.reloading = Reloading(self.workspace, self.bar, self.browser, handover)
+        self.comparing = Comparing(self.steering, self.reloading)
 
     def compose(self) -> ComposeResult:
         yield from (self.header, self.strip, self.summary, self.browser, self.bar)
@@ -140,6 +153,9 @@ class MainScreen(Screen[None]):
         if not self.workspace.view_only:
             self.steering.start(self._lowering)
             self.bar.run_quietly(gpu_name, self._name_device)
+        if self.reloading.comparison:
+            self.reloading.start()
+        elif not self.workspace.view_only:
             self.workspace.resumable = last_settings(self.session.path, self.session.settings)
         if resumable := self.workspace.resumable:
             self.bar.say(f"r resumes your last settings: {shlex.join(resumable.flags())}")
@@ -221,11 +237,20 @@ class MainScreen(Screen[None]):
         screen = getattr(import_module(f"trtviz.tui.screens.{module}"), name)
         self._open(lambda: screen(self.session, *arguments), self.steering.change)
 
+    def action_bisect(self) -> None:
+        self.steering.when_settled(lambda: self.checks.bisect(self.steering.change))
+
     def action_compare(self) -> None:
-        if self.workspace.past:
-            self.action_study("compare", "CompareScreen", self.workspace.past[-1])
-        else:
-            self.bar.say("Change a setting first: c compares with the settings before it.")
+        self.comparing.with_latest()
+
+    def action_compare_versions(self) -> None:
+        self.comparing.with_earlier_version()
+
+    def action_edit(self) -> None:
+        edit_source(self.browser.pane.node, self.session.path, self.bar)
+
+    def action_ship(self) -> None:
+        self.steering.when_settled(self.shipping.ask)
 
     def action_ops(self) -> None:
         def show_nodes(op: str | None) -> None:
@@ -252,33 +277,17 @@ class MainScreen(Screen[None]):
         from trtviz.tui.screens.export import ExportScreen
 
         node, stage = self.browser.subject, self.browser.stage
-        self.app.push_screen(ExportScreen(self.session, stage, node.name if node else None))
+        found = self.workspace.results, self.reloading.comparison
+        self.app.push_screen(ExportScreen(self.session, stage, node.name if node else None, *found))
 
     def action_copy_node(self) -> None:
-        if node := self.browser.pane.node:
-            self._copy(f"{printable(node_line(node))}\n{self.browser.inspector.text}", node.name)
+        copying.copy_node(self.browser, self.bar)
 
     def action_copy_command(self) -> None:
-        try:
-            words = ["trtviz", str(self.session.path), *self.session.lasting().flags()]
-        except InputError as error:
-            self.bar.say(str(error), "bad")
-            return
-        self._copy(command := printable(shlex.join(words)), command)
+        copying.copy_command(self.session, self.bar)
 
     def action_copy_call(self) -> None:
-        from trtviz.snippet import torch_tensorrt_call
-
-        def show(code: str) -> None:
-            self._copy(code, "a script that compiles the model with Torch-TensorRT")
-            lines = [[Styled(line)] for line in code.splitlines()]
-            self.app.push_screen(Reader("Copied: a Torch-TensorRT script", lines))
-
-        def write() -> None:
-            work = partial(torch_tensorrt_call, self.session, self.session.settings)
-            self.bar.run("Writing the script", work, show)
-
-        self.steering.when_settled(write)
+        self.steering.when_settled(lambda: copying.copy_call(self.session, self.bar))
 
     def action_precision(self) -> None:
         def show() -> None:
@@ -328,10 +337,6 @@ class MainScreen(Screen[None]):
     def _open(self, screen: Callable[[], Screen[Any]], answered: Callable[[Any], Any]) -> None:
         self.steering.when_settled(lambda: self.app.push_screen(screen(), answered))
 
-    def _copy(self, text: str, what: str) -> None:
-        self.app.copy_to_clipboard(text)
-        self.bar.say(f"Copied: {what}")
-
     def _name_device(self, name: str | None) -> None:
         self.workspace.gpu = name or ""
         self.header.refresh()
@@ -339,6 +344,7 @@ class MainScreen(Screen[None]):
     def _repartitioned(self) -> None:
         self.overlays.expire()
         self.browser.repartition()
+        self.reloading.repartitioned()
         self._redraw()
         if isinstance(self.app.screen, OpsScreen):
             self.app.screen.recount()

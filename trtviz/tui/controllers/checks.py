@@ -1,4 +1,4 @@
-"""Building and verifying in the background, and telling how they ended."""
+"""Building, verifying and bisecting in the background, and telling how they ended."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from compiler.base.errors import InputError
 from compiler.base.text import listed, plural, scaled
 from compiler.partition.result import Partition, without_prefix
 from compiler.protocol.results import EngineResult, Verification
+from compiler.settings.options import Settings
 from trtviz.session.executors import Cancelled
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.lines import fit
@@ -23,16 +24,29 @@ class Checks:
         self.verification: Verification | None = None
         self._building: Partition | None = None
 
-    def build(self) -> None:
+    def build(self, then: Callable[[], None] = lambda: None) -> None:
+        """``then`` is called if every engine is built."""
         if partition := self._startable(BUILDING):
             self._building = partition
             work = partial(self.workspace.session.build, partition.settings)
-            self.bar.run(BUILDING, work, self._built, self._not_built)
+            self.bar.run(BUILDING, work, partial(self._built, then), self._not_built)
 
     def verify(self) -> None:
         if partition := self._startable(VERIFYING):
             work = partial(self.workspace.session.verify, partition.settings)
             self.bar.run(VERIFYING, work, partial(self._verified, partition), self._not_verified)
+
+    def bisect(self, apply: Callable[[Settings | None], None]) -> None:
+        """``apply`` is given the settings with the fix, if the user takes it."""
+        from trtviz.tui.screens.bisect import BisectScreen
+
+        def closed(settings: Settings | None) -> None:
+            if screen.driver.has_ended and (result := screen.driver.result):
+                self.workspace.keep_result("bisect", screen.driver.settings, result)
+            apply(settings)
+
+        screen = BisectScreen(self.workspace.session)
+        self.bar.app.push_screen(screen, closed)
 
     def refresh(self) -> None:
         """Mark the engines that are finished so far."""
@@ -53,7 +67,7 @@ class Checks:
         self.refresh()
         self._building = None
 
-    def _built(self, results: list[EngineResult]) -> None:
+    def _built(self, then: Callable[[], None], results: list[EngineResult]) -> None:
         self._end_build()
         if failed := [result for result in results if result.fault]:
             names = listed(without_prefix(result.block) for result in failed)
@@ -66,6 +80,7 @@ class Checks:
         work = work.removesuffix(", 0 reused") if fresh else "all reused"
         ready = f"{plural(len(results), 'engine')} ready, {scaled(size, 'B')}"
         self.bar.say(f"{ready}: {work}. v verifies; E lists them.", "good")
+        then()
 
     def _not_built(self, error: BaseException) -> None:
         self._end_build()
@@ -73,6 +88,7 @@ class Checks:
 
     def _verified(self, partition: Partition, result: Verification) -> None:
         self.verification = result
+        self.workspace.keep_result("verify", partition.settings, result)
         if partition.settings != self.workspace.settings:
             self.bar.say(f"{verdict(result)}, for earlier settings. v checks these.", "warn")
             return

@@ -1,5 +1,7 @@
 """What the main screen shows and the user changes, with no widget in it."""
 
+from typing import TYPE_CHECKING
+
 from compiler.graph.lowered import LoweredModel
 from compiler.partition.advice import Blocker
 from compiler.partition.costs import CostModel, SplitCost
@@ -9,6 +11,9 @@ from compiler.partition.stages import block_and_view
 from compiler.protocol.results import EngineResult
 from compiler.settings.options import Settings
 from trtviz.session.session import Session
+
+if TYPE_CHECKING:
+    from trtviz.maps.page import Outcome
 
 
 class Workspace:
@@ -31,6 +36,7 @@ class Workspace:
         self.precision: PrecisionUse | None = None
         self.blockers: list[Blocker] | None = None
         """None until they are ranked, which happens after the partition is on screen."""
+        self._outcomes: dict[tuple[str, Settings], Outcome] = {}
         self._built: Partition | None = None
         self._blocks: dict[str, Block] = {}
         self._results: dict[str, EngineResult | None] = {}
@@ -56,7 +62,18 @@ class Workspace:
         runner = self.settings.runner
         return runner == "emulator" or (runner == "auto" and not self.gpu)
 
+    @property
+    def results(self) -> dict[str, "Outcome"]:
+        """What the user has had checked with the current settings, by a title for each."""
+        kept = self._outcomes.items()
+        return {title: found for (title, settings), found in kept if settings == self.settings}
+
+    def keep_result(self, title: str, settings: Settings, found: "Outcome") -> None:
+        self._outcomes[title, settings] = found
+
     def adopt(self, partition: Partition, cost_model: CostModel) -> None:
+        if self.is_outdated:
+            self._outcomes = {}
         if cost_model is not self.cost_model:
             self.precision = precision_use(cost_model, partition.settings.precision)
         self.partition, self.cost_model, self.cost = (

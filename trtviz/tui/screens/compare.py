@@ -45,6 +45,7 @@ class CompareScreen(Study):
         self.figures, self.verdict, self.sides = _Figures(), Document(), (Document(), Document())
         self.verdict.can_focus = False
         self._awaited = other
+        self.found: SettingsComparison | None = None
 
     def body(self) -> ComposeResult:
         yield from (self.figures, self.verdict, Horizontal(*self.sides), self.bar)
@@ -73,7 +74,7 @@ class CompareScreen(Study):
         self.bar.run("Comparing", work, self._show)
 
     def _show(self, found: SettingsComparison) -> None:
-        self.other = found.second.partition.settings
+        self.found, self.other = found, found.second.partition.settings
         found = found._replace(names=("current", "other"))
         first, second = found.titles
         self.figures.show(("", f"1 {first}", f"2 {second}"), found.setting_rows, found.figure_rows)

@@ -1,6 +1,7 @@
 """The dialog that writes a map."""
 
 import threading
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ from compiler.base.files import safe_filename
 from compiler.base.outputs import is_of_kind
 from compiler.base.text import printable
 from compiler.partition.stages import PARTITION_STAGES
+from trtviz.compare import ModelComparison
 from trtviz.maps import FORMATS, MapResult, export_map
 from trtviz.maps.formats import ENDINGS, map_kind
+from trtviz.maps.page import Outcome
 from trtviz.maps.subject import PREVIOUS
 from trtviz.session.session import Session
 from trtviz.tui.kit.choice import Choice
@@ -61,10 +64,20 @@ class ExportScreen(Dialog[None]):
     ]
     HINTS = (("enter", "write"), ("tab", "next line"), ("space", "change"))
 
-    def __init__(self, session: Session, stage: str, node: str | None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        stage: str,
+        node: str | None,
+        results: Mapping[str, Outcome] = {},
+        edit: ModelComparison | None = None,
+    ) -> None:
+        """An html map includes ``results``. ``edit`` compares with the version before."""
         super().__init__(f"Export a map: {stage}")
         self.session, self.stage = session, stage
         self._scopes = _scopes(session, stage, node)
+        self._scopes |= {"the edit": {"stage": "exported", "since": edit}} if edit else {}
+        self._results = results
         self._openings = _openings(session, node)
         self._cancel = threading.Event()
         self._bar, self._note = JobBar(), Document()
@@ -80,7 +93,8 @@ class ExportScreen(Dialog[None]):
     def on_input_changed(self) -> None:
         path = self._path
         there = [Styled(_warning(path), "warn")]
-        self._note.show([[Styled(fit_end(f"In {path.absolute().parent}", 70), "muted")], there])
+        folder = [Styled(fit_end(f"In {path.absolute().parent}", 70), "muted")]
+        self._note.show([folder, there, [Styled(self._holdings(), "muted")]])
 
     def on_answered(self) -> None:
         """A name that the user typed is kept, though its extension follows the format."""
@@ -97,7 +111,8 @@ class ExportScreen(Dialog[None]):
         if not self._bar.jobs:
             self._cancel = threading.Event()
             work = partial(export_map, self.session, self._path, cancel=self._cancel)
-            options = self._options()
+            results = list(self._results.values()) if self._is_page else []
+            options: dict[str, Any] = {**self._options(), "results": results}
             self._bar.run("The export", lambda told: work(progress=told, **options), self._written)
 
     def action_close(self) -> None:
@@ -116,6 +131,14 @@ class ExportScreen(Dialog[None]):
     @property
     def _answers(self) -> dict[str, str]:
         return {question.label: question.value for question in self._asked}
+
+    @property
+    def _is_page(self) -> bool:
+        return self._path.suffix.lower() == ".html"
+
+    def _holdings(self) -> str:
+        which = "It also holds" if self._is_page else "A map in html would also hold"
+        return f"{which}: {', '.join(self._results)}." if self._results else ""
 
     def _questions(self) -> dict[str, list[str]]:
         partitioned = self.stage in PARTITION_STAGES
@@ -142,6 +165,7 @@ class ExportScreen(Dialog[None]):
         stage = "" if options["stage"] == "partitioned" else options["stage"]
         told = (options.get(name) for name in ("block", "node", "expand", "detail", "overlay"))
         depth = "depth" in options and f"depth{options['depth']}"
+        stage = "edit" if "since" in options else stage
         parts = (self.session.path.stem, stage, "diff" in options and "diff", depth, *told)
         stem = safe_filename("-".join(part for part in parts if part))
         return f"{stem}.{self._answers['Format']}"
