@@ -70,15 +70,15 @@ class TrtvizApp(App[None]):
         self.theme = (LIGHT if self.current_theme.dark else DARK).name
 
     def action_reload(self) -> None:
-        """Open the file afresh, with the same settings."""
+        """Open the file afresh, with the same settings and at the same place."""
         old, view_only = self.session, self.main.workspace.view_only
         try:
-            self.session = _reopened(old)
+            self.session, handover = self.main.reloading.reopen()
         except TrtvizError as error:
-            self.main.bar.say(f"{error} R tries again.", "bad")
+            self.main.bar.say(f"{error} This is still the old one; R tries again.", "bad")
             return
         self._release(old)
-        self.main = MainScreen(self.session, view_only, None)
+        self.main = MainScreen(self.session, view_only, None, handover)
         self.switch_screen(self.main)
 
     def _fatal_error(self) -> None:
@@ -103,17 +103,6 @@ def run_tui(
         app.run()
     if app.crash:
         raise app.crash
-
-
-def _reopened(old: Session) -> Session:
-    # Trust was given to the old file.
-    session = Session(old.path, old.settings.replace(trust=False), in_process=old.in_process)
-    try:
-        session.exported  # noqa: B018  (a bad file should fail here, while the old one still shows)
-    except TrtvizError:
-        session.close()
-        raise
-    return session
 
 
 @contextmanager
