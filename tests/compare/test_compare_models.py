@@ -134,6 +134,16 @@ def test_a_difference_that_an_example_of_zeros_hides_is_found():
     assert not compared(export(torch.sin, zeros), export(torch.tanh, zeros)).outputs.passed
 
 
+def test_agreeing_outputs_do_not_vouch_for_a_branch_that_was_not_taken():
+    def branching(scale):
+        return export(lambda x: torch.cond(x.sum() < 0, lambda y: y * scale, torch.cos, (x,)), X)
+
+    found = compared(branching(2), branching(3))
+    assert found.outputs.passed and "may not enter" in wording.agreement(found)
+    details = [wording.details(found, change) for change in found.edit.changed]
+    assert details == ["(…, 2) → (…, 3)", "its body"]
+
+
 def test_other_signatures_get_a_plain_answer():
     old = export(torch.sin, X)
     answers = {

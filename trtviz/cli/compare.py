@@ -46,7 +46,8 @@ def run(call: Call) -> int:
 
 def _two_models(call: Call, newer: Path) -> int:
     with compare_models.compared(call, newer) as (session, found):
-        data, lines = compare_models.data_of(found), list(compare_models.lines_of(found))
+        data = compare_models.data_of(found)
+        lines = [f"{call.arguments.model} → {newer}", *compare_models.lines_of(found)]
         if path := call.arguments.output:
             force = call.arguments.force
             drawn = export_map(session, path, since=found, force=force, progress=call.progress)

@@ -117,7 +117,6 @@ def _blocker_data(change: BlockerChange) -> dict[str, Any]:
 
 def lines_of(found: ModelComparison) -> Iterator[str]:
     edit, (gone, new) = found.edit, found.blockers
-    yield f"{found.old.name} → {found.new.name}"
     yield from wording.summary(found)
     yield from (f"  {line}" for line in wording.differing_outputs(found))
     yield from _blocker_lines("Blockers that are gone", gone, with_remedy=False)

@@ -1,12 +1,13 @@
 """A comparison of two versions in words, for the command line, the TUI and the maps."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from compiler.base.text import listed, plural
-from compiler.graph.edits.edit import NodeEdit
-from compiler.graph.edits.traits import path_of
+from compiler.graph.edits.edit import INLINED, NodeEdit
+from compiler.graph.edits.traits import blanked, path_of
 from compiler.graph.size_names import brief
-from compiler.graph.snapshot import Node
+from compiler.graph.snapshot import Node, argument_text
 from compiler.partition.result import Partition
 from compiler.protocol.results import Comparison
 from trtviz.compare.blockers import BlockerChange
@@ -57,7 +58,10 @@ def tally(found: ModelComparison) -> str:
 def summary(found: ModelComparison) -> Iterator[str]:
     """The findings, a sentence or two each."""
     yield f"{headline(found)}." + (f" {tally(found)}." if any(found.blockers) else "")
-    unknowns = (v.partition for v in (found.old, found.new) if isinstance(v.partition, Unknown))
+    versions = found.old, found.new
+    if unread := max(len(v.exported.weights.keys() - v.marks.keys()) for v in versions):
+        yield f"The values of {plural(unread, 'weight')} could not be read, and were not compared."
+    unknowns = (v.partition for v in versions if isinstance(v.partition, Unknown))
     if whys := list(dict.fromkeys(unknown.why for unknown in unknowns)):
         yield f"Blockers were not compared. {' '.join(whys)}"
     if isinstance(found.new.partition, Partition):
@@ -83,15 +87,22 @@ def agreement(found: ModelComparison) -> str:
     outputs = found.outputs
     if isinstance(outputs, Unknown):
         return f"The outputs were not compared. {outputs.why}"
-    count = len(outputs.cases)
+    count, failed = len(outputs.cases), sum(not case.passed for case in outputs.cases)
     batches = "1 batch" if count == 1 else f"{count:,} batches"
     if outputs.passed:
         error = max((case.max_abs_error for case in outputs.cases), default=0)
         closeness = f"max error {error:.3g}" if error else "equal"
-        return f"The outputs agree in PyTorch: {closeness} on {batches}."
+        caveat = " But the edit is in a branch or loop, which those may not enter."
+        text = f"The outputs agree in PyTorch: {closeness} on {batches}."
+        return text + caveat if _is_in_control_flow(found) else text
     differing = listed(dict.fromkeys(o.label for o in outputs.outputs if not o.passed))
-    failed = sum(not case.passed for case in outputs.cases)
-    return f"The outputs DIFFER in PyTorch, on {failed:,} of {batches}: {differing}."
+    share = f"{failed:,} of {batches}" if failed < count else batches
+    return f"The outputs DIFFER in PyTorch, on {share}: {differing}."
+
+
+def _is_in_control_flow(found: ModelComparison) -> bool:
+    holders = (change.node for change in found.edit.changed if "body" in change.aspects)
+    return any(not node.op.startswith(INLINED) for node in holders)
 
 
 def differing_outputs(found: ModelComparison) -> Iterator[str]:
@@ -120,15 +131,33 @@ def details(found: ModelComparison, change: NodeEdit) -> str:
     )
     if before is None or after is None:
         return brief(NodeEdit(before, after).node.value)
-    calls = " → ".join(node.call.removeprefix(node.op) for node in (before, after))
+    calls = _differing_arguments(before, after, "inputs" in change.aspects)
     words = {
         "arguments": calls,
-        "inputs": calls if before.args != after.args else "it reads other nodes of the same names",
+        "inputs": calls or "it reads other nodes, which have the same names",
         "type": f"{brief(before.value)} → {brief(after.value)}",
         "range": "its dynamic sizes have another range",
         "body": "its body",
     }
     return "; ".join(dict.fromkeys(words[aspect] for aspect in change.aspects))
+
+
+def _differing_arguments(before: Node, after: Node, with_inputs: bool) -> str:
+    """Both calls, with an ellipsis for each run of arguments that they share."""
+
+    def words(node: Node) -> list[str]:
+        keywords = (f"{key}={argument_text(value)}" for key, value in node.kwargs)
+        return [*map(argument_text, node.args), *keywords]
+
+    sides = [(words(node), (*node.args, *node.kwargs)) for node in (before, after)]
+    keys = [texts if with_inputs else list(map(blanked, given)) for texts, given in sides]
+    shared = {at for at, (a, b) in enumerate(zip(*keys)) if a == b}
+    calls = []
+    for texts, _ in sides:
+        runs = groupby(enumerate(texts), lambda item: item[0] in shared)
+        parts = ("…" if is_shared else ", ".join(t for _, t in run) for is_shared, run in runs)
+        calls.append(f"({', '.join(parts)})")
+    return "" if calls[0] == calls[1] else " → ".join(calls)
 
 
 def weight_words(before: Node, after: Node) -> str:

@@ -108,7 +108,7 @@ def export_map(
         )
     warnings: list[str] = []
     if since:
-        check_edit_options(kind, {"--block": block, "--diff": diff, "--stage": stage})
+        check_edit_options(kind, stage, overlay, {"--block": block, "--diff": diff})
         stage = "exported"
     if stage is None:
         needs_lowering = bool(block or diff or overlay in ("error", "time"))

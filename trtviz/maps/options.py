@@ -47,10 +47,17 @@ def check_format_takes(kind: str, given: Mapping[str, object]) -> None:
             raise InputError(f"{option} is not for a .{kind} file. Drop it, or use {endings}.")
 
 
-def check_edit_options(kind: str, given: Mapping[str, object]) -> None:
-    """A map of two models is a diff of their exported graphs."""
+def check_edit_options(
+    kind: str, stage: str | None, overlay: str | None, others: Mapping[str, object]
+) -> None:
+    """A map of two models is a diff of their exported graphs, and takes none of ``others``."""
     if kind == "graphml":
         raise InputError("GraphML holds one model. Export each of the two, or use another format.")
-    for option, value in given.items():
-        if value not in (None, "exported") or (value and option != "--stage"):
+    refused = {
+        "--stage": stage not in (None, "exported"),
+        f"--overlay {overlay}": overlay not in (None, "precision"),
+        **others,
+    }
+    for option, is_given in refused.items():
+        if is_given:
             raise InputError(f"A map of two models shows their exported graphs. Drop {option}.")

@@ -91,16 +91,17 @@ def literals_of(node: Node) -> Hashable:
     if node.kind == "weight":
         return None
     if node.kind == "output":  # its keywords are the names of nodes
-        return _blanked(node.args), len(node.kwargs)
+        return blanked(node.args), len(node.kwargs)
     if node.short_op.startswith("_assert"):  # its message names nodes and symbols
         args = tuple(None if isinstance(item, str) else item for item in node.args)
-        return _blanked((args, node.kwargs))
-    return _blanked((node.args, node.kwargs))
+        return blanked((args, node.kwargs))
+    return blanked((node.args, node.kwargs))
 
 
-def _blanked(argument: Argument) -> Hashable:
+def blanked(argument: Argument) -> Hashable:
+    """The argument, without the names of the nodes in it."""
     if isinstance(argument, tuple):
-        return tuple(map(_blanked, argument))
+        return tuple(map(blanked, argument))
     if isinstance(argument, Ref | Snapshot):
         return type(argument).__name__
     return repr(argument)  # to Python, 1 equals 1.0 and True, and NaN does not equal itself
