@@ -41,6 +41,14 @@ class Blocks(NamedTuple):
     warnings: tuple[str, ...]
 
 
+class Skeleton(NamedTuple):
+    files: dict[str, bytes]
+    """By name: the converter, its test, and the tensors that the test reads."""
+    tested: tuple[str, ...]
+    untested: int
+    """How many other ways of calling the op the model has."""
+
+
 @dataclass(frozen=True)
 class Lower(Job[StampedLowering]):
     """Run the passes, and try each node's converter."""
@@ -115,6 +123,14 @@ class CompareOutputs(Job[Verification]):
     earlier_settings: Settings
     inputs: tuple[str, ...]
     """The name that each of the earlier version's inputs has now."""
+
+
+@dataclass(frozen=True)
+class Scaffold(Job[Skeleton]):
+    """Draft a converter and its test for these lowered nodes, to be written to ``folder``."""
+
+    names: tuple[str, ...]
+    folder: Path
 
 
 @dataclass(frozen=True)

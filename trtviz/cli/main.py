@@ -18,6 +18,7 @@ COMMANDS = {
     "bisect": "find the culprits of a failure, and settings that cure it",
     "advise": "rank the blockers by payoff, and sweep the block size",
     "compare": "show what an edit of the model, or other settings, did",
+    "scaffold": "write the skeleton of a converter for an op, and its test",
     "profile": "time eager PyTorch, each block and each layer on the GPU",
     "snippet": "write the settings as a torch_tensorrt.dynamo.compile call",
     "doctor": "say what this machine can do, and how to mend each gap",

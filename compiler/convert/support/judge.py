@@ -113,6 +113,11 @@ def _verdict(
     return plain
 
 
+def unfit_reason(record: Node, snapshot: Snapshot) -> Reason | None:
+    """Why no converter could take the node."""
+    return _unfit([record.value, *(snapshot[name].value for name in record.inputs)])
+
+
 def _failed(plain: Verdict, message: str) -> Verdict:
     reason = Reason("declined", message, "Mend the converter; if it is trtviz's own, report it.")
     return plain._replace(reason=reason, converter_failed=True)
