@@ -12,4 +12,6 @@ def square_by_product(program: trtviz.Program) -> None:
 
 def _product(program: trtviz.Program, node: fx.Node) -> fx.Node | None:
     x, exponent = node.args
-    return program.call(ops.aten.mul.Tensor, x, x) if exponent == 2 else None
+    if exponent != 2:
+        return program.leave(node, f"The exponent is {exponent}, not 2.")
+    return program.call(ops.aten.mul.Tensor, x, x)

@@ -48,9 +48,29 @@ class Stage(NamedTuple):
     changed: bool = True
     seconds: float = 0.0
     note: str = ""
-    """``skipped``, or what validating the pass found."""
+    """``skipped``, how the pass failed, or what validating it found."""
     valid: bool | None = None
-    """Whether the pass kept the model's outputs; None unless passes were validated."""
+    """Whether the pass kept the model's outputs; None unless it was validated, or failed."""
+    left_alone: Mapping[str, str] = {}
+    """Why the pass did not rewrite a node that it might have, by the node's name."""
+
+
+class FailedPass(NamedTuple):
+    """The pass at which lowering stopped."""
+
+    name: str
+    node: str | None
+    """The node that the pass was working on, if it was on one."""
+    source: str | None
+    """That node's ``file:line`` in the model."""
+    message: str
+    raised_at: str = ""
+    """The ``file:line`` in the pass, or in what it called. Empty if the message was for users."""
+    remedy: str = ""
+    skippable: tuple[str, ...] = ()
+    """Those of the passes that ran, this one included, which may be left out."""
+    is_refusal: bool = False
+    """The pass declared the model to be bad input, rather than broke."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +83,8 @@ class LoweredModel:
     warnings: tuple[str, ...] = ()
     symbols: tuple[Symbol, ...] = ()
     """The dynamic sizes as exported, so that a cached lowering spares reading the graph."""
+    failure: FailedPass | None = None
+    """If a pass failed, its stage is the last, and no node was judged."""
 
     @property
     def lowered(self) -> Snapshot:

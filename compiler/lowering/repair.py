@@ -56,8 +56,8 @@ class Repair:
                     raise self._fault(node, f"reads {source.name} before it is computed. {place}")
             if seen.setdefault(node.name, node) is not node:
                 raise self._fault(node, "has the name of another node. Rename it")
-        if nodes[-1].op != "output":
-            raise self._fault(nodes[-1], f"comes after the output. {place}")
+        if (last := nodes[-1]).op != "output":
+            raise self._fault(last, f"comes after the output. {place}")
 
     def _check_kind(self, node: fx.Node) -> None:
         if node.op == "get_attr" and "weight" not in node.meta:
@@ -111,7 +111,7 @@ class Repair:
         )
 
     def _fault(self, node: fx.Node, problem: str) -> CheckFailed:
-        return CheckFailed(f"After the pass {self.program.current_pass}, {node.name} {problem}.")
+        return CheckFailed(f"In the graph that it left, {node.name} {problem}.")
 
 
 def _call(node: fx.Node) -> tuple[Any, ...]:

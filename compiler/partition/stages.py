@@ -6,9 +6,10 @@ block is followed by the views of its layers, ``<block>.network`` and ``<block>.
 
 from collections.abc import Sequence
 
-from compiler.base.errors import InputError, did_you_mean
+from compiler.base.errors import CheckFailed, InputError, did_you_mean
 from compiler.graph.lowered import LoweredModel
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.stopped import failure_sentence
 from compiler.partition.result import BLOCK_PREFIX, Partition
 from compiler.partition.views import PARTITIONED, SPLIT, block_graph, partitioned_graph, split_graph
 
@@ -38,6 +39,18 @@ def full_name(typed: str, names: Sequence[str]) -> str:
         raise InputError(f"{typed} can only be inspected on a GPU. Its .network needs none.")
     hint = did_you_mean(typed, names) or " `trtviz show --list` names them."
     raise InputError(f"There is no stage {typed!r}.{hint}")
+
+
+def reached_name(typed: str, names: Sequence[str], stopped: LoweredModel | None) -> str:
+    """As ``full_name``. If a pass stopped the lowering, that is why a stage is missing."""
+    if stopped is None or stopped.failure is None:
+        return full_name(typed, names)
+    if (name := typed.replace("-", "_")) in names:
+        return name
+    raise CheckFailed(
+        f"{failure_sentence(stopped.failure)} So there is no stage {typed!r}: "
+        f"`trtviz show --list` names those that were reached.{did_you_mean(name, names)}"
+    )
 
 
 def previous_stage(stage: str, names: Sequence[str]) -> str:

@@ -54,6 +54,8 @@ class Program:
         self.exported_ops: tuple[Node, ...] = ()
         self.warnings: list[str] = []
         self.current_pass = ""
+        self.left_alone: dict[fx.Node, str] = {}
+        """What the current pass has told ``leave``."""
         self._subject: fx.Node | None = None
         self._fresh: list[fx.Node] = []
         self._inferred: dict[Hashable, Any] = {}
@@ -90,6 +92,15 @@ class Program:
                     self._discard_unused()
                 else:
                     self.replace(node, replacement)
+
+    def leave(self, node: fx.Node, why: str) -> Any:
+        """Say why this pass leaves ``node`` as it is. The node's trace shows it.
+
+        It gives None, so that a rule can end with ``return program.leave(node, why)``.
+        """
+        if not (isinstance(node, fx.Node) and isinstance(why, str)):
+            raise TypeError("program.leave takes a node, and then the reason as a string")
+        self.left_alone[node] = why
 
     @contextmanager
     def rewriting(self, node: fx.Node) -> Iterator[None]:

@@ -7,6 +7,10 @@ from compiler.protocol.bisecting import Finding
 from compiler.protocol.results import EngineResult
 
 
+class PassStarted(NamedTuple):
+    name: str
+
+
 class ConverterStarted(NamedTuple):
     """A node's converter is about to be tried."""
 
@@ -28,4 +32,4 @@ class TrialUnderway(NamedTuple):
     finding: Finding
 
 
-Event = ConverterStarted | BuildStarted | BuildFinished | TrialUnderway
+Event = PassStarted | ConverterStarted | BuildStarted | BuildFinished | TrialUnderway

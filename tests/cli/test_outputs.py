@@ -20,7 +20,7 @@ from trtviz.session.session import Session
 
 FILE_WRITERS = [
     "show model.pt2 -o",
-    "snippet model.pt2 -o",
+    "snippet model.pt2 --no-dry-run -o",
     "export model.pt2 -o",
     "bisect model.pt2 --save",
     "profile model.pt2 --load timings.json -o",
@@ -130,7 +130,9 @@ def test_the_demo_replaces_an_earlier_demo(trtviz, demo, monkeypatch):
 
 
 def test_a_snippet_that_grew_into_a_script_is_spared(trtviz, refused):
-    Path("run.py").write_text(trtviz("snippet", "model.pt2").out + "serve(compiled)\n")
+    Path("run.py").write_text(
+        trtviz("snippet", "model.pt2", "--no-dry-run").out + "serve(compiled)\n"
+    )
     refused("snippet model.pt2 -o run.py")
 
 

@@ -20,7 +20,7 @@ from tests.support import export, save
 from tests.tui.driving import in_loop, opened
 from tools.cases import export_case
 from trtviz.session.session import Session
-from trtviz.snippet import torch_tensorrt_call
+from trtviz.snippet import check_script, torch_tensorrt_call, write_script
 
 installed = pytest.mark.skipif(
     importlib.util.find_spec("torch_tensorrt") is None, reason="needs Torch-TensorRT"
@@ -83,6 +83,17 @@ def test_its_autocast_keeps_a_listed_op_in_fp32(session):
     lowered = session.lowering(TORCHTRT.replace(precision="fp16", fp32_ops="pow")).lowered
     dtypes = {node.short_op: node.value.dtype for node in lowered.ops}
     assert (dtypes["pow"], dtypes["linear"]) == ("float32", "float16")
+
+
+@installed
+@pytest.mark.parametrize("target", ["trtviz", "torch-tensorrt"])
+def test_one_node_is_kept_in_fp32_and_not_all_of_its_op(session, target):
+    settings = TORCHTRT.replace(target=target, precision="fp16", fp32_nodes="add_1")
+    script = write_script(session, settings)
+    lowered = session.lowering(script.settings).lowered
+    assert (lowered["add"].value.dtype, lowered["add_1"].value.dtype) == ("float16", "float32")
+    assert "autocast_excluded_nodes={'^add_1$'}" in script.text
+    assert check_script(session, script).status == "agrees"
 
 
 @installed

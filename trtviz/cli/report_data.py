@@ -29,8 +29,8 @@ def report_data(session: Session) -> dict[str, Any]:
         "library": lowering.library or None,
         "support_checked": bool(lowering.library),
         "settings": session.settings.differences(),
-        "stages": [_stage(stage) for stage in session.stages()],
-        "nodes": [_placed(sizes.node(node), partition) for node in partition.snapshot.ops],
+        "stages": [stage_data(stage) for stage in session.stages()],
+        "nodes": [placed_data(sizes.node(node), partition) for node in partition.snapshot.ops],
         "blocks": blocks,
         "ops": [count._asdict() for count in op_counts(partition)],
         "dynamic_sizes": dynamic_sizes_data(sizes.symbols, ranges),
@@ -39,6 +39,7 @@ def report_data(session: Session) -> dict[str, Any]:
         "copies": copies_data(copies_of(partition, cost_model)),
         "precision": precision.shares,
         "kept_in_fp32": [kept._asdict() for kept in precision.kept],
+        "failed_pass": None,
         "warnings": partition.warnings,
     }
 
@@ -46,7 +47,7 @@ def report_data(session: Session) -> dict[str, Any]:
 def exported_data(session: Session) -> dict[str, Any]:
     """All that can be said without lowering."""
     snapshot = session.sizes().graph(session.exported.snapshot)
-    stages = [_stage(Stage("exported", snapshot))]
+    stages = [stage_data(Stage("exported", snapshot))]
     return {
         "format": FORMAT,
         "view_only": True,
@@ -69,7 +70,7 @@ def node_data(node: Node) -> dict[str, Any]:
     }
 
 
-def _placed(node: Node, partition: Partition) -> dict[str, Any]:
+def placed_data(node: Node, partition: Partition) -> dict[str, Any]:
     block, reason = partition.block_of[node.name], partition.reasons.get(node.name)
     return {
         **node_data(node),
@@ -79,6 +80,6 @@ def _placed(node: Node, partition: Partition) -> dict[str, Any]:
     }
 
 
-def _stage(stage: Stage) -> dict[str, Any]:
-    details = {name: getattr(stage, name) for name in ("changed", "note", "valid")}
+def stage_data(stage: Stage) -> dict[str, Any]:
+    details = {name: getattr(stage, name) for name in ("changed", "note", "valid", "left_alone")}
     return {"name": stage.name, "nodes": len(stage.snapshot.ops), **details}

@@ -24,7 +24,11 @@ def clean_up(program: Program) -> None:
     needed = _fresh_results(program)
 
     def unless_needed(program: Program, node: fx.Node) -> fx.Node | None:
-        return None if node in needed or _layout_matters(node) else node.all_input_nodes[0]
+        if node in needed:
+            return program.leave(node, "Without this copy, a result would share its memory.")
+        if _layout_matters(node):
+            return program.leave(node, "A later node depends on the memory layout that it gives.")
+        return node.all_input_nodes[0]
 
     program.rewrite(unless_needed, *(f"aten.{name}" for name in COPIES))
 

@@ -14,7 +14,7 @@ def fuse_permute_linear(program: Program) -> None:
 
 def _fused(program: Program, node: fx.Node) -> fx.Node | None:
     x, weight, bias = arguments(node).values()
-    if (found := without_swaps([x, weight])) is None:
+    if (found := without_swaps(program, node, [x, weight])) is None:
         return None
     operands, swapped = found
     return program.add(TRANSPOSING_LINEAR, (*operands, bias, *swapped), {}, fake_of(node))

@@ -15,7 +15,7 @@ def fuse_permute_matmul(program: Program) -> None:
 
 
 def _fused(program: Program, node: fx.Node) -> fx.Node | None:
-    if (found := without_swaps(list(arguments(node).values()))) is None:
+    if (found := without_swaps(program, node, list(arguments(node).values()))) is None:
         return None
     operands, swapped = found
     return program.add(TRANSPOSING_MATMUL, (*operands, *swapped), {}, fake_of(node))

@@ -1,7 +1,7 @@
 """Our settings as the arguments of ``torch_tensorrt.dynamo.compile``. No torch."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -20,26 +20,33 @@ WITHOUT_A_MATCH = (
     "implicit_batch",
     "non_compute_ops",
     "single_node_ops",
-    "shape_ranges",
     "barriers",
 )
+SET_UP, DECOMPOSITIONS, UPDATE_METADATA = "set_up", "decompositions", "update_metadata"
+"""Its steps before, between and after its two lists of passes. None can be skipped."""
+CALIBRATION = "autocast_calibration_dataloader"
+DRY_RUN_FAILS = "Torch-TensorRT's own dry run fails after this partition:"
 
 
 def autocast_options(exported: Snapshot, settings: Settings) -> dict[str, Any]:
-    """The dtype is given by name. It casts before it decomposes, so ops are as exported."""
+    """The dtype is given by name, and the caller fills in ``CALIBRATION`` if it is there.
+
+    It casts before it decomposes, so ops and nodes are as exported.
+    """
     if settings.precision == "fp32":
         return {}
-    listed_ops = OpMatcher(settings.fp32_ops)
-    kept = [node for node in exported.ops if listed_ops.matches(node)] + _fp32_nodes(
-        exported, settings
-    )
+    kept = filter(OpMatcher(settings.fp32_ops).matches, exported.ops)
+    single = {f"^{node.name}$" for node in _fp32_nodes(exported, settings)}
     depth = settings.max_depth_of_reduction
+    reads_values = math.isfinite(settings.max_output_threshold) or math.isfinite(depth)
     return {
         "enable_autocast": True,
         "autocast_low_precision_type": {"fp16": "float16", "bf16": "bfloat16"}[settings.precision],
         "autocast_excluded_ops": set(map(qualified, _ops_of(kept))),
+        **({"autocast_excluded_nodes": single} if single else {}),
         "autocast_max_output_threshold": settings.max_output_threshold,
         "autocast_max_depth_of_reduction": int(depth) if math.isfinite(depth) else None,
+        **({CALIBRATION: None} if reads_values else {}),
     }
 
 
@@ -79,7 +86,7 @@ def picked_nodes(lowering: LoweredModel, settings: Settings) -> list[Node]:
 
 def caveats(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
     """Where Torch-TensorRT cannot do just what the settings say, and what comes nearest."""
-    lowered, exported = lowering.lowered, lowering.stages[0].snapshot
+    lowered = lowering.lowered
     for typed, ops in excluded_ops(lowered, settings).items():
         meant = OpMatcher([typed])
         if others := [n for n in lowered.ops if n.op in ops and not meant.matches(n)]:
@@ -92,13 +99,8 @@ def caveats(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
             f"Torch-TensorRT cannot keep single nodes or modules in PyTorch ({names}). "
             f"The nearest is to exclude {listed(ops)}, which takes {count}."
         )
-    if settings.precision != "fp32" and (ops := _ops_of(_fp32_nodes(exported, settings))):
-        flag = "--fp32-node" if settings.fp32_nodes else "--fp32-module"
-        yield f"For {flag}, Torch-TensorRT is told to keep every {listed(ops)} in fp32."
     for name in (name for name in WITHOUT_A_MATCH if getattr(settings, name)):
         yield f"Torch-TensorRT has nothing like {OPTIONS[name].flag}, so it is left out."
-    if settings.skip_passes:
-        yield "No argument of Torch-TensorRT skips a pass: --skip-pass holds only in trtviz."
 
 
 def nearest_ops(lowering: LoweredModel, settings: Settings) -> list[str]:
@@ -115,3 +117,15 @@ def _fp32_nodes(exported: Snapshot, settings: Settings) -> list[Node]:
 
 def _ops_of(nodes: Iterable[Node]) -> list[str]:
     return sorted({node.op for node in nodes} - {GETITEM})
+
+
+def pass_names(functions: Sequence[str]) -> list[str]:
+    """A name of its own for each of its passes, one of which runs twice."""
+    counts = (functions[: index + 1].count(name) for index, name in enumerate(functions))
+    return [name if count == 1 else f"{name}_{count}" for name, count in zip(functions, counts)]
+
+
+def function_name(name: str, names: Sequence[str]) -> str:
+    """The inverse of ``pass_names``, for one of ``names``."""
+    stem, _, count = name.rpartition("_")
+    return stem if count.isdigit() and stem in names else name

@@ -7,8 +7,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Container, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from io import StringIO
 from typing import Any
 from unittest import mock
@@ -18,11 +18,15 @@ from torch import fx
 
 from compiler.base.errors import InputError, first_line
 
-RTX_FOR_TORCH = {"2.11": "1.4", "2.13": "1.5", "2.14": "1.6"}
+RTX_FOR_TORCH = {"2.11": "1.4", "2.12": "1.4", "2.13": "1.5", "2.14": "1.6"}
 DISTRIBUTIONS = ("torch-tensorrt-rtx", "torch-tensorrt")
 NAME = "trtviz_name"
 """The key in ``node.meta`` under which a node's name survives Torch-TensorRT's copying."""
 GraphPass = Callable[[fx.GraphModule, Any], fx.GraphModule]
+
+
+class _Lowered(Exception):
+    """Leaves its ``compile`` once the graph is lowered."""
 
 
 class TorchTensorRT:
@@ -42,17 +46,50 @@ class TorchTensorRT:
 
         ``wrap(its_pass, after_decomposition)`` gives what runs in the place of each pass.
         """
-        lists = sys.modules["torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass"]
-        managers = lists.ATEN_PRE_LOWERING_PASSES, lists.ATEN_POST_LOWERING_PASSES
-        with ExitStack() as stack:
-            for late, manager in enumerate(managers):
+        reached: list[tuple[fx.GraphModule, Any]] = []
+
+        def stop(
+            module: fx.GraphModule, _: Any, __: Any, settings: Any, *rest: Any, **more: Any
+        ) -> None:
+            reached.append((module, settings))
+            raise _Lowered  # what follows in ``compile`` checks engines, and there are none
+
+        with ExitStack() as stack, suppress(_Lowered):
+            for late, manager in enumerate(_pass_managers()):
                 wrapped = [wrap(step, bool(late)) for step in manager.passes]
                 stack.enter_context(mock.patch.object(manager, "passes", wrapped))
-            stop = stack.enter_context(mock.patch.object(self._compiler, "compile_module"))
+            stack.enter_context(mock.patch.object(self._compiler, "compile_module", stop))
             stack.enter_context(_quiet())
-            self.package.dynamo.compile(program, arg_inputs=inputs, **options)
-        module, _, _, settings, *_ = stop.call_args.args
-        return module, settings
+            # It refuses a string, and has no need of one: export has built it into the graph.
+            given = [None if isinstance(value, str) else value for value in inputs]
+            self.package.dynamo.compile(program, arg_inputs=given, **options)
+        return reached[0]
+
+    @contextmanager
+    def dry_runs(self) -> Iterator[dict[str, dict[str, Sequence[int]]]]:
+        """Within this its ``compile`` builds nothing, and a change to its passes does not last.
+
+        It gives the range of shapes that each dynamic input of an engine would be built for.
+        """
+        shapes: dict[str, dict[str, Sequence[int]]] = {}
+        dry = functools.partial(self.package.dynamo.compile, dryrun=True)
+        partitioning = self._compiler.partitioning
+        make_inputs = partitioning.construct_submodule_inputs
+
+        def note_inputs(*args: Any, **kwargs: Any) -> Any:
+            made = make_inputs(*args, **kwargs)
+            shapes.update({each.name: each.shape for each in made if isinstance(each.shape, dict)})
+            return made
+
+        with ExitStack() as stack:
+            for manager in _pass_managers():
+                stack.enter_context(mock.patch.object(manager, "passes", list(manager.passes)))
+            stack.enter_context(mock.patch.object(self.package.dynamo, "compile", dry))
+            stack.enter_context(
+                mock.patch.object(partitioning, "construct_submodule_inputs", note_inputs)
+            )
+            stack.enter_context(_quiet())
+            yield shapes
 
     def split(
         self, module: fx.GraphModule, settings: Any, withheld: Container[str]
@@ -106,6 +143,22 @@ class TorchTensorRT:
             )
 
         return mock.patch.object(kind, "__contains__", has_unless_withheld)
+
+
+def lifted_buffer(node: fx.Node) -> str:
+    """From 2.14 on, a buffer that the model writes becomes an input. This gives its path."""
+    return node.meta.get("_lifted_buffer", "") if node.op == "placeholder" else ""
+
+
+def appended_writes(module: fx.GraphModule) -> list[str]:
+    """The buffers whose new values follow the model's results. Engines write others in place."""
+    return module.meta.get("_copyback_mutation_buffers", [])
+
+
+def _pass_managers() -> tuple[Any, Any]:
+    """Those that run before its decompositions, and after."""
+    lists = sys.modules["torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass"]
+    return lists.ATEN_PRE_LOWERING_PASSES, lists.ATEN_POST_LOWERING_PASSES
 
 
 @functools.cache

@@ -10,7 +10,10 @@ from compiler.graph.origin import NO_ORIGIN, Origin
 from compiler.graph.snapshot import Argument, Node, Ref, Snapshot, output_node, referenced
 from compiler.program.capture import plain_argument
 from compiler.program.fakes import value_of
-from compiler.program.ops import op_name
+from compiler.program.ops import base_name, op_name
+from compiler.targets.torchtrt.package import appended_writes, lifted_buffer
+
+CACHE_WRITES = ("slice_scatter", "index_copy")
 
 
 class Recorder:
@@ -18,8 +21,10 @@ class Recorder:
 
     def __init__(self, exported: Snapshot) -> None:
         self.exported = self.last = exported
+        self.appended: list[str] = []
 
     def capture(self, module: fx.GraphModule, name: str) -> Snapshot:
+        self.appended = appended_writes(module) or self.appended  # a pass may drop the record
         nodes = []
         for node in _Reader(module, self, name).nodes():
             old = self.last.by_name.get(node.name)
@@ -45,6 +50,8 @@ class _Reader:
 
     def _record(self, node: fx.Node) -> Node | None:
         exported = self.recorder.exported.by_name.get(node.name)
+        if path := lifted_buffer(node):
+            return Node(node.name, "state", "buffer", (path,), value=value_of(node.meta["val"]))
         if node.op == "placeholder":  # before decomposition, weights are placeholders too
             is_source = exported and exported.kind != "op"
             return (
@@ -61,9 +68,20 @@ class _Reader:
                 else None
             )
         if node.op == "output":
-            results = node.args[0] if isinstance(node.args[0], tuple | list) else node.args
-            return output_node(map(self._argument, results), name=node.name)
+            return self._output(node)
         return self._call(node) if node.op == "call_function" else None  # else: export's guards
+
+    def _output(self, node: fx.Node) -> Node:
+        """The results, and the new value of each buffer that became an input."""
+        results = list(node.args[0] if isinstance(node.args[0], tuple | list) else node.args)
+        count = len(results) - len(self.recorder.appended)
+        appended = dict(zip(self.recorder.appended, results[count:]))
+        writes = [
+            (state.name, self._argument(value))
+            for state in self.module.graph.nodes
+            if (path := lifted_buffer(state)) and (value := appended.get(path) or _scatter(state))
+        ]
+        return output_node(map(self._argument, results[:count]), writes, node.name)
 
     def _call(self, node: fx.Node) -> Node:
         args = tuple(map(self._argument, node.args))
@@ -87,7 +105,7 @@ class _Reader:
     def _origin(self, node: fx.Node) -> Origin:
         """By torch's record of retracing; else by name; else from the node that it reads."""
         exported, last = self.recorder.exported, self.recorder.last
-        if (name := _first_name(node)) in exported and exported[name].kind == "op":
+        if (name := first_name(node)) in exported and exported[name].kind == "op":
             is_same = exported[name].op == op_name(node.target)
             return exported[name].origin._replace(made_by="" if is_same else self.stage)
         if node.name in last:
@@ -99,7 +117,13 @@ class _Reader:
         return near._replace(ops=(), made_by=self.stage)
 
 
-def _first_name(node: fx.Node) -> str:
+def _scatter(cache: fx.Node) -> fx.Node | None:
+    """The node by which an engine updates a cache in place."""
+    return next((user for user in cache.users if base_name(user.target) in CACHE_WRITES), None)
+
+
+def first_name(node: fx.Node) -> str:
+    """The name that the node had before torch copied or retraced it; empty if it never did."""
     name, sources = "", node.meta.get("from_node")
     while sources:
         name, sources = sources[0].name, sources[0].from_node

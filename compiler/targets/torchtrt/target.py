@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
-from compiler.base.errors import CheckFailed, InputError, TrtvizError, did_you_mean, first_line
+from compiler.base.errors import CheckFailed, first_line
+from compiler.base.text import listed
 from compiler.device.gpus import device_of, gpu_problem
 from compiler.engine.builder import BuildFailed
 from compiler.engine.spec import EngineSpec
@@ -30,8 +30,9 @@ from compiler.targets.target import Lowered, OpenModel
 from compiler.targets.torchtrt import options
 from compiler.targets.torchtrt.archive import load_with_torch
 from compiler.targets.torchtrt.blocks import ENGINE_PREFIX, read_blocks, with_stranded
-from compiler.targets.torchtrt.package import NAME, GraphPass, load_torchtrt
-from compiler.targets.torchtrt.snapshots import Recorder, attribute
+from compiler.targets.torchtrt.journal import Journal
+from compiler.targets.torchtrt.package import NAME, load_torchtrt
+from compiler.targets.torchtrt.snapshots import attribute
 from compiler.targets.torchtrt.verdicts import judge
 
 
@@ -58,28 +59,25 @@ class TorchTensorRTLowering:
         progress(Step("Importing Torch-TensorRT"))
         self.torchtrt, exported = load_torchtrt(), model.exported
         model.exported_program(settings)  # refuses ops that are unknown or unsafe
-        device = device_of("emulator" if gpu_problem() else "gpu")
-        inputs = list(map(Interpreter(device).copy, model.example_inputs(settings).values))
         progress(Step("Loading the model for Torch-TensorRT"))
-        program = load_with_torch(model.archive, exported, inputs, device, settings.trust)
-        journal = _Journal(exported.snapshot, settings, progress)
+        program, inputs = cleaned_program(model, settings)
+        self._buffers = {**program.constants, **program.state_dict}
         arguments = _as_objects(options.autocast_options(exported.snapshot, settings), inputs)
-        try:
+        if arguments.get("autocast_excluded_nodes"):
+            _name_modules_after_nodes(program.graph)
+        journal = Journal(exported.snapshot, settings, progress)
+        with journal.keeping_stages():
             self.module, self._its_settings = self.torchtrt.lower(
                 program, inputs, arguments, journal.wrap
             )
-        except TrtvizError:
-            raise
-        except Exception as error:
-            raise CheckFailed(
-                f"Torch-TensorRT failed in {journal.doing}: {first_line(error)}"
-            ) from error
-        stages = journal.finish(self.module)
+            stages = journal.finish(self.module)
         self._nodes = {node.name: node for node in self.module.graph.nodes}
         for node in stages[-1].snapshot.ops:
             self._nodes[node.name].meta[NAME] = node.name
         verdicts = judge(self.torchtrt, self.module, self._its_settings)
-        warnings = (*journal.warnings, *export_mistakes(exported.snapshot))
+        warnings = (*_lost_writes(stages), *export_mistakes(exported.snapshot))
+        if settings.validate_passes:
+            warnings = ("--validate-passes does not apply to Torch-TensorRT.", *warnings)
         self.lowering = LoweredModel(stages, verdicts, self.torchtrt.title, warnings)
         self.program = load_snapshot(self.lowering.lowered, self._weight, None)
         self._partitions: dict[Any, Partition] = {}
@@ -132,13 +130,21 @@ class TorchTensorRTLowering:
             *unmatched_warnings(lowering, settings),
             *options.caveats(lowering, settings),
         ]
+        if settings.shape_ranges:
+            warnings.append(
+                "Its engines are built here for the exported ranges. `trtviz snippet` writes a "
+                "script in which --shape-range holds."
+            )
         if failure:
-            warnings.append(f"Torch-TensorRT's own dry run fails after this partition: {failure}")
+            warnings.append(f"{options.DRY_RUN_FAILS} {failure}")
         reasons = with_stranded(blocks, blocked, lowered, settings.min_block_size)
         return Partition(lowered, settings, blocks, reasons, tuple(warnings))
 
     def _weight(self, node: Node) -> Weight:
-        tensor = attribute(self.module, self._nodes[node.name])
+        if node.kind == "state":
+            tensor = self._buffers[node.args[0]]
+        else:
+            tensor = attribute(self.module, self._nodes[node.name])
         return Weight(tensor.dtype, tensor.shape, lambda: tensor.detach().cpu())
 
     def _cut_out(self, spec: EngineSpec) -> fx.GraphModule:
@@ -153,59 +159,42 @@ class TorchTensorRTLowering:
         return fx.GraphModule(self.module, graph)
 
 
-class _Journal:
-    """Records a stage after each of its passes, and after its decompositions."""
-
-    def __init__(self, exported: Snapshot, settings: Settings, progress: Progress) -> None:
-        self.settings, self.progress, self.recorder = settings, progress, Recorder(exported)
-        self.stages = [Stage("exported", exported)]
-        self.names: list[str] = []
-        self.doing = "its set-up"
-        self.warnings: tuple[str, ...] = ()
-        if settings.validate_passes:
-            self.warnings = ("--validate-passes does not apply to Torch-TensorRT.",)
-        self._since = time.perf_counter()
-
-    def wrap(self, step: GraphPass, late: bool) -> GraphPass:
-        count = sum(name.rstrip("_0123456789") == step.__name__ for name in self.names)
-        name = f"{step.__name__}_{count + 1}" if count else step.__name__
-        self.names.append(name)
-
-        def run(module: fx.GraphModule, its_settings: Any) -> fx.GraphModule:
-            if late and not any(stage.name == "decompositions" for stage in self.stages):
-                self._record(module, "decompositions")
-            self.doing, skipped = f"its pass {name}", name in self.settings.skip_passes
-            self.progress(Step(f"Lowering: {name}", self.names.index(name), len(self.names)))
-            self._since = time.perf_counter()
-            result = module if skipped else step(module, its_settings)
-            self._record(result, name, "skipped" if skipped else "")
-            self.doing = "its lowering" if late else "its decompositions"
-            return result
-
-        return run
-
-    def finish(self, module: fx.GraphModule) -> tuple[Stage, ...]:
-        for name in set(self.settings.skip_passes) - set(self.names):
-            raise InputError(
-                f"Torch-TensorRT has no pass {name!r}.{did_you_mean(name, self.names)}"
-            )
-        self._record(module, "update_metadata")
-        return tuple(self.stages)
-
-    def _record(self, module: fx.GraphModule, name: str, note: str = "") -> None:
-        seconds, before = time.perf_counter() - self._since, self.recorder.last
-        snapshot = self.recorder.capture(module, name)
-        self.stages.append(Stage(name, snapshot, snapshot.nodes is not before.nodes, seconds, note))
-        self._since = time.perf_counter()
+def cleaned_program(model: OpenModel, settings: Settings) -> tuple[Any, list[Any]]:
+    """An ``ExportedProgram`` that is safe to load, and the flat inputs that are its example."""
+    device = device_of("emulator" if gpu_problem() else "gpu")
+    inputs = list(map(Interpreter(device).copy, model.example_inputs(settings).values))
+    return load_with_torch(model.archive, model.exported, inputs, device, settings.trust), inputs
 
 
 def _as_objects(arguments: dict[str, Any], inputs: list[Any]) -> dict[str, Any]:
     if not arguments:
         return arguments
-    return arguments | {
-        "autocast_low_precision_type": getattr(torch, arguments["autocast_low_precision_type"]),
-        "autocast_calibration_dataloader": [inputs],
-    }
+    dtype = getattr(torch, arguments["autocast_low_precision_type"])
+    batches = {options.CALIBRATION: [inputs]} if options.CALIBRATION in arguments else {}
+    return arguments | batches | {"autocast_low_precision_type": dtype}
+
+
+def _name_modules_after_nodes(graph: fx.Graph) -> None:
+    """Its ``autocast_excluded_nodes`` are patterns for a node's innermost module, not its name."""
+    for node in graph.nodes:
+        if node.op == "call_function":
+            node.meta.setdefault("nn_module_stack", {})[node.name] = (node.name, "")
+
+
+def _lost_writes(stages: Sequence[Stage]) -> Iterator[str]:
+    """Before release 2.14, it drops the writes to buffers as dead code."""
+    [decomposed] = (stage.snapshot for stage in stages if stage.name == options.DECOMPOSITIONS)
+    kept = _written_buffers(stages[-1].snapshot)
+    if lost := [path for path in _written_buffers(decomposed) if path not in kept]:
+        yield (
+            f"Torch-TensorRT drops the model's writes to {listed(lost)}, so every call starts "
+            "from the exported values. Its release 2.14 keeps them, and so does --target trtviz."
+        )
+
+
+def _written_buffers(graph: Snapshot) -> list[str]:
+    written = (graph[node.inputs[0]] for node in graph.ops if node.op == "aten.copy_.default")
+    return [str(node.args[0]) for node in written if node.kind == "weight"]
 
 
 def _exclusions(lowered: Snapshot, settings: Settings) -> dict[str, Reason]:

@@ -1,8 +1,7 @@
 """Finding a node again in another stage."""
 
-from collections.abc import Iterable
-
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.graph.trace import relatives
 
 
 def counterpart(node: Node, snapshot: Snapshot) -> Node | None:
@@ -14,9 +13,3 @@ def counterpart(node: Node, snapshot: Snapshot) -> Node | None:
     found = relatives(node, snapshot.nodes)
     exact = [other for other in found if other.note == node.name]
     return next(reversed(exact or found), None)
-
-
-def relatives(node: Node, nodes: Iterable[Node]) -> list[Node]:
-    """Those that stand for any of the exported nodes that ``node`` stands for."""
-    roots = {node.name, *node.origin.nodes}
-    return [n for n in nodes if n.name in roots or not roots.isdisjoint(n.origin.nodes)]

@@ -7,14 +7,15 @@ from pathlib import Path
 from textual.app import ComposeResult
 
 from compiler.graph.diff import node_line
+from compiler.graph.lowered import Stage
 from compiler.graph.origin import Frame
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.graph.trace import relatives, trace
 from compiler.partition.result import Block
 from compiler.protocol.progress import Progress
 from trtviz.tui.kit.job_bar import JobBar
 from trtviz.tui.kit.lines import Line, Styled
 from trtviz.tui.kit.reader import Reader
-from trtviz.tui.model.node_matching import relatives
 from trtviz.tui.model.pages import sizes_of
 from trtviz.tui.model.placement import look_of
 from trtviz.tui.model.workspace import Workspace
@@ -107,14 +108,17 @@ def _code_around(frame: Frame) -> list[tuple[int, str]]:
 
 
 def _passes(workspace: Workspace, node: Node) -> Iterator[Line]:
-    lowering, sizes, last = workspace.lowering, sizes_of(workspace.session), None
-    stages = [s.snapshot for s in lowering.stages if s.changed] if lowering else []
-    for snapshot in stages or [workspace.session.exported.snapshot]:
-        found = list(map(sizes.node, relatives(node, snapshot.nodes)))
-        if (now := [(node_line(n), n.note) for n in found]) != last and (found or last):
-            yield from heading(snapshot.name)
-            yield from _nodes(found) or [[Styled("  Removed.", "muted")]]
-            last = now
+    session, sizes = workspace.session, sizes_of(workspace.session)
+    lowering = workspace.lowering or session.stopped()
+    stages = lowering.stages if lowering else [Stage("exported", session.exported.snapshot)]
+    for step in trace(node, stages):
+        yield from heading(step.stage)
+        if step.nodes is not None:
+            yield from _nodes(list(map(sizes.node, step.nodes))) or [
+                [Styled("  Removed.", "muted")]
+            ]
+        for name, why in step.left_alone.items():
+            yield [Styled("  "), Styled(f"Left {name} alone: ", "warn"), Styled(why)]
 
 
 def _nodes(nodes: Sequence[Node]) -> list[Line]:
