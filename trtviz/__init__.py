@@ -38,7 +38,8 @@ _HOMES = {
     "compiler.program.private": ("same_size",),
     "compiler.program.weights": ("Weight", "WeightsMissing"),
     # What the functions and sessions return
-    "compiler.graph.lowered": ("Stage", "Reason", "LoweredModel", "Verdict"),
+    "compiler.graph.lowered": ("Stage", "Reason", "LoweredModel", "Verdict", "FailedPass"),
+    "compiler.graph.stopped": ("PassFailed",),
     "compiler.graph.origin": ("Frame", "Origin"),
     "compiler.graph.ranges": ("Range",),
     "compiler.graph.size_names": ("NamedSize", "SizeNames"),
@@ -58,6 +59,7 @@ _HOMES = {
     "compiler.protocol.events": (
         "BuildFinished",
         "BuildStarted",
+        "PassStarted",
         "ConverterStarted",
         "TrialUnderway",
     ),
@@ -85,11 +87,12 @@ if TYPE_CHECKING:
     from compiler.convert.registry import Decline, converter, converter_for
     from compiler.convert.tensor import Operand, Size, Tensor
     from compiler.device.dtypes import DYNAMIC
-    from compiler.graph.lowered import LoweredModel, Reason, Stage, Verdict
+    from compiler.graph.lowered import FailedPass, LoweredModel, Reason, Stage, Verdict
     from compiler.graph.origin import Frame, Origin
     from compiler.graph.ranges import Range
     from compiler.graph.size_names import NamedSize, SizeNames
     from compiler.graph.snapshot import Named, Node, Ref, Snapshot
+    from compiler.graph.stopped import PassFailed
     from compiler.graph.subgraph import Boundary
     from compiler.graph.symbols import Axis, Symbol
     from compiler.graph.values import Value
@@ -114,6 +117,7 @@ if TYPE_CHECKING:
         BuildFinished,
         BuildStarted,
         ConverterStarted,
+        PassStarted,
         TrialUnderway,
     )
     from compiler.protocol.progress import Step
@@ -161,6 +165,7 @@ __all__ = [
     "Decline",
     "EngineResult",
     "Exported",
+    "FailedPass",
     "Finding",
     "FixEntry",
     "Frame",
@@ -175,6 +180,8 @@ __all__ = [
     "Operand",
     "Origin",
     "Partition",
+    "PassFailed",
+    "PassStarted",
     "Port",
     "Profile",
     "Program",

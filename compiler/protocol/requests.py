@@ -3,6 +3,7 @@
 ``compiler.worker.jobs.handlers`` pairs them with the functions that do them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -49,9 +50,20 @@ class Skeleton(NamedTuple):
     """How many other ways of calling the op the model has."""
 
 
+class ScriptRun(NamedTuple):
+    engines: list[dict[str, str]]
+    """The dtype of each node of each engine."""
+    shapes: dict[str, dict[str, Sequence[int]]]
+    """The ``min_shape``, ``opt_shape`` and ``max_shape`` of the engines' dynamic inputs."""
+
+
 @dataclass(frozen=True)
 class Lower(Job[StampedLowering]):
-    """Run the passes, and try each node's converter."""
+    """Run the passes, and try each node's converter. If a pass fails, the result says so."""
+
+    fatal_pass: str = ""
+    """A pass to stop at, since it kills the worker in the way that ``fate`` tells."""
+    fate: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,13 @@ class CheckBatches(Job[None]):
 @dataclass(frozen=True)
 class Split(Job[Blocks]):
     """Partition, for a target whose partitioner needs torch."""
+
+
+@dataclass(frozen=True)
+class DryRunScript(Job[ScriptRun]):
+    """Run a call of Torch-TensorRT. It is given ``device`` and, without trust, ``program``."""
+
+    code: str
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,15 @@ from compiler.base.text import percent, plural
 from compiler.partition.result import Partition
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import exported_data, report_data
+from trtviz.cli.report_stopped import report_stopped
 from trtviz.cli.report_text import exported_lines, report_lines
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_model()
     parser.add_view_only()
+    text = "if a pass fails, do not try other settings"
+    parser.add_argument("--no-search", action="store_true", help=text)
     gate = parser.add_argument_group("gates for CI, which exit with status 1")
     gate.add_argument("--max-engines", type=int, metavar="N", help="fail with more engines")
     gate.add_argument(
@@ -36,6 +39,8 @@ def report(call: Call, max_engines: int | None = None, min_coverage: float | Non
             )
         call.answer(exported_data(session), exported_lines(session))
         return 0
+    if (lowering := session.lowering_so_far(call.progress)).failure:
+        return report_stopped(call, lowering)
     partition = session.partition(progress=call.progress)
     failures = list(_failures(partition, max_engines, min_coverage))
     call.warn(*partition.warnings)

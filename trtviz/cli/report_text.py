@@ -34,7 +34,7 @@ def report_lines(session: Session) -> Iterator[str]:
     if copies.bytes_per_call:
         yield copies_sentence(copies)
     sections = {
-        "Stages": _stages(lowering),
+        "Stages": stage_lines(lowering),
         "Dynamic sizes": dynamic_size_lines(session.sizes().symbols, session.ranges()),
         "Blocks": _blocks(partition, cost_model),
         "State": state_lines(copies),
@@ -86,13 +86,15 @@ def _headline(partition: Partition, cost_model: CostModel) -> Iterator[str]:
     )
 
 
-def _stages(lowering: LoweredModel) -> Iterator[str]:
+def stage_lines(lowering: LoweredModel) -> Iterator[str]:
     rows: list[tuple[object, ...]] = [("exported", len(lowering.stages[0].snapshot.ops), "", "")]
     for before, stage in pairwise(lowering.stages):
         count = len(stage.snapshot.ops)
         growth = count - len(before.snapshot.ops)
         change = f"{growth:+,}" if growth else "rewrote" if stage.changed else "."
-        rows.append((stage.name, count, change, stage.note))
+        change = "" if lowering.failure and stage is lowering.stages[-1] and not growth else change
+        left = f"{plural(len(stage.left_alone), 'node')} left alone" if stage.left_alone else ""
+        rows.append((stage.name, count, change, "; ".join(filter(None, [stage.note, left]))))
     return table(rows, "<>><")
 
 

@@ -1,7 +1,7 @@
 """``trtviz show``."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from compiler.base.text import plural, printable
 from compiler.graph.diff import diff, node_line, tally
 from compiler.graph.size_names import long_sizes, shortened
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.graph.stopped import failure_sentence
 from compiler.partition.result import TORCH_PREFIX, Partition
 from compiler.partition.stages import PARTITIONED
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import node_data
+from trtviz.cli.show_trace import show_trace
 
 HEADING = re.compile(rb"# .+: [\d,]+ (nodes?|added, [\d,]+ removed, [\d,]+ changed)\n")
 STAGE_FILE = FileKind("a stage as text", lambda path: HEADING.match(head(path)))
@@ -35,6 +37,9 @@ def add_arguments(parser: Parser) -> None:
     )
     which.add_argument("--all", action="store_true", help="every stage, one file each, in -o DIR")
     which.add_argument("--list", action="store_true", help="name the stages")
+    which.add_argument(
+        "--trace", metavar="NODE", help="what each pass made of a node, or why it left it alone"
+    )
     parser.add_argument("--diff", action="store_true", help="what changed since the stage before")
     parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="write here")
     parser.add_outputs(
@@ -47,6 +52,8 @@ def run(call: Call) -> int:
     if arguments.list:
         names = _stage_names(call)
         call.answer({"stages": names}, names)
+    elif arguments.trace is not None:
+        show_trace(call, arguments.trace)
     elif arguments.all:
         _write_all(call)
     elif arguments.output:
@@ -57,6 +64,11 @@ def run(call: Call) -> int:
         call.answer(_data(call, name) if arguments.json else {}, _lines(call, name))
     if call.session.is_lowered():
         call.warn(*call.session.partition().warnings)
+    elif (stopped := call.session.stopped()) and stopped.failure:
+        call.warn(f"{failure_sentence(stopped.failure)} The stages end there.")
+        # What was asked for is there, unless that was the partition.
+        asked = arguments.stage or arguments.list or arguments.all or arguments.trace
+        return 0 if asked else 1
     return 0
 
 
@@ -72,7 +84,10 @@ def _chosen(call: Call) -> str:
         return "exported"
     if call.arguments.block:
         call.session.partition(progress=call.progress).block(asked.partition(".")[0])
-    return asked or PARTITIONED
+    if asked:
+        return asked
+    failure = call.session.lowering_so_far(call.progress).failure
+    return failure.name if failure else PARTITIONED
 
 
 def _write_all(call: Call) -> None:
@@ -108,6 +123,7 @@ def _data(call: Call, name: str) -> dict[str, Any]:
     data["nodes"] = [
         {**node_data(node), "kind": node.kind, "call": node.call} for node in snapshot.nodes
     ]
+    data["left_alone"] = _left_alone(call, snapshot)
     if call.arguments.diff:
         changes = diff(sizes.graph(call.session.snapshot_before(name)), snapshot)
         data["diff"] = [
@@ -128,6 +144,14 @@ def _lines(call: Call, name: str) -> Iterator[str]:
         is_placed = name == PARTITIONED or snapshot.name.startswith(TORCH_PREFIX)
         yield from _graph_lines(snapshot, session.partition() if is_placed else None)
         yield from _formula_lines(snapshot)
+    for node, why in _left_alone(call, snapshot).items():
+        yield f"# Left {node} alone: {why}"
+
+
+def _left_alone(call: Call, snapshot: Snapshot) -> Mapping[str, str]:
+    """What the pass that made this graph said of the nodes that it did not rewrite."""
+    stages = () if snapshot.name == "exported" else call.session.lowering_so_far().stages
+    return next((stage.left_alone for stage in stages if stage.name == snapshot.name), {})
 
 
 def _formula_lines(snapshot: Snapshot) -> Iterator[str]:

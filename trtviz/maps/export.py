@@ -1,6 +1,7 @@
 """From a session to a map on disk."""
 
 import os
+import textwrap
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from compiler.base.errors import InputError, TrtvizError
 from compiler.base.files import write_atomically
 from compiler.base.outputs import Guard
 from compiler.graph.snapshot import Ref
+from compiler.graph.stopped import PassFailed, failure_sentence
 from compiler.partition.stages import PARTITION_STAGES
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.timings import Profile
@@ -83,7 +85,7 @@ def export_map(
     """Write a map to ``path``, whose extension picks the format: svg, dot, png, pdf, html or
     graphml.
 
-    With no ``stage`` it shows the partition, or the exported graph if the model cannot be lowered.
+    With no ``stage`` it shows the partition, or how far the model could be lowered.
     ``block`` or ``node`` narrows it. ``diff`` names an earlier stage, or is ``"previous"``.
     ``since`` compares the session's model with an earlier version, and the map shows that edit.
     ``detail`` is by default the finest that fits. Setting ``cancel`` stops the layout.
@@ -113,6 +115,11 @@ def export_map(
     if stage is None:
         needs_lowering = bool(block or diff or overlay in ("error", "time"))
         stage = "partitioned" if needs_lowering else _default_stage(session, progress, warnings)
+        stopped = session.lowering_so_far(progress) if diff else session.stopped()
+        if stopped and stopped.failure and not block:
+            stage = stopped.failure.name
+            is_free = not (node or diff or detail or depth or expand) and kind != "graphml"
+            node = stopped.failure.node if is_free else node
     if detail == "blocks" and warnings:
         detail = None
     subject = subjects.edit_subject(since) if since else _whole(session, stage, diff, progress)
@@ -160,6 +167,9 @@ def _default_stage(session: Session, progress: Progress, warnings: list[str]) ->
         session.partition(progress=progress)
     except Cancelled:
         raise
+    except PassFailed as error:
+        warnings.append(f"The map shows where lowering stopped. {error}")
+        return error.failure.name
     except TrtvizError as error:
         warnings.append(f"The map shows the exported graph, since lowering failed: {error}")
         return "exported"
@@ -209,7 +219,9 @@ def _drawing(
     boxes = [box_of(subject, group) for group in groups]
     notes = list(wording.summary(subject.since)) if subject.since else [summary_line(subject)]
     if stage != "exported":
-        notes.append(settings_line(session.settings, session.lowering()))
+        lowering = session.lowering_so_far()
+        notes.append(settings_line(session.settings, lowering))
+        notes += textwrap.wrap(failure_sentence(lowering.failure), 100) if lowering.failure else ()
     if overlay:
         boxes = [overlay.paint(box, group) for box, group in zip(boxes, groups)]
         notes.append(overlay.note)

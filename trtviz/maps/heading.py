@@ -23,7 +23,7 @@ def settings_line(settings: Settings, lowering: LoweredModel) -> str:
         f"{settings.partitioner} partitioner",
         f"min_block_size {settings.min_block_size}",
         precision_name(lowering.stages[0].snapshot, settings.precision),
-        lowering.library or "support unchecked: no TensorRT",
+        lowering.library or ("" if lowering.failure else "support unchecked: no TensorRT"),
         shlex.join(plain.flags()),
     ]
     return " · ".join(filter(None, parts))

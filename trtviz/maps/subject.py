@@ -11,7 +11,7 @@ from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.costs import CostModel
 from compiler.partition.result import Block, Partition
-from compiler.partition.stages import PARTITION_STAGES
+from compiler.partition.stages import PARTITION_STAGES, is_block
 from compiler.partition.views import partitioned_graph
 from compiler.protocol.progress import Progress
 from trtviz.compare import ModelComparison
@@ -75,7 +75,7 @@ def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
         return Subject("partition", snapshot, snapshot.ops, partition, cost_model)
     snapshot = session.snapshot(stage, progress)
     snapshot = session.sizes().graph(snapshot)
-    if stage != "exported" and any(snapshot.name == b.name for b in session.partition().blocks):
+    if is_block(snapshot.name):
         return block_subject(stage_subject(session, "partitioned", progress), stage)
     graph = f"{stage} graph" if stage in ("exported", "lowered") else f"after {stage}"
     return Subject(
@@ -134,7 +134,7 @@ def _subject_of(changes: Sequence[Change], title: str, stage: str) -> Subject:
 
 def _stage_before(session: Session, stage: str, progress: Progress) -> str:
     """For the end of lowering, that is the start: the last pass alone is rarely what is meant."""
-    names = [found.name for found in session.lowering(progress=progress).stages]
+    names = [found.name for found in session.lowering_so_far(progress).stages]
     if stage in ("lowered", *PARTITION_STAGES):
         return names[0]
     if stage not in names[1:]:

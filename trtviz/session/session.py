@@ -16,6 +16,7 @@ from compiler.graph.lowered import LoweredModel, Stage
 from compiler.graph.ranges import Ranges, resolve_ranges
 from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import Snapshot
+from compiler.graph.stopped import PassFailed, error_of
 from compiler.graph.symbols import Symbol
 from compiler.partition.result import Block, Partition
 from compiler.partition.selectors import names_nodes, with_names, with_selectors
@@ -28,6 +29,7 @@ from compiler.partition.stages import (
     is_layers,
     partition_graph,
     previous_stage,
+    reached_name,
     stage_names,
 )
 from compiler.partition.views import PARTITIONED, SPLIT
@@ -44,6 +46,7 @@ from trtviz.session.batch_check import check_once
 from trtviz.session.builds import build_each
 from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
+from trtviz.session.fatal_passes import lower_in_worker
 from trtviz.session.live_model import LiveModel, on_current_weights
 from trtviz.session.machine import gpu_name
 
@@ -84,6 +87,7 @@ class Session:
         self._fatal = FatalConverters()
         self._stamps: dict[str, str] = {}
         self._lowerings: dict[Hashable, LoweredModel] = {}
+        self._stopped: dict[Hashable, LoweredModel] = {}
         self._partitions: dict[Settings, Partition] = {}
         self._networks: dict[Hashable, Snapshot] = {}
         self._engines: dict[Hashable, EngineResult] = {}
@@ -210,6 +214,19 @@ class Session:
             self._lowerings[key] = self._lower(settings, progress)
         return self._lowerings[key]
 
+    def stopped(self, settings: Settings | None = None) -> LoweredModel | None:
+        """The stages up to a failed pass, if that is how the last lowering ended."""
+        self._forget_if_edited()
+        return self._stopped.get((settings or self.settings).of("load", "lower"))
+
+    @on_current_weights
+    def lowering_so_far(self, progress: Progress = silent) -> LoweredModel:
+        """As ``lowering``, but if a pass fails, it gives the stages up to that one."""
+        try:
+            return self.stopped() or self.lowering(progress=progress)
+        except PassFailed as error:
+            return error.lowering
+
     @on_current_weights
     def partition(self, settings: Settings | None = None, progress: Progress = silent) -> Partition:
         settings = settings or self.settings
@@ -230,7 +247,9 @@ class Session:
     @on_current_weights
     def stage_names(self, progress: Progress = silent) -> list[str]:
         """The stages, each block, each engine's network and, on a GPU, its fused layers."""
-        lowering = self.lowering(progress=progress)
+        lowering = self.lowering_so_far(progress)
+        if lowering.failure:
+            return [stage.name for stage in lowering.stages]
         return stage_names(lowering, self.partition(progress=progress), self._layer_views())
 
     @on_current_weights
@@ -238,8 +257,8 @@ class Session:
         """The graph of one of ``stage_names``. A block's prefix may be left out."""
         if name == EXPORTED:
             return self.exported.snapshot
-        name = full_name(name, self.stage_names(progress))
-        for stage in self.lowering().stages:
+        name = reached_name(name, self.stage_names(progress), self.stopped())
+        for stage in self.lowering_so_far().stages:
             if stage.name == name:
                 return stage.snapshot
         if is_layers(name):
@@ -255,7 +274,8 @@ class Session:
         if stage == SPLIT:
             return block_digraph(self.partition(progress=progress), self.ranges())
         snapshot = self.snapshot(stage, progress)
-        is_placed = stage != EXPORTED and not is_layers(full_name(stage, self.stage_names()))
+        is_lowered = stage != EXPORTED and not self.stopped()
+        is_placed = is_lowered and not is_layers(full_name(stage, self.stage_names()))
         return node_digraph(snapshot, self.ranges(), self.partition() if is_placed else None)
 
     @on_current_weights
@@ -264,7 +284,9 @@ class Session:
         if name == EXPORTED:
             return self.exported.snapshot
         names = self.stage_names(progress)
-        return self.snapshot(previous_stage(full_name(name, names), names), progress)
+        return self.snapshot(
+            previous_stage(reached_name(name, names, self.stopped()), names), progress
+        )
 
     @on_current_weights
     def network(self, block: Block, progress: Progress = silent) -> Snapshot:
@@ -347,8 +369,12 @@ class Session:
         key = lowering_cache.lowering_key(self.archive, settings) if is_kept else ""
         inputs = inputs_stamp(settings.calibration)  # taken first, so that an edit meanwhile shows
         found = lowering_cache.recall(key) if key else None
-        lowering, stamps = found or self.run(requests.Lower(), progress, settings)
+        self._stopped.pop(settings.of("load", "lower"), None)
+        lowering, stamps = found or lower_in_worker(lambda job: self.run(job, progress, settings))
         self._stamps = self._stamps | inputs | ({} if self.in_process else stamps)
+        if lowering.failure:  # not cached, since its cause may pass, as a lack of memory does
+            self._stopped[settings.of("load", "lower")] = lowering
+            raise error_of(lowering)
         if key and not (found or self._fatal.nodes):
             lowering_cache.remember(key, lowering, stamps)
         return lowering
@@ -360,7 +386,7 @@ class Session:
         return edited
 
     def _forget(self) -> None:
-        self._stamps, self._lowerings, self._partitions = {}, {}, {}
+        self._stamps, self._lowerings, self._stopped, self._partitions = {}, {}, {}, {}
         self._networks, self._engines, self._fatal = {}, {}, FatalConverters()
 
     def _engine_key(self, settings: Settings, block: Block) -> Hashable:

@@ -103,7 +103,7 @@ class MainScreen(Screen[None]):
         Binding("greater_than_sign", "ship", "Write the folder to ship"),
         Binding("v", "verify", "Verify against eager PyTorch"),
         Binding("B", "bisect", "Bisect a failure"),
-        Binding("a", "study('advice', 'AdviceScreen')", "Advice: blockers and block sizes"),
+        Binding("a", "advise", "Advice: blockers and block sizes"),
         Binding("c", "compare", "Compare with the settings or the version before"),
         Binding("V", "compare_versions", "Compare with the version before the last reload"),
         Binding("P", "study('profile', 'ProfileScreen')", "Profile on the GPU"),
@@ -239,6 +239,14 @@ class MainScreen(Screen[None]):
 
     def action_bisect(self) -> None:
         self.steering.when_settled(lambda: self.checks.bisect(self.steering.change))
+
+    def action_advise(self) -> None:
+        from trtviz.tui.screens.ways_past import WaysPastScreen
+
+        if stopped := self.session.stopped():
+            self.app.push_screen(WaysPastScreen(self.session, stopped), self.steering.change)
+        else:
+            self.action_study("advice", "AdviceScreen")
 
     def action_compare(self) -> None:
         self.comparing.with_latest()

@@ -12,6 +12,7 @@ HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
     requests.Lower: lower.lower,
     requests.CheckBatches: lower.check_batches,
     requests.Split: lower.split,
+    requests.DryRunScript: lower.dry_run_script,
     requests.StampImports: lower.stamp_imports,
     requests.ShowNetwork: build.network,
     requests.ShowEngine: engine_layers.fused_graph,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from compiler.graph.stopped import failure_sentence
 from compiler.partition.advice import caveats, rank_moves
 from compiler.partition.result import Partition
 from compiler.partition.stages import EXPORTED
@@ -70,7 +71,7 @@ def page_of(
 
 def _overlays(session: Session, asked: Overlay | None, is_lowered: bool) -> dict[str, Overlay]:
     """The one asked for, and those that need no run of the model."""
-    profile = saved_profile(session) if is_lowered else None
+    profile = saved_profile(session) if is_lowered and not session.stopped() else None
     overlays = (PrecisionOverlay(), TimeOverlay(profile, "") if profile else None, asked)
     return {OVERLAY_NAMES[type(overlay)]: overlay for overlay in overlays if overlay}
 
@@ -102,10 +103,10 @@ def _views(
     """Each view's name, title and graph. A pass that changed nothing has no graph."""
     if first == ASKED:
         yield ASKED, subject.title, subject
-    if is_lowered:
+    if is_lowered and not session.stopped():
         yield PARTITIONED, "partition", stage_subject(session, PARTITIONED, progress)
     yield EXPORTED, "exported graph", stage_subject(session, EXPORTED, progress)
-    passes = session.lowering().stages[1:] if is_lowered else ()
+    passes = session.lowering_so_far().stages[1:] if is_lowered else ()
     for number, stage in enumerate(passes, 1):
         remark = stage.note or ("" if stage.changed else "no change")
         title = f"pass: {stage.name}" + (f" ({remark})" if remark else "")
@@ -114,6 +115,8 @@ def _views(
 
 
 def _partition_data(session: Session) -> dict[str, Any]:
+    if (stopped := session.stopped()) and stopped.failure:
+        return {"warnings": [failure_sentence(stopped.failure)]}
     partition, lowering = session.partition(), session.lowering()
     blockers = [
         {

@@ -53,14 +53,16 @@ class Page:
 
 
 class Pages:
-    """The stages of one partition, or only the exported graph while there is none."""
+    """The stages of one partition, or those up to a failed pass, or only the exported graph."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.partition = workspace, workspace.partition
-        session, lowering = workspace.session, workspace.lowering
+        session = workspace.session
+        lowering = workspace.lowering or session.stopped()
+        self.failure = lowering.failure if lowering else None
         exported = Stage(EXPORTED, session.exported.snapshot)
         self.passes = {stage.name: stage for stage in (lowering.stages if lowering else [exported])}
-        self.names = session.stage_names() if self.partition else [EXPORTED]
+        self.names = session.stage_names() if self.partition else list(self.passes)
         self.sizes = sizes_of(session)
         self._pages: dict[str, Page] = {}
         self._changes: dict[str, list[Change]] = {}

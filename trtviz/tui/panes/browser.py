@@ -94,7 +94,10 @@ class Browser(Container):
         is_first = self.pages.partition is None
         self.pages = Pages(self.workspace)
         if self.pages.partition is None:
-            self.open(EXPORTED)
+            failure = self.pages.failure
+            self.open(failure.name if failure else EXPORTED)
+            if failure and failure.node:
+                self.pane.reveal(failure.node)
             self._has_stepped = False
         elif was_block:
             self.open(self._stage_of_subject())
@@ -172,7 +175,7 @@ class Browser(Container):
             self._display()
         elif stage := self._neighbour_stage(direction, only_changed):
             self.open(stage)
-        elif self.pages.partition is None and direction > 0:
+        elif not (self.pages.partition or self.pages.failure) and direction > 0:
             self.call_later(self.run_action, "screen.stage('')")
         else:
             self.bar.say(f"This is the {'last' if direction > 0 else 'first'} stage.", keep=False)

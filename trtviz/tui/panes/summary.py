@@ -3,6 +3,7 @@
 from collections import Counter
 
 from compiler.base.text import percent, plural, scaled
+from compiler.graph.stopped import failure_sentence
 from compiler.partition.precision_use import FP32, PrecisionUse
 from compiler.partition.result import Partition
 from trtviz.tui.kit.key_bar import hints_line
@@ -45,6 +46,12 @@ def _waiting(workspace: Workspace) -> tuple[Line, Line]:
         return [
             Styled("View only: nothing from the file is run, so there is no partition.")
         ], browse
+    if workspace.failure and (stopped := workspace.session.stopped()) and stopped.failure:
+        keys = hints_line([("a", "find a way past"), ("[ ]", "stages so far"), ("t", "trace")])
+        return [
+            Styled("No partition. ", "bold bad"),
+            Styled(failure_sentence(stopped.failure)),
+        ], keys
     if workspace.failure:
         return [Styled("No partition. ", "bold bad"), Styled(workspace.failure)], browse
     if workspace.partition:

@@ -194,7 +194,9 @@ def _scopes(session: Session, stage: str, node: str | None) -> dict[str, dict[st
     if node:
         scopes[f"near {fit(node, NAME_CELLS).rstrip()}"] = {"node": node}
     if not session.is_partitioned():
-        return scopes
+        return scopes | (
+            {"its diff": {"diff": PREVIOUS}} if session.stopped() and stage != "exported" else {}
+        )
     if stage in PARTITION_STAGES and node and (block := session.partition().block_of.get(node)):
         scopes[f"block {block.short_name}"] = {"block": block.short_name}
     if any(stage == found.name for found in session.lowering().stages[1:]):
