@@ -4,11 +4,13 @@ import torch
 from torch import ops
 
 from compiler.convert import shaping
-from compiler.convert.families.scatter import accumulated, pooled
+from compiler.convert.families.accumulating import Load, accumulated, pooled
 from compiler.convert.network import Network
+from compiler.convert.ranking import count_at_most
 from compiler.convert.registry import converter
 from compiler.convert.shaping import size
 from compiler.convert.tensor import Size, Tensor
+from compiler.program.program import fake_of
 
 aten = ops.aten
 MODES = ("sum", "mean", "amax")
@@ -40,12 +42,15 @@ def embedding_bag(
         bags = shaping.reshape(rows, [-1, width, size(rows, 1)]).to(torch.float32)
         return [pooled(bags, ("SUM", "AVG", "MAX")[mode], 1), None, None, None]
     _require_offsets(offsets, size(ids, 0))
-    bag = _bag_of_each(ids, offsets)
+    count, starts = (fake_of(source).numel() for source in net.node.args[1:3])
+    positions = shaping.arange(net, size(ids, 0))
+    bag = count_at_most(offsets.to(torch.int64), positions, net.budget.span(starts).max) - 1
     if padding_idx is not None:
         bag = net.where(ids.equals(shaping.from_front(padding_idx, size(table, 0))), -1, bag)
     shape = [size(offsets, 0) - int(include_last_offset), size(table, 1)]
     empty = shaping.expand(net.tensor(0, table.dtype), shape)
-    bags = accumulated(empty, 0, shaping.unsqueeze(bag, 1), rows, MODES[mode], include_self=False)
+    load = Load(net.result[0].numel(), starts, count, is_sorted=padding_idx is None)
+    bags = accumulated(empty, 0, shaping.unsqueeze(bag, 1), rows, load, MODES[mode], False)
     return [bags, None, None, None]
 
 
@@ -62,16 +67,12 @@ def _require_offsets(offsets: Tensor, count: Size) -> None:
     known = offsets.constant
     if known is not None and isinstance(count, int) and _are_offsets(known, count):
         return
-    is_later = shaping.arange(offsets.network, size(offsets, 0)) > 0
-    holds = (offsets >= 0) & (offsets <= count) & (is_later | offsets.equals(0))
-    offsets.network.require(holds, "the offsets of embedding_bag must start at 0, within its ids")
+    net = offsets.network
+    places = shaping.arange(net, size(offsets, 0))
+    previous = shaping.gather(offsets, 0, shaping.larger(places - 1, 0))
+    holds = (offsets >= previous) & (offsets <= count) & ((places > 0) | offsets.equals(0))
+    net.require(holds, "the offsets of embedding_bag must start at 0 and rise, within its ids")
 
 
 def _are_offsets(known: torch.Tensor, count: int) -> bool:
-    return bool(((known >= 0) & (known <= count)).all()) and not known[:1].any()
-
-
-def _bag_of_each(ids: Tensor, offsets: Tensor) -> Tensor:
-    positions = shaping.arange(ids.network, size(ids, 0))
-    has_begun = ~(shaping.unsqueeze(offsets, 1) > positions)
-    return pooled(has_begun.to(torch.int32), "SUM", 0) - 1
+    return bool((known.diff() >= 0).all() and (known <= count).all()) and not known[:1].any()

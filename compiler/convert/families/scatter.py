@@ -1,26 +1,28 @@
 """Writing at positions that a tensor gives."""
 
 import math
+from itertools import zip_longest
+from typing import Any
 
 import torch
 from torch import ops
 
 from compiler.convert import shaping
+from compiler.convert.checks.lookups import lookups_of
 from compiler.convert.families import reduction
+from compiler.convert.families.accumulating import Load, accumulated, combined
 from compiler.convert.families.indexing import MASKS, Indices, Selection, selection
 from compiler.convert.network import Network
-from compiler.convert.numerics import extreme, precise
-from compiler.convert.registry import Decline, converter
+from compiler.convert.registry import converter
 from compiler.convert.shaping import axis_of, replaced, size, sizes
 from compiler.convert.tensor import Operand, Tensor
 from compiler.device.dtypes import DYNAMIC
+from compiler.program.fakes import size_of
+from compiler.program.ops import base_name
+from compiler.program.program import fake_of
 
 aten = ops.aten
-REDUCTIONS = {"sum": "SUM", "mean": "SUM", "prod": "PROD", "amax": "MAX", "amin": "MIN"}
 OLD_NAMES = {"add": "sum", "multiply": "prod"}
-MAX_PAIRS = 1 << 24
-MAX_GROWTH = 32
-"""Accumulating pairs each update with each place. Pairs must be few, or a small multiple."""
 
 
 @converter(aten.scatter)
@@ -57,7 +59,10 @@ def scatter_reduce(
     if not reduce:
         return shaping.reshape_like(_written(data, axis, index, updates), x)
     index, updates = _widened(index, data, axis, -1), _widened(updates, data, axis, 0)
-    return shaping.reshape_like(accumulated(data, axis, index, updates, reduce, include_self), x)
+    load = _load(net, data, axis, index)
+    return shaping.reshape_like(
+        accumulated(data, axis, index, updates, load, reduce, include_self), x
+    )
 
 
 def _widened(x: Tensor, data: Tensor, axis: int, fill: int) -> Tensor:
@@ -149,8 +154,27 @@ def put_at(
     updates = updates if chosen.positions.rank == 1 else shaping.reshape(updates, shape)
     index = shaping.along(positions, axis, data.rank)
     if reduce:
-        return chosen.unmerged(accumulated(data, axis, index, updates, reduce, include_self), x)
+        load = _load(x.network, data, axis, index)
+        total = accumulated(data, axis, index, updates, load, reduce, include_self)
+        return chosen.unmerged(total, x)
     return chosen.unmerged(_written(data, axis, shaping.expand(index, shape), updates), x)
+
+
+def _load(net: Network, data: Tensor, axis: int, index: Tensor) -> Load:
+    """The sizes of the node's accumulation. Only its fake values can say how dynamic ones range."""
+    places, updates, lookups = data.shape[axis], index.shape[axis], lookups_of(net.node)
+    if places == DYNAMIC:
+        places = math.prod(lookup.length for lookup in lookups)
+    if updates == DYNAMIC:
+        shapes = [fake_of(lookup.indices).shape for lookup in lookups]
+        is_elementwise = base_name(net.node.target).startswith("scatter")
+        updates = shapes[0][axis] if is_elementwise else _broadcast_count(shapes)
+    return Load(fake_of(net.node.args[0]).numel(), places, updates)
+
+
+def _broadcast_count(shapes: list[torch.Size]) -> Any:
+    axes = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    return math.prod(next((n for n in lengths if size_of(n) != 1), 1) for lengths in axes)
 
 
 def _written(data: Tensor, axis: int, index: Tensor, updates: Tensor) -> Tensor:
@@ -176,7 +200,7 @@ def _put_masked(x: Tensor, axis: int, mask: Tensor, values: Tensor, add: bool = 
     else:
         turns = shaping.smaller(_count_before(mask), size(values, axis) - 1)
         spread = shaping.gather(values, axis, turns)
-    new = _combined(x, spread, "SUM") if add else spread
+    new = combined(x, spread, "SUM") if add else spread
     return net.where(shaping.along(mask, axis, x.rank), new, x)
 
 
@@ -188,54 +212,3 @@ def _count_before(mask: Tensor) -> Tensor:
     net, flat = mask.network, shaping.flatten(mask).to(torch.int32)
     axis, total = net.constant(0, torch.int32), net.trt.CumulativeOperation.SUM
     return shaping.reshape_like(net.add("cumulative", flat, axis, total, True, False), mask)
-
-
-def accumulated(
-    data: Tensor, axis: int, index: Tensor, updates: Tensor, reduce: str, include_self: bool = True
-) -> Tensor:
-    """TensorRT's scatter cannot accumulate, so each place reduces the updates that name it."""
-    _check_pairs(data, axis, updates)
-    net, operation, updates = data.network, REDUCTIONS[reduce], precise(updates)
-    wide = updates.dtype
-    places = shaping.along(shaping.arange(net, size(data, axis)), axis, data.rank + 1)
-    hits = shaping.unsqueeze(index, axis).equals(places)
-    pairs = net.where(hits, shaping.unsqueeze(updates, axis), _neutral(operation, wide))
-    total = pooled(pairs, operation, axis + 1)
-    if include_self:
-        total = _combined(data.to(wide), total, operation)
-    if include_self and reduce != "mean":
-        return total.to(data.dtype)
-    count = reduction.reduce(hits.to(torch.int32), "SUM", [axis + 1])
-    if reduce == "mean":
-        divisor = net.binary("MAX", count + int(include_self), 1).to(wide)
-        total = total / divisor if wide.is_floating_point else total // divisor
-    return net.where(count > 0, total.to(data.dtype), data)
-
-
-def pooled(x: Tensor, operation: str, axis: int) -> Tensor:
-    function = reduction.extremum if operation in ("MAX", "MIN") else reduction.reduce
-    return function(x, operation, axis)
-
-
-def _check_pairs(data: Tensor, axis: int, updates: Tensor) -> None:
-    lengths = (data.shape[axis], updates.shape[axis])
-    if any(0 <= length <= MAX_GROWTH for length in lengths):
-        return
-    factors = [*data.shape, lengths[1]]
-    if DYNAMIC in factors or math.prod(factors) > MAX_PAIRS:
-        count = "a dynamic number of" if DYNAMIC in factors else f"{math.prod(factors):,}"
-        raise Decline(
-            f"TensorRT's scatter cannot accumulate, and doing without takes {count} temporaries",
-            "Leave it in PyTorch; if no index repeats, read, add and assign instead.",
-            shape=True,
-        )
-
-
-def _combined(first: Tensor, second: Tensor, operation: str) -> Tensor:
-    return first.network.binary(operation, precise(first), precise(second)).to(first.dtype)
-
-
-def _neutral(operation: str, dtype: torch.dtype) -> float:
-    if operation in ("SUM", "PROD"):
-        return int(operation == "PROD")
-    return extreme(dtype, largest=operation == "MIN")

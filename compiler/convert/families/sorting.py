@@ -7,68 +7,42 @@ from torch import ops
 
 from compiler.convert.families.reduction import reduce
 from compiler.convert.network import Network
-from compiler.convert.numerics import HALVES, is_nan, maximum, where, widened
+from compiler.convert.numerics import is_nan, maximum, where, widened
+from compiler.convert.ranking import LARGEST_K, Ranked, in_order, merging_cost, taken, top
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import axis_of, narrow, reshape, size, squeeze, unsqueeze
+from compiler.convert.shaping import axis_of, narrow, reshape, size, squeeze
 from compiler.convert.tensor import Size, Tensor
-from compiler.program.private_bounds import is_at_most
+from compiler.program.program import fake_of
 
 aten = ops.aten
-
-LARGEST_K = 3840
-Ranked = tuple[Tensor, Tensor]
-"""Values, and the indices that they had."""
 
 
 @converter(aten.topk.default)
 def topk(net: Network, x: Tensor, k: Size, dim: int, largest: bool, is_sorted: bool) -> Ranked:
     if not x.rank:
         return x, net.constant(0)
-    if isinstance(k, Tensor):
-        result = net.result[0] if isinstance(net.result, tuple | list) else net.result
-        if result.dim() != x.rank or not is_at_most(result.shape[dim], LARGEST_K):
-            remedy = f"Export the dynamic size with max={LARGEST_K} or less."
-            raise Decline(f"TensorRT sorts at most {LARGEST_K} elements", remedy, shape=True)
-    elif k > LARGEST_K:
-        raise Decline(f"TensorRT sorts at most {LARGEST_K} elements, not {k}", shape=True)
-    if x.rank == 1:  # the layer needs two axes
-        values, indices = _top(unsqueeze(widened(x), 0), k, 1, largest)
-        return squeeze(values, [0]), squeeze(indices, [0])
-    return _top(widened(x), k, axis_of(dim, x.rank), largest)
-
-
-def _top(x: Tensor, k: Size, axis: int, largest: bool) -> Ranked:
-    """torch puts NaN above inf, and the layer loses it. So the layer ranks keys that hold none."""
-    if not x.dtype.is_floating_point:
-        return _layer(x, k, axis, largest)
-    if x.dtype in HALVES:  # fp32 has room above their largest value
-        wide = x.to(torch.float32)
-        keys = where(wide.equals(math.inf), torch.finfo(torch.float32).max, wide)
-        _, indices = _layer(where(is_nan(wide), math.inf, keys), k, axis, largest)
-    else:
-        # NaN ties with inf here, and a second ranking puts just those two in order.
-        keys, indices = _layer(where(is_nan(x), math.inf, x), k, axis, largest)
-        kinds = where(is_nan(x), 2.0, x.equals(math.inf).to(x.dtype))
-        indices = where(keys.equals(math.inf), _layer(kinds, k, axis, largest)[1], indices)
-    return _along(x, axis, indices), indices
-
-
-def _layer(keys: Tensor, k: Size, axis: int, largest: bool) -> Ranked:
-    net = keys.network
-    operation = net.trt.TopKOperation.MAX if largest else net.trt.TopKOperation.MIN
-    fixed, inputs = (k, {}) if isinstance(k, int) else (1, {1: k.to(torch.int32)})
-    layer = net.layer("topk", keys, operation, fixed, 1 << axis, inputs=inputs)
-    return net.output(layer, 0), net.output(layer, 1)
+    most = k if isinstance(k, int) else net.budget.span(fake_of(net.node.args[1])).max
+    if most <= LARGEST_K:
+        return top(widened(x), k, axis_of(dim, x.rank), largest)
+    values, indices = sort(net, x, dim, largest)
+    return narrow(values, dim, 0, k), narrow(indices, dim, 0, k)
 
 
 @converter(aten.sort.default, aten.sort.stable)
 def sort(net: Network, x: Tensor, dim: int, descending: bool, stable: bool = False) -> Ranked:
-    return topk(net, x, size(x, dim) if x.rank else 1, dim, descending, True)
+    if not x.rank:
+        return x, net.constant(0)
+    axis, budget = axis_of(dim, x.rank), net.budget
+    shape = fake_of(net.node.args[0]).shape if x.is_dynamic else x.shape
+    length, lines = shape[axis], math.prod([*shape[:axis], *shape[axis + 1 :]])
+    detour = f"TensorRT sorts at most {LARGEST_K:,} elements, so it would sort and merge pieces"
+    budget.spend(budget.estimate(merging_cost, lines, length), detour)
+    return in_order(widened(x), axis, descending, bool(stable), budget.span(length).max)
 
 
 @converter(aten.argsort.default, aten.argsort.stable)
 def argsort(net: Network, x: Tensor, dim: int, descending: bool, stable: bool = False) -> Tensor:
-    return sort(net, x, dim, descending)[1]
+    return sort(net, x, dim, descending, stable)[1]
 
 
 @converter(aten.msort)
@@ -129,10 +103,5 @@ def _median(x: Tensor, dim: int, keepdim: bool, skips_nan: bool) -> Ranked:
     numbers = reduce((~is_nan(x)).to(torch.int32), "SUM", dim, keepdim=True)
     middle = maximum(numbers - 1, 0) // 2
     place = middle if skips_nan else where(numbers < length, numbers, middle)
-    values, indices = (_along(part, dim, place) for part in sort(net, x, dim, False))
+    values, indices = (taken(part, dim, place) for part in sort(net, x, dim, False))
     return _kept((values, indices), dim, keepdim)
-
-
-def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    net = x.network
-    return net.add("gather_v2", x, index, net.trt.GatherMode.ELEMENT, axis=axis_of(dim, x.rank))

@@ -3,11 +3,14 @@
 import torch
 
 from compiler.lowering.rewriting.constants import ConstantFolder, constant_nodes
+from compiler.lowering.rewriting.repeats import leave_repeats, store_batches_once
 from compiler.program.program import Program, fake_of, is_erased
 
 
 def fold_constants(program: Program) -> None:
+    store_batches_once(program)
     constants, folder = constant_nodes(program), ConstantFolder()
+    leave_repeats(constants)
     for node in constants:
         folder.add(node)
     edge = [

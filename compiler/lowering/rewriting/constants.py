@@ -38,12 +38,13 @@ def constant_nodes(program: Program) -> dict[fx.Node, None]:
     found: dict[fx.Node, None] = {}
     for node in program.ops:
         sources = node.all_input_nodes
-        if all(x.op == "get_attr" or x in found for x in sources) and _can_fold(node):
+        if all(x.op == "get_attr" or x in found for x in sources) and is_foldable(node):
             found[node] = None
     return found
 
 
-def _can_fold(node: fx.Node) -> bool:
+def is_foldable(node: fx.Node) -> bool:
+    """Whether it can be folded, if all that it reads is constant."""
     results = as_list(fake_of(node))
     if not results or not all(map(_is_fixed_tensor, results)):
         return False

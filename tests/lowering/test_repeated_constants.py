@@ -1,0 +1,49 @@
+"""Constant folding stores what is repeated once, so that no engine grows with the batch."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from compiler.engine.builder import build_engine
+from tests.lowering.lowering_support import Holder, lowered
+from tests.support import sole_source
+from tools import op_cases
+
+
+def sine_positions(m, x):
+    mask = torch.ones(len(x), 8, 8)
+    angles = mask.cumsum(1)[..., None] / m.w[0, :32].exp()
+    return x + torch.stack([angles.sin(), angles.cos()], 4).flatten(3).flatten(1, 2)
+
+
+FORMS = {
+    "positions": lambda m, x: x + functional.embedding(torch.arange(64).expand(len(x), -1), m.w),
+    "token types": lambda m, x: x + functional.embedding(torch.zeros(len(x), 64).long(), m.w),
+    "sine positions": sine_positions,
+    "queries": lambda m, x: torch.cat([x, functional.linear(m.w.repeat(len(x), 1, 1), m.w)], 1),
+    "weights": lambda m, x: torch.bmm(x, m.w.expand(len(x), -1, -1)),
+    "weights on the left": lambda m, x: torch.bmm(m.w.expand(len(x), -1, -1).mT, x),
+    "batch second": lambda m, x: x.transpose(0, 1) * m.w[:, None].repeat(1, len(x), 1).sin(),
+    "along the batch": lambda m, x: x * m.w.expand(len(x), -1, -1).cumsum(0),
+    "returned": lambda m, x: (x + 1, m.w.expand(len(x), -1, -1).lgamma()),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_what_is_stored_does_not_grow(name):
+    model = Holder(FORMS[name], w=torch.randn(64, 64) / 8)
+    lowering = lowered(model, torch.randn(12, 64, 64))
+    weights = [node.meta["weight"] for node in lowering.program.graph.find_nodes(op="get_attr")]
+    assert sum(weight.shape.numel() for weight in weights) <= 64 * 64
+    assert not {"embedding", "lgamma", "linear"} & set(lowering.ops)
+
+
+def test_an_op_that_no_engine_could_run_is_still_folded():
+    model = Holder(lambda m, x: x * m.w.repeat(1, 9).lgamma(), w=torch.rand(64, 64))
+    assert lowered(model, torch.randn(64, 576)).ops == ["mul"]
+
+
+def test_the_engine_does_not_grow():
+    cases = map(op_cases.batch_sized_constant, (4, 64))
+    small, large = (len(build_engine(sole_source(c.module, *c.inputs)).plan) for c in cases)
+    assert large < small + 128 * 128 * 4  # less than one more sample
