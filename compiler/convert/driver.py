@@ -14,12 +14,14 @@ from compiler.convert import families  # noqa: F401  (registers the converters)
 from compiler.convert.checks.bounds import Prover
 from compiler.convert.checks.outputs import check_outputs
 from compiler.convert.checks.requirements import Read, add_checks
+from compiler.convert.extra_work import Budget
 from compiler.convert.network import Network, dtype_of
 from compiler.convert.registry import Converter, Decline, converter_for
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.barrier import behind_barrier
 from compiler.device.dtypes import DYNAMIC
 from compiler.device.library import Library
+from compiler.graph.ranges import Ranges
 from compiler.program.fakes import size_of
 from compiler.program.ops import arguments, op_name
 from compiler.program.private import parameters
@@ -52,12 +54,14 @@ def convert_block(
     outputs: Sequence[fx.Node],
     *,
     barriers: Collection[str] = (),
+    ranges: Ranges | None = None,
 ) -> Network:
     """Inputs and outputs are named by position, so that equal blocks give equal engines.
 
     After the block's own outputs come those that say whether its requirements were met.
     """
     network, prover = Network(library), Prover(set(nodes))
+    network.budget = Budget(ranges)  # whether the extra work is worth it was judged in the trials
     values: dict[fx.Node, Any] = {
         node: network_input(network, f"input{index}", fake_of(node))
         for index, node in enumerate(inputs)
@@ -183,9 +187,10 @@ def _mark_output(network: Network, name: str, tensor: Tensor) -> None:
     network.definition.mark_output(tensor.trt)
 
 
-def trial(library: Library, node: fx.Node) -> None:
+def trial(library: Library, node: fx.Node, budget: Budget) -> None:
     """Convert one node into a network of its own. Raises what the converter raises."""
     network, values = Network(library, trial=True), {}
+    network.budget = budget
     for index, source in enumerate(node.all_input_nodes):
         weight = weight_of(source)
         values[source] = (

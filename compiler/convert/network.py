@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from compiler.convert.extra_work import Budget
 from compiler.convert.registry import Decline
 from compiler.convert.tensor import Operand, Tensor
 from compiler.convert.workarounds.hazards import Padding
@@ -39,6 +40,8 @@ class Network:
         self.definition = library.new_definition()
         self.trial = trial
         """True when the network only shows that a node converts, so large weights are not read."""
+        self.budget = Budget()
+        """The ranges of the dynamic sizes, and how much extra work a conversion may do."""
         self.node_name = ""
         self.node: Any = None
         """The fx node being converted, for the rare op whose arguments do not say it all."""

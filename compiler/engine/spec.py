@@ -46,7 +46,7 @@ class EngineSpec:
         inputs, _, outputs = self.boundary
         check_volumes(self.library, self.snapshot, (*inputs, *self.names), self.ranges)
         groups = ([self.nodes[name] for name in names] for names in (self.names, inputs, outputs))
-        network = convert_block(self.library, *groups, barriers=self.barriers)
+        network = convert_block(self.library, *groups, barriers=self.barriers, ranges=self.ranges)
         self._name_dimensions(network)
         return network
 

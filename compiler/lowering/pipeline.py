@@ -15,9 +15,13 @@ from compiler.lowering.passes.fuse_matmul_bias import fuse_matmul_bias
 from compiler.lowering.passes.fuse_permute_linear import fuse_permute_linear
 from compiler.lowering.passes.fuse_permute_matmul import fuse_permute_matmul
 from compiler.lowering.passes.inline_wrappers import inline_wrappers
+from compiler.lowering.passes.mask_selections import mask_selections
+from compiler.lowering.passes.narrow_float64 import narrow_float64
 from compiler.lowering.passes.remove_casts import remove_casts
 from compiler.lowering.passes.remove_mutation import remove_mutation
 from compiler.lowering.passes.reshape_batch_size import reshape_batch_size
+from compiler.lowering.passes.settle_sizes import settle_sizes
+from compiler.lowering.passes.simplify_ops import simplify_ops
 from compiler.lowering.passes.slice_assignment import slice_assignment
 from compiler.lowering.passes.write_in_place import write_in_place
 from compiler.program.program import Program
@@ -50,6 +54,10 @@ PASSES = [
     Pass(inline_wrappers, required=True),
     Pass(remove_mutation, required=True),
     Pass(write_in_place),
+    Pass(simplify_ops),
+    Pass(settle_sizes),
+    Pass(mask_selections),
+    Pass(narrow_float64),
     Pass(slice_assignment),
     Pass(drop_unused_indices),
     Pass(decompose),

@@ -57,7 +57,8 @@ ANY_DATA_SIZE = _remedy(
 FLOAT64 = _remedy(
     "",
     "",
-    "Compute in float32, if the model can bear it. A tensor made from NumPy needs a .float().",
+    "If the model can bear float32, pass --narrow-float64, or compute in it. A tensor made from "
+    "NumPy needs a .float().",
     ("x.double().softmax(-1).float()", "x.softmax(-1)"),
 )
 SHORT_INTEGERS = _remedy(
@@ -73,7 +74,7 @@ DATA_SIZES = (
         "index masked_select",
         _sized("elements the mask selects"),
         "Compute on every element, and mask the result.",
-        ("x[mask].mean()", "torch.where(mask, x, 0).sum() / mask.sum()"),
+        ("x[mask].max()", "torch.where(mask, x, -torch.inf).max()"),
         ("y[rows] = f(x[rows])", "y = torch.where(rows[:, None], f(x), y)"),
     ),
     _remedy(

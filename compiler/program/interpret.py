@@ -11,6 +11,7 @@ from torch import fx
 from compiler.base.errors import CheckFailed, TrtvizError, first_line
 from compiler.program.layouts import laid_out, relied_on_layouts
 from compiler.program.ops import op_name, owner_of
+from compiler.program.portable import PORTABLE
 from compiler.program.private import parameters
 from compiler.program.program import Body, Program, origin_of
 from compiler.program.writes import addresses_of, apart_from, write
@@ -97,7 +98,7 @@ class Interpreter:
         try:
             if runner := HIGHER_ORDER.get(op_name(node.target)):
                 return runner(self, node, *args, **kwargs)
-            return node.target(*args, **kwargs)  # type: ignore[operator]
+            return PORTABLE.get(node.target, node.target)(*args, **kwargs)  # type: ignore[operator]
         except TrtvizError:
             raise
         except Exception as error:

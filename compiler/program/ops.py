@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from compiler.graph.snapshot import engine_op
-from compiler.program import own_ops  # noqa: F401  (registers our own ops)
+from compiler.program import grouped_product, own_ops  # noqa: F401  (registers our own ops)
 from compiler.program.op_sources import (
     TORCH_MODULES,
     UnknownOp,

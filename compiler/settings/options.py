@@ -109,6 +109,13 @@ class Settings:
     max_depth_of_reduction: float = _option(
         math.inf, "lower", "keep nodes that reduce over more elements in fp32"
     )
+    narrow_float64: bool = _option(False, "lower", "compute float64 in float32, which TensorRT has")
+    max_extra_work: float = _option(
+        1.0,
+        "lower",
+        "scales the bounds on a conversion's extra work",
+        minimum=0,
+    )
     skip_passes: tuple[str, ...] = _list("--skip-pass", "NAME", "lower", "leave this pass out")
     validate_passes: bool = _option(False, "lower", "check that each pass keeps the outputs")
     target: str = _option("trtviz", "lower", "the compiler to debug", choices=tuple(ABILITIES))
@@ -202,7 +209,7 @@ class Settings:
         names = [option.name for option in OPTIONS.values() if option.phase in phases]
         if self.validate_passes and "lower" in phases:  # the passes are judged by the tolerances
             names += ["atol", "rtol"]
-        if self.precision != "fp32" and "lower" in phases:  # autocast looks at the largest sizes
+        if "lower" in phases:  # autocast and the bounds on extra work look at the largest sizes
             names += ["shape_ranges", "size_names"]
         return tuple((name, getattr(self, name)) for name in names)
 

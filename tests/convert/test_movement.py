@@ -227,7 +227,7 @@ def test_an_embedding_is_one_layer_beside_its_check():
 @pytest.mark.parametrize(
     ("function", "said"),
     [
-        (lambda x: x.repeat(9, 1).index_add(0, (x[:, 0] > 0).long(), x), "cannot accumulate"),
+        (lambda x: x.repeat(9, 1).scatter_add(0, (x > 0).long(), x), "cannot accumulate"),
         (lambda x: x[x > 0], "depends on tensor data"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.export import Dim
 
-from tests.convert.elementwise_support import check_table, reasons_for
+from tests.convert.elementwise_support import check_table
 from tests.support import check_converts
 
 DTYPES = [torch.float32, torch.float16, torch.int64, torch.uint8, torch.bool]
@@ -128,12 +128,6 @@ def test_searching():
 
 def test_top_k_of_a_long_axis():
     check_table({"topk": lambda x: x.topk(5)}, torch.randn(50_000))
-
-
-@pytest.mark.parametrize("dynamic", [None, [{0: Dim("n")}]], ids=["fixed", "dynamic"])
-def test_a_sort_that_is_too_long_is_declined(dynamic):
-    (reason,) = set(reasons_for(torch.argsort, torch.randn(4000), dynamic=dynamic))
-    assert "at most 3840" in reason
 
 
 def test_unrolled_ops_on_an_axis_with_no_bound():

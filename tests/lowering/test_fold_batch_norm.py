@@ -1,9 +1,11 @@
 import pytest
+import torch
 from torch import nn, randn
 
 from tests.convert.layer_cases import Each, check, randomized
-from tests.lowering.lowering_support import Lowering
+from tests.lowering.lowering_support import Lowering, lowered
 from tests.support import export, session_of
+from tools.op_cases import Model
 
 
 def block(conv, norm=nn.BatchNorm2d, **settings):
@@ -61,3 +63,32 @@ def test_either_op_can_still_be_excluded(op):
     model, x = block(nn.Conv2d(4, 4, 1)).half(), randn(1, 4, 3, 3).half()
     with session_of(model, x, exclude_ops=(op,)) as session:
         assert [reason.code for reason in session.partition().reasons.values()] == ["excluded"]
+
+
+def frozen(function, scale=1.0):
+    statistics = torch.rand(2, 4, 1, 1) + 0.5
+    return Model(function, conv=nn.Conv2d(3, 4, 1), a=statistics[0] * scale, b=statistics[1, None])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.conv(x) * m.a.rsqrt() + (m.b - m.a),
+        lambda m, x: m.b + m.a * ((m.conv(x) - m.b) / m.a.sqrt()),
+    ],
+)
+def test_a_frozen_norm_folds(function):
+    assert lowered(frozen(function), torch.randn(2, 3, 4, 4)).ops == ["conv2d"]
+
+
+@pytest.mark.parametrize(
+    ("function", "scale"),
+    [
+        (lambda m, x: m.conv(x) * m.a.flatten() + m.b, 1),  # along the width
+        (lambda m, x: m.a / m.conv(x) + m.b, 1),
+        (lambda m, x: (y := m.conv(x)) * m.a + y, 1),
+        (lambda m, x: m.conv(x) * m.a + m.b, 5000),
+    ],
+)
+def test_what_only_resembles_a_frozen_norm_stays(function, scale):
+    assert len(lowered(frozen(function, scale), torch.randn(2, 3, 4, 4)).ops) == 3

@@ -20,7 +20,7 @@ from trtviz.session import session as sessions
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LINALG = runpy.run_path(str(EXAMPLES / "small_linalg.py"))
 padded_nms = runpy.run_path(str(EXAMPLES / "padded_nms.py"))["padded_nms"]
-FIXED = {**LINALG, "torch": torch, "f": lambda x: x.softmax(-1), "n": 5, "k": 2, "total": 8}
+FIXED = {**LINALG, "torch": torch, "f": lambda x: x.cumsum(-1), "n": 5, "k": 2, "total": 8}
 EVERY = (*remedies.DATA_SIZES, *remedies.OTHERS, remedies.FLOAT64, remedies.SHORT_INTEGERS)
 REWRITES = [(remedy, rewrite) for remedy in EVERY for rewrite in remedy.rewrites]
 

@@ -8,6 +8,7 @@ from torch import fx
 
 from compiler.base.errors import first_line
 from compiler.convert.driver import trial
+from compiler.convert.extra_work import Budget
 from compiler.convert.families.recurrent import unrolled_steps
 from compiler.convert.registry import Decline, converter_for
 from compiler.convert.support.batch_axis import touches_batch_axis
@@ -47,13 +48,14 @@ def judge(
     """A verdict on each op. With no library, a node is supported if it has a converter."""
     known: dict[Hashable, Verdict] = {}
     verdicts, nodes = {}, program.by_name()
+    budget = Budget.of(program)
     limit = max(program.settings.build_timeout, LEAST_LIMIT)
     for index, record in enumerate(snapshot.ops):
         node = nodes[record.name]
         key = _signature(node, record, snapshot, nodes)
         if key not in known:
             progress(Step(TRYING, index, len(snapshot.ops), ConverterStarted(record.name), limit))
-            known[key] = _verdict(node, record, snapshot, library, fatal.get(record.name))
+            known[key] = _verdict(node, record, snapshot, library, fatal.get(record.name), budget)
         verdicts[record.name] = known[key]
     progress(Step(TRYING, len(snapshot.ops), len(snapshot.ops)))
     for name, reason in inexact_sizes(snapshot).items():
@@ -89,6 +91,7 @@ def _verdict(
     snapshot: Snapshot,
     library: Library | None,
     crash: ConverterCrash | None,
+    budget: Budget,
 ) -> Verdict:
     plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
     plain = plain._replace(has_effects=has_effects(node))
@@ -101,7 +104,7 @@ def _verdict(
         return _failed(plain, f"The converter for {record.op} cost a worker. {crash.message}")
     try:
         if library:
-            trial(library, node)
+            trial(library, node, budget)
     except WeightsMissing:
         pass  # the converter got as far as reading a weight, and there is no more to learn
     except Decline as decline:

@@ -90,7 +90,7 @@ DEPTHS: dict[str, Depth] = {
     **_each("amax amin max min aminmax argmax argmin mse_loss l1_loss", _shrinkage),
     **_each("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", _shrinkage),
     **_each("softmax log_softmax safe_softmax cumsum cumprod logcumsumexp", _along_axis),
-    **_each("linear matmul mm bmm mv dot inner addmm baddbmm addmv", _product),
+    **_each("linear matmul mm bmm mv dot inner addmm baddbmm addmv grouped_mm", _product),
     **_each("conv1d conv2d conv3d convolution", _convolution),
     **_each("conv_transpose1d conv_transpose2d conv_transpose3d", _transposed),
     **_each("layer_norm rms_norm", lambda named, *_: math.prod(named["normalized_shape"])),

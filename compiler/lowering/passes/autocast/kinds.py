@@ -33,7 +33,7 @@ POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1, "square": 2, "var": 2}
 ADDITIONS = _names("add sub rsub")
 INDICES = _names("argmax argmin argsort nonzero argwhere searchsorted bucketize randperm")
 LOOKUPS = _names("slice narrow select index index_select gather embedding take")
-MATRIX_PRODUCTS = _names("linear matmul mm bmm mv dot inner addmm baddbmm addmv einsum")
+MATRIX_PRODUCTS = _names("linear matmul mm bmm mv dot inner addmm baddbmm addmv einsum grouped_mm")
 CONVOLUTIONS = _names(
     "convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
 )

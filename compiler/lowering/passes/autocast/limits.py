@@ -14,6 +14,7 @@ from compiler.lowering.passes.autocast.floors import floored_nodes
 from compiler.lowering.passes.autocast.precisions import float_dtypes, short_name, tensors_in
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
 from compiler.lowering.rewriting.asserts import read_only_by_asserts
+from compiler.lowering.rewriting.fp32_only import why_only_fp32
 from compiler.program.ops import (
     OnCopies,
     arguments,
@@ -74,6 +75,8 @@ class Limits:
         """Why PyTorch, which any node may fall back to, could not run it in low precision."""
         if own == self.low:
             return ""
+        if cause := why_only_fp32(node):
+            return cause
         if (number := next(self._unfit_numbers(node), None)) is not None:
             return f"its argument {number:.3g} is outside the range of {short_name(self.low)}"
         if number := self._floored.get(node):
