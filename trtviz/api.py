@@ -17,6 +17,7 @@ from compiler.protocol.results import Verification
 from compiler.settings.options import Settings
 from trtviz.session.built_folder import is_built_folder, verify_folder
 from trtviz.session.live_model import LiveModel
+from trtviz.session.saved_graphs import require_whole_model
 from trtviz.session.session import Session
 
 if TYPE_CHECKING:
@@ -45,9 +46,9 @@ def open(
     process knows what was registered in it, so it does the work itself if it holds converters,
     passes or custom ops that ``settings.imports`` does not name. ``in_process`` overrides that.
     """
-    settings, source = settings or Settings(), _source(model, example_inputs, dynamic_shapes)
+    source = _source(model, example_inputs, dynamic_shapes)
     session = Session(source, settings, in_process=bool(in_process))
-    if in_process is None and not settings.imports and _has_local_extensions(session):
+    if in_process is None and not session.settings.imports and _has_local_extensions(session):
         session.close()
         session = Session(source, settings, in_process=True)
     return session
@@ -69,6 +70,7 @@ def compile(
 
     source = _source(model, example_inputs, dynamic_shapes)
     with Session(source, settings, in_process=True) as session:
+        require_whole_model(session.archive, "make one module of them")
         return compile_archive(session.archive, session.settings, observers)
 
 

@@ -41,7 +41,8 @@ class MemoryArchive(Archive):
         self._is_intact = True
 
     def close(self) -> None:
-        """It has nothing open."""
+        """Let go of the model. A compiled module may outlive it, and still refer to this."""
+        self.contents, self._is_intact = self.contents._replace(read=self._refuse), False
 
     def is_current(self) -> bool:
         return self._is_intact
@@ -59,11 +60,17 @@ class MemoryArchive(Archive):
         """Nothing here is packed, so no member is larger than what is in memory already."""
         return self.read(name)
 
+    def extent(self, name: str) -> None:
+        """No member lies at an offset in a file."""
+
     def write(self, path: Path) -> None:
         """Write a .pt2 that torch can load too, with one member in memory at a time."""
         with zipfile.ZipFile(path, "w") as written:
             for name in self.members:
                 written.writestr(f"{PROGRAM}/{name}", self._view(name))
+
+    def _refuse(self, name: str) -> bytes:
+        raise InputError(f"{self.path} has been closed. Open it again.")
 
     def _view(self, name: str) -> memoryview:
         self._required(name)

@@ -16,6 +16,7 @@ from compiler.partition.barriers import barred_nodes
 from compiler.partition.result import Partition
 from compiler.program.batches import Batch
 from compiler.program.inputs import Inputs, example_inputs
+from compiler.program.joined_inputs import joined_inputs
 from compiler.program.load import load_exported
 from compiler.program.merged_inputs import merged_inputs
 from compiler.program.modes import compiling_modes, default_dtype_of
@@ -25,6 +26,7 @@ from compiler.protocol.progress import Progress, silent
 from compiler.protocol.results import ConverterCrash
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Signature, read_exported
+from compiler.pt2.joined_archive import open_archive
 from compiler.settings.options import Settings
 from compiler.targets.choice import target_of
 from compiler.targets.target import Lowered
@@ -38,7 +40,7 @@ KEPT_LOWERINGS = 3
 class LoadedModel:
     def __init__(self, source: Path | Archive, settings: Settings) -> None:
         """Of ``settings``, only those of the load phase are kept."""
-        self.archive = source if isinstance(source, Archive) else Archive(source, settings.program)
+        self.archive = source if isinstance(source, Archive) else _opened(source, settings)
         self.exported = read_exported(self.archive)
         self._imports, self._trust = settings.imports, settings.trust
         target_of(settings).prepare()
@@ -137,3 +139,7 @@ class LoadedModel:
     def _converter_code(self) -> str:
         stamps = self.plugin_stamps
         return digest(code_digest(), sorted(stamps.values()), unstamped_converters(stamps))
+
+
+def _opened(path: Path, settings: Settings) -> Archive:
+    return open_archive(path, settings.program, joined_inputs)

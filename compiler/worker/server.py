@@ -19,8 +19,9 @@ from compiler.base.errors import CheckFailed, InputError, TrtvizError, first_lin
 from compiler.base.fingerprint import edited_files
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Job, Reply, Request
-from compiler.pt2.archive import Archive, changed
+from compiler.pt2.archive import changed
 from compiler.pt2.exported import collector_paused
+from compiler.pt2.joined_archive import open_archive
 from compiler.pt2.memory_archive import MemberWanted, MemoryArchive
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ def check_unchanged(request: Request) -> None:
     """Raise if the file is not the one that the front opened, whatever else is wrong with it."""
     if request.held:
         return
-    with suppress(InputError), closing(Archive(request.path, request.settings.program)) as archive:
+    program = request.settings.program
+    with suppress(InputError), closing(open_archive(request.path, program)) as archive:
         if archive.identity == request.identity:
             return
     raise changed(request.path)

@@ -18,6 +18,7 @@ from compiler.base.text import printable
 from compiler.protocol.progress import Step
 from compiler.settings.file import SETTINGS_FILE, read_settings
 from compiler.settings.options import OPTIONS, Option, Settings
+from trtviz.session.saved_graphs import default_settings, files_of
 
 if TYPE_CHECKING:
     from trtviz.session.session import Session
@@ -51,7 +52,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_model(self) -> None:
         """The model, and every setting."""
-        self.add_argument("model", type=Path, help="a .pt2 file, as torch.export.save writes")
+        text = "a .pt2 file, as torch.export.save writes, or a folder of torch.compile's graphs"
+        self.add_argument("model", type=Path, help=text)
         self.add_settings()
 
     def add_view_only(self) -> None:
@@ -92,7 +94,10 @@ class Call:
     def settings(self) -> Settings:
         """The file's settings, then the flags. A repeatable flag adds to the file's list."""
         path, imports, trust = self.arguments.settings, self.arguments.imports, self.arguments.trust
-        base = read_settings(path, imports=imports or (), trust=bool(trust)) if path else Settings()
+        if path:
+            base = read_settings(path, imports=imports or (), trust=bool(trust))
+        else:
+            base = default_settings(model) if (model := self._model) else Settings()
         given = {
             name: value for name in OPTIONS if (value := getattr(self.arguments, name)) is not None
         }
@@ -104,6 +109,10 @@ class Call:
         from trtviz.session.session import Session
 
         return Session(self.arguments.model, self.settings)
+
+    @property
+    def _model(self) -> Path | None:
+        return vars(self.arguments).get("model")
 
     def check_outputs(self) -> None:
         """Refuse the command if one of its outputs would cost the user a file."""
@@ -117,6 +126,7 @@ class Call:
 
     def check_output(self, path: Path, kind: Kind) -> None:
         read = [vars(self.arguments).get(name) for name in READ_FILES]
+        read += files_of(self._model) if self._model else ()
         if kind is not SETTINGS_FILE:  # settings may be saved into the file that they came from
             read.append(self.arguments.settings)
         Guard.of(self.settings.files(), *read, force=self.arguments.force).check(path, kind)

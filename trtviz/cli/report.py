@@ -1,12 +1,14 @@
 """``trtviz report``."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from compiler.base.errors import InputError
 from compiler.base.text import percent, plural
 from compiler.partition.result import Partition
 from trtviz.cli.call import Call, Parser
 from trtviz.cli.report_data import exported_data, report_data
+from trtviz.cli.report_graphs import graphs_data, graphs_lines
 from trtviz.cli.report_stopped import report_stopped
 from trtviz.cli.report_text import exported_lines, report_lines
 
@@ -37,7 +39,8 @@ def report(call: Call, max_engines: int | None = None, min_coverage: float | Non
             raise InputError(
                 "The gates need a partition, which --view-only does not make. Drop one."
             )
-        call.answer(exported_data(session), exported_lines(session))
+        lines = chain(exported_lines(session), graphs_lines(session))
+        call.answer(exported_data(session) | graphs_data(session), lines)
         return 0
     if (lowering := session.lowering_so_far(call.progress)).failure:
         return report_stopped(call, lowering)
@@ -45,7 +48,8 @@ def report(call: Call, max_engines: int | None = None, min_coverage: float | Non
     failures = list(_failures(partition, max_engines, min_coverage))
     call.warn(*partition.warnings)
     data = {**report_data(session), "failures": failures} if call.arguments.json else {}
-    call.answer(data, report_lines(session))
+    lines = chain(report_lines(session), graphs_lines(session, partition))
+    call.answer(data | graphs_data(session, partition), lines)
     for failure in failures:
         call.fail(failure)
     return int(bool(failures))

@@ -37,8 +37,8 @@ from compiler.protocol import requests
 from compiler.protocol.progress import Progress, silent
 from compiler.protocol.requests import Job, Request, Result
 from compiler.protocol.results import EngineResult, Verification
-from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported, read_exported
+from compiler.pt2.joined_archive import open_archive
 from compiler.pt2.memory_archive import MemoryArchive
 from compiler.settings.options import Settings
 from trtviz.session import lowering_cache
@@ -49,6 +49,7 @@ from trtviz.session.fatal_converters import FatalConverters
 from trtviz.session.fatal_passes import lower_in_worker
 from trtviz.session.live_model import LiveModel, on_current_weights
 from trtviz.session.machine import gpu_name
+from trtviz.session.saved_graphs import default_settings, require_whole_model
 
 if TYPE_CHECKING:
     import networkx
@@ -71,11 +72,12 @@ class Session:
         *,
         in_process: bool = False,
     ) -> None:
-        self.settings = settings or Settings()
         self._live: LiveModel | None = None
         if isinstance(path, str | os.PathLike):
-            self.archive = Archive(Path(path), self.settings.program)
+            self.settings = settings or default_settings(Path(path))
+            self.archive = open_archive(Path(path), self.settings.program)
         else:
+            self.settings = settings or Settings()
             self._live, self.archive = path, path.archive()
         self.path = self.archive.path
         """The model's file; or for a model in memory, only its name."""
@@ -127,7 +129,7 @@ class Session:
 
     def model_file(self) -> Path:
         """A .pt2 for another program to read. For a model in memory, it lasts until ``close``."""
-        if not isinstance(self.archive, MemoryArchive):
+        if not (self._live and isinstance(self.archive, MemoryArchive)):
             return self.path.resolve()
         if self._written is None:
             self._written = tempfile.TemporaryDirectory(prefix="trtviz-")
@@ -334,6 +336,7 @@ class Session:
 
         ``force`` also replaces files that trtviz did not write, though never an input.
         """
+        require_whole_model(self.archive, "write them as one model to ship")
         self.partition(settings, progress).check()
         return self.run(requests.SavePackage(Path(folder), force), progress, settings)
 
