@@ -130,7 +130,7 @@ def head(path: Path) -> bytes:
 def unchanged_files(folder: Path, checksums: Mapping[str, int]) -> list[str]:
     """The names in ``checksums`` of files in ``folder`` that still have their CRC-32."""
     found = (path for path in folder.iterdir() if path.name in checksums and path.is_file())
-    return [path.name for path in found if _checksum(path) == checksums[path.name]]
+    return [path.name for path in found if checksum_of(path) == checksums[path.name]]
 
 
 def remove_outdated(folder: Path, earlier: Mapping[str, int], written: Collection[str]) -> None:
@@ -141,7 +141,7 @@ def remove_outdated(folder: Path, earlier: Mapping[str, int], written: Collectio
             (folder / name).unlink()
 
 
-def _checksum(path: Path) -> int:
+def checksum_of(path: Path) -> int:
     checksum = 0
     with path.open("rb") as stream:
         while chunk := stream.read(HEAD_BYTES):

@@ -16,6 +16,7 @@ Code = Literal[
     "excluded",
     "small_block",
     "build_failed",
+    "graph_break",
 ]
 
 

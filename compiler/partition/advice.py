@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from compiler.base.text import listed, plural
+from compiler.graph.breaks import GRAPH_BREAK, break_place
 from compiler.graph.data_sizes import DataSizes
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Snapshot, short_op
@@ -48,6 +49,9 @@ class Blocker(NamedTuple):
     @property
     def subject(self) -> str:
         """The ops in words: ``sort, histc and lgamma``."""
+        if set(self.ops) == {GRAPH_BREAK} and self.sources:
+            places = listed([source.rpartition("/")[2] for source in self.sources], OPS_NAMED)
+            return f"the graph {'break' if len(self.ops) == 1 else 'breaks'} at {places}"
         *others, last = names = list(dict.fromkeys(map(short_op, self.ops)))
         if len(names) > OPS_NAMED:
             return listed(names, OPS_NAMED - 1)
@@ -128,7 +132,7 @@ def rank_blockers(lowering: LoweredModel, settings: Settings) -> list[Blocker]:
     blocked = blocked_nodes(lowering, settings)
     now, snapshot = _coverage(lowering, settings, blocked), lowering.lowered
     blockers = []
-    for op, names in _by_op(snapshot, blocked).items():
+    for (op, _), names in _by_op(snapshot, blocked).items():
         after = _coverage(lowering, settings, blocked.keys() - names)
         sources = {str(frame): None for name in names if (frame := snapshot[name].origin.source)}
         blockers.append(Blocker((op,), tuple(names), now, after, blocked[names[0]], tuple(sources)))
@@ -223,14 +227,15 @@ def _together(members: Sequence[Blocker], after: Coverage) -> Blocker:
     )
 
 
-def _by_op(snapshot: Snapshot, blocked: Mapping[str, Reason]) -> dict[str, list[str]]:
+def _by_op(snapshot: Snapshot, blocked: Mapping[str, Reason]) -> dict[tuple[str, str], list[str]]:
     """A node whose size depends on data goes with the op that gives it: one edit frees both."""
     groups, data_sizes = defaultdict(list), DataSizes(snapshot)
     for node in snapshot.ops:
         if node.name in blocked:
             maker = data_sizes.maker(node) if blocked[node.name].code == "shape" else None
             cause = maker if maker and maker.name in blocked else node
-            groups[producer_of(snapshot, cause).op].append(node.name)
+            cause = producer_of(snapshot, cause)
+            groups[cause.op, break_place(cause)].append(node.name)
     return groups
 
 

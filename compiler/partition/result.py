@@ -68,6 +68,7 @@ class Partition:
     def summary(self) -> Summary:
         total = len(self.snapshot.ops)
         supported, placed = total - len(self.blockers), total - len(self.reasons)
+        total -= sum(reason.code == "graph_break" for reason in self.reasons.values())  # no ops
         return Summary(total, supported, placed, len(self.engines))
 
     def block(self, name: str) -> Block:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from compiler.base.errors import nearest
+from compiler.graph.breaks import GRAPH_BREAK, break_reason
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
 from compiler.partition.barriers import barrier_matches, takes_barrier
@@ -82,7 +83,8 @@ def _block_sizes_from_floats(snapshot: Snapshot, reasons: dict[str, Reason]) -> 
 
 def _unconvertible(lowering: LoweredModel, settings: Settings) -> Findings:
     for name, reason in explained(lowering, settings).items():
-        yield lowering.lowered[name], reason
+        node = lowering.lowered[name]
+        yield node, break_reason(node) if node.op == GRAPH_BREAK else reason
 
 
 def _unbuildable(lowering: LoweredModel, settings: Settings) -> Findings:

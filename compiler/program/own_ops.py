@@ -1,4 +1,5 @@
-"""Products that read an operand with its last two axes swapped, as TensorRT's layer can."""
+"""Ops of our own: products that read an operand with its last two axes swapped, as TensorRT's
+layer can, and the one that ``compiler.graph.breaks`` describes."""
 
 import torch
 from torch import Tensor
@@ -18,6 +19,12 @@ def _linear(
     return torch.nn.functional.linear(x, weight, bias)
 
 
+def _graph_break(values: list[Tensor], *_: object) -> list[Tensor]:
+    return [value.clone() for value in values]
+
+
+_LIBRARY.define("graph_break(Tensor[] values, Tensor[] after, str reason, str remedy) -> Tensor[]")
+_LIBRARY.impl("graph_break", _graph_break, "CompositeExplicitAutograd")
 _LIBRARY.define(f"matmul(Tensor self, Tensor other, {_FLAGS}) -> Tensor")
 _LIBRARY.define(f"linear(Tensor input, Tensor weight, Tensor? bias, {_FLAGS}) -> Tensor")
 _LIBRARY.impl("matmul", _matmul, "CompositeImplicitAutograd")

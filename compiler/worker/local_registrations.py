@@ -16,6 +16,7 @@ BUILT_IN_NAMESPACES = {
     "torch",
     "math",
     "builtins",
+    "trtviz",
 }
 _THIS_PROCESS = secrets.token_hex(8)
 

@@ -12,6 +12,7 @@ from compiler.base.text import listed, plural
 from compiler.graph.edits.edit import NodeEdit
 from compiler.graph.edits.traits import path_of
 from compiler.partition.result import Partition
+from compiler.pt2.graph_folder import is_graph_folder
 from trtviz.cli.call import Call
 from trtviz.compare import wording
 from trtviz.compare.blockers import BlockerChange
@@ -32,7 +33,7 @@ def other_model(call: Call) -> Path | None:
         return None
     path = Path(given).expanduser() if given.startswith("~/") else Path(given)
     is_model = path.suffix.lower() in MODEL_ENDINGS or (path.is_file() and zipfile.is_zipfile(path))
-    return path if is_model else None
+    return path if is_model or is_graph_folder(path) else None
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from compiler.graph.snapshot import Snapshot
 from compiler.graph.stopped import failure_sentence
 from trtviz.cli.call import Call
 from trtviz.cli.report_data import FORMAT, node_data, stage_data
+from trtviz.cli.report_graphs import graphs_data
 from trtviz.cli.report_text import stage_lines
 from trtviz.ways_past import Attempt, search
 
@@ -33,6 +34,7 @@ def report_stopped(call: Call, stopped: LoweredModel) -> int:
         "nodes": list(map(node_data, graph.ops)),
         "ways_past": [_attempt_data(attempt) for attempt in attempts if attempt.passed],
         "tried_in_vain": [_attempt_data(attempt) for attempt in attempts if not attempt.passed],
+        **graphs_data(call.session),
     }
     title = call.settings.abilities.title
     lines = [f"{call.session.path.name}   {call.settings.precision}   {title}"]

@@ -40,7 +40,8 @@ def _figures(subject: Subject) -> Iterator[str]:
     elif partition and subject.cost_model:
         cost = subject.cost_model.split(partition)
         yield plural(len(partition.engines), "engine")
-        yield f"{partition.summary.in_tensorrt:,} of {plural(total, 'node')} in TensorRT"
+        summary = partition.summary
+        yield f"{summary.in_tensorrt:,} of {plural(summary.nodes, 'node')} in TensorRT"
         if cost.flops:
             yield f"{percent(cost.flops_in_tensorrt, cost.flops)} of FLOPs"
         if cost.crossing_tensors:

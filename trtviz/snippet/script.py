@@ -11,6 +11,7 @@ from compiler.graph.stopped import PassFailed
 from compiler.protocol.progress import Progress, silent
 from compiler.settings.options import Settings
 from compiler.targets.torchtrt import options
+from trtviz.session.saved_graphs import require_whole_model
 from trtviz.session.session import Session
 from trtviz.snippet import inputs, loading
 from trtviz.snippet.translating import as_its_settings
@@ -67,6 +68,7 @@ def torch_tensorrt_call(
 def write_script(
     session: Session, settings: Settings | None = None, progress: Progress = silent
 ) -> Script:
+    require_whole_model(session.archive, "write one script for them")
     given = session.by_name(settings)
     settings = as_its_settings(session, given, progress)
     lowering = _its_lowering(session, settings, progress)

@@ -20,6 +20,7 @@ from compiler.base.errors import InputError, first_line
 from compiler.graph.expressions import FUNCTIONS, INFIX, SYMBOL
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported
+from compiler.pt2.memory_archive import MemoryArchive
 
 WORDS = {
     *FUNCTIONS,
@@ -43,10 +44,12 @@ def load_with_torch(
             "Torch-TensorRT needs real weights, and this model was exported on the meta device."
         )
     with tempfile.TemporaryDirectory(prefix="trtviz-") as folder:
-        path = Path(folder) / "model.pt2"
+        path = io.BytesIO() if isinstance(archive, MemoryArchive) else Path(folder) / "model.pt2"
         with zipfile.ZipFile(path, "w") as copy:
             for name, content in _members(archive, exported, inputs, _Cleaner(device, trust)):
                 copy.writestr(f"model/{name}", content)
+        if isinstance(path, io.BytesIO):
+            path.seek(0)
         try:
             return torch.export.load(path)
         except Exception as error:

@@ -15,6 +15,7 @@ from compiler.base.text import scaled
 from compiler.pt2.archive import CHUNK_BYTES
 from compiler.pt2.memory_archive import MemoryArchive
 from compiler.pt2.weight_marks import weight_marks
+from trtviz.session.saved_graphs import folder_of
 from trtviz.session.session import Session
 from trtviz.tui.kit.jobs import BackgroundJob
 
@@ -31,9 +32,11 @@ class KeptFile:
         self._session, self._name = session, session.path.name
         self._marks: BackgroundJob[dict[str, str]] | None = None
         self._copy: BackgroundJob[IO[bytes]] | None = None
-        if not isinstance(session.archive, MemoryArchive):  # which has no next version
+        is_file = not isinstance(session.archive, MemoryArchive)
+        if is_file or folder_of(session.archive):  # a model in memory has no next version
             self._marks = BackgroundJob("Reading the weights", lambda _: self._read_marks())
-            self._copy = BackgroundJob("Copying", lambda _: self._make()) if wants_copy else None
+        if is_file and wants_copy:
+            self._copy = BackgroundJob("Copying", lambda _: self._make())
 
     def wait(self) -> None:
         """Until the session's file is no longer needed."""
@@ -48,7 +51,8 @@ class KeptFile:
     @contextmanager
     def named(self) -> Iterator[Path]:
         """The copy as a file that a worker can open. Raises ``InputError`` if there is none."""
-        assert self._copy is not None
+        if self._copy is None:
+            raise InputError(f"The old graphs were not kept. {REMEDY}")
         try:
             source = self._copy.outcome.result()
             with tempfile.TemporaryDirectory(prefix="trtviz-") as folder:

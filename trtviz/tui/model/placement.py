@@ -30,6 +30,7 @@ REASONS: dict[Code, NodeLook] = {
     "excluded": NodeLook("◆", "torch", "excluded"),
     "small_block": NodeLook("○", "stranded", "small block"),
     "build_failed": NodeLook("◆", "torch", "build failed"),
+    "graph_break": NodeLook("◆", "torch", "graph break"),
 }
 ENGINE_STATES = {
     "built": NodeLook("✓", "good", "built"),

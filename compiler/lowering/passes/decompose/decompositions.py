@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, ops
 
 from compiler.lowering.passes.decompose.preconditions import with_preconditions
+from compiler.lowering.rewriting import fused_attention
 from compiler.program.ops import base_name, is_pointwise, op_name
 from compiler.program.private_lowering import torch_decompositions
 
@@ -58,6 +59,8 @@ _OWN |= {
     "prims.device_put": lambda x, *_, **__: aten.alias(x),
     "prims.var": lambda x, axes, correction=1, **_: torch.var(x, axes, correction=correction),
     "prims.erf_inv": torch.erfinv,
+    "aten._native_multi_head_attention": fused_attention.multi_head_attention,
+    "aten._transformer_encoder_layer_fwd": fused_attention.encoder_layer,
 }
 
 
