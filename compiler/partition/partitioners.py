@@ -6,6 +6,7 @@ is in an earlier slot than its inputs, so there is never a cycle between blocks.
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 
@@ -20,6 +21,8 @@ class IndexGraph(NamedTuple):
     attached: Sequence[bool]
     """True for a node that must share its first input's slot."""
     minimum: int
+    leaders: Mapping[int, int] = MappingProxyType({})
+    """Nodes that must share a later node's slot. Each has no weight, and no user outside."""
 
 
 class Assignment(NamedTuple):
@@ -49,6 +52,8 @@ def adjacency(graph: IndexGraph) -> Assignment:
                 slot = slots[source]
         fits = is_engine_slot(slot) == supported
         slots.append(slot if fits else slot + 1)
+    for node, leader in graph.leaders.items():
+        slots[node] = slots[leader]
     return Assignment(slots)
 
 
@@ -65,7 +70,9 @@ def global_merge(graph: IndexGraph) -> Assignment:
     engine_at = _latest_engines(engines, max(slots, default=0) + 1)
     last = len(engine_at) - 1
     for node in reversed(range(len(slots))):
-        if graph.attached[node]:
+        if node in graph.leaders:
+            slots[node] = slots[graph.leaders[node]]
+        if graph.attached[node] or node in graph.leaders:
             continue
         group, users = _with_attached(graph, node)
         own, limit = slots[node], min([slots[user] for user in users], default=last)

@@ -18,6 +18,7 @@ from compiler.partition.partitioners import (
     engine_sizes,
     is_engine_slot,
 )
+from compiler.partition.quantized import leaders
 from compiler.partition.result import Block, Partition, Placement, block_name
 from compiler.partition.rules import blocked_nodes, producer_of, unmatched_warnings
 from compiler.settings.options import OPTIONS, Settings
@@ -36,6 +37,7 @@ class _Topology(NamedTuple):
     producers: list[int]
     """For a ``getitem``, the op whose results it takes apart; for any other node, itself."""
     weights: list[int]
+    leaders: dict[int, int]
 
 
 _TOPOLOGIES: WeakKeyDictionary[LoweredModel, _Topology] = WeakKeyDictionary()
@@ -76,9 +78,17 @@ def index_graph(lowering: LoweredModel, settings: Settings, blocked: Container[s
     supported = [name not in blocked for name in topology.names]
     minimum = 0 if settings.require_full_compilation else settings.min_block_size
     weights = _weights(lowering, settings, topology.weights)
-    return IndexGraph(
-        topology.inputs, topology.users, supported, weights, topology.attached, minimum
-    )
+    weights = _given_to_leaders(weights, topology.leaders)
+    inputs, users, attached = topology.inputs, topology.users, topology.attached
+    return IndexGraph(inputs, users, supported, weights, attached, minimum, topology.leaders)
+
+
+def _given_to_leaders(weights: list[int], led_by: dict[int, int]) -> list[int]:
+    moved = list(weights)
+    for node, leader in led_by.items():
+        moved[leader] += moved[node]
+        moved[node] = 0
+    return moved
 
 
 def _topology(lowering: LoweredModel) -> _Topology:
@@ -96,7 +106,10 @@ def _topology(lowering: LoweredModel) -> _Topology:
         producers = [number[producer_of(lowering.lowered, node).name] for node in ops]
         attached = [producer != index for index, producer in enumerate(producers)]
         weights = [int(lowering.verdicts[node.name].computes) for node in ops]
-        _TOPOLOGIES[lowering] = _Topology(list(number), inputs, users, attached, producers, weights)
+        led_by = {number[node]: number[by] for node, by in leaders(lowering.lowered).items()}
+        _TOPOLOGIES[lowering] = _Topology(
+            list(number), inputs, users, attached, producers, weights, led_by
+        )
     return _TOPOLOGIES[lowering]
 
 

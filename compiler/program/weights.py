@@ -10,8 +10,9 @@ from functools import cached_property
 import torch
 
 from compiler.base.errors import InputError
-from compiler.program.blocks import are_blocks, spread
+from compiler.program.blocks import are_blocks
 from compiler.program.overlap import Region
+from compiler.program.quantized_ops import dequantize
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Stored
 
@@ -69,10 +70,8 @@ class QuantizedWeight(Weight):
         self.levels, self.scale, self.zero_point = levels, scale, zero_point
 
     def _dequantized(self) -> torch.Tensor:
-        values = self.levels.tensor().float()
-        if self.zero_point:
-            values = values - spread(self.zero_point.tensor(), self.shape)
-        return (values * spread(self.scale.tensor(), self.shape)).to(self.dtype)
+        zero_point = self.zero_point.tensor() if self.zero_point else None
+        return dequantize(self.levels.tensor(), self.scale.tensor(), zero_point, self.dtype)
 
 
 class WeightsMissing(InputError):

@@ -84,3 +84,12 @@ def test_only_model_optimizers_ops_of_the_tensorrt_namespace_are_let_through(mon
     assert why_refused("tensorrt.quantize_op.default") == ""
     assert "native code" in why_refused("tensorrt.execute_engine.default")
     assert why_refused("image.write_file.default") == "writes files"
+
+
+def test_torchvision_itself_in_a_fresh_worker():
+    nms = pytest.importorskip("torchvision.ops").nms
+    boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
+    with Session(
+        export(lambda *given: nms(*given, 0.5), boxes, X[1:]), in_process=False
+    ) as session:
+        assert session.verify().passed

@@ -1,157 +1,123 @@
-"""Quantization. Symmetric int8 becomes the layers that TensorRT fuses; the rest, arithmetic."""
-
-from typing import NamedTuple
+"""Quantizing and dequantizing: TensorRT's own layers wherever they can be had, else arithmetic."""
 
 import torch
-from torch import fx, ops
 
 from compiler.convert.network import Network
+from compiler.convert.quantized_layers import dequantized, quantized, stored_levels, suits_a_layer
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import along, axis_of, reshape
-from compiler.convert.tensor import Operand, Tensor
-from compiler.program.ops import op_name
+from compiler.convert.shaping import reshape, reshape_like, size
+from compiler.convert.tensor import MAX_RANK, Operand, Size, Tensor
+from compiler.device.dtypes import DYNAMIC
+from compiler.program.quantized_ops import CONVOLUTION, DEQUANTIZE, FP8, FP8_MAX, QUANTIZE
 
-aten = ops.aten
-INT8_RANGE = (-128, 127)
-PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm")
-
-
-class Grid(NamedTuple):
-    """The values that the integers stand for: one grid in all, or one per index along ``axis``."""
-
-    scale: Tensor
-    zero_point: Tensor
-    axis: int | None
-
-    @staticmethod
-    def of(x: Tensor, scale: Operand, zero_point: Operand | None, axis: int | None) -> "Grid":
-        net, shape = x.network, [] if axis is None else [-1]
-        given = (scale, 0 if zero_point is None else zero_point)
-        first, second = (reshape(net.tensor(each, torch.float32), shape) for each in given)
-        return Grid(first, second, None if axis is None else axis_of(axis, x.rank))
-
-    @property
-    def suits_the_layers(self) -> bool:
-        scale, zero_point = self.scale.constant, self.zero_point.constant
-        if scale is None or zero_point is None:
-            return False
-        net = self.scale.network
-        if net.library.is_rtx and not _feeds_only_products(net.node):
-            return False  # it would fuse them into an int8 convolution, and then fail to build that
-        return bool((scale > 0).all() and not zero_point.any())
-
-    def layer(self, kind: str, x: Tensor, dtype: torch.dtype) -> Tensor:
-        net, scale = x.network, self.scale.to(dtype if kind == "dequantize" else x.dtype)
-        return net.add(kind, x, scale, net.trt_dtype(dtype), axis=self.axis or 0)
-
-    def levels(self, x: Tensor) -> Tensor:
-        """The nearest integers, as floats. torch multiplies by the inverse of the scale."""
-        scale = self.scale
-        inverse = scale.map(torch.reciprocal) if scale.weight else 1 / scale
-        rounded = x.network.unary("ROUND", x.to(torch.float32) * self._spread(inverse, x))
-        return rounded + self._spread(self.zero_point, x)
-
-    def values(self, levels: Tensor) -> Tensor:
-        centered = levels.to(torch.float32) - self._spread(self.zero_point, levels)
-        return centered * self._spread(self.scale, levels)
-
-    def _spread(self, values: Tensor, x: Tensor) -> Tensor:
-        return values if self.axis is None else along(values, self.axis, x.rank)
+FULL_RANGES = {torch.int8: (-128, 127), FP8: (-FP8_MAX, FP8_MAX)}
+"""The layer saturates at these."""
 
 
-@converter("quantized_decomposed.quantize_per_tensor")
-def quantize_per_tensor(
+@converter(QUANTIZE)
+def quantize(
     net: Network,
     x: Tensor,
-    scale: Operand,
-    zero_point: Operand,
-    lowest: Operand,
-    highest: Operand,
+    scale: Tensor | None,
+    zero_point: Tensor | None,
+    lowest: float,
+    highest: float,
     dtype: torch.dtype,
+    *,
+    product: str,
 ) -> Tensor:
-    return quantize_per_channel(net, x, scale, zero_point, None, lowest, highest, dtype)
+    x, is_full = x.to(torch.float32), (lowest, highest) == FULL_RANGES.get(dtype)
+    is_layer = dtype == FP8 or _is_fused(net, dtype, product)
+    if is_layer and zero_point is None and (scale is None or _is_one_number(scale, x)):
+        step = 1.0 if scale is None else float(scale.constant)  # type: ignore[arg-type]
+        return quantized(x if is_full else _clamp(x, lowest * step, highest * step), scale, dtype)
+    if scale is not None:
+        inverse = net.constant(scale.weight.edit(torch.reciprocal)) if scale.weight else 1 / scale
+        x = _by_blocks("PROD", x, inverse)
+    if dtype != FP8:
+        x = net.unary("ROUND", x)
+    if zero_point is not None:
+        x = _by_blocks("SUM", x, zero_point)
+    x = _clamp(x, lowest, highest)
+    return quantized(x, None, dtype) if is_layer else x
 
 
-@converter("quantized_decomposed.quantize_per_channel")
-def quantize_per_channel(
+@converter(DEQUANTIZE)
+def dequantize(
     net: Network,
-    x: Tensor,
-    scale: Operand,
-    zero_point: Operand,
-    axis: int | None,
-    lowest: Operand,
-    highest: Operand,
+    levels: Tensor,
+    scale: Tensor | None,
+    zero_point: Tensor | None,
     dtype: torch.dtype,
+    *,
+    product: str,
 ) -> Tensor:
-    _require_integers(dtype)
-    grid = Grid.of(x, scale, zero_point, axis)
-    if dtype == torch.int8 and (lowest, highest) == INT8_RANGE and grid.suits_the_layers:
-        return grid.layer("quantize", x, dtype)
-    return _clamp(grid.levels(x), lowest, highest)
+    if levels.weight and levels.dtype in (torch.int8, torch.uint8, FP8):
+        return _weights(levels, scale, zero_point, dtype, product)
+    if _is_fused(net, levels.dtype, product) and (scale is None or _is_one_number(scale, levels)):
+        return dequantized(levels, scale, dtype)
+    if levels.dtype == FP8:  # which only the layer can read
+        return _scaled(dequantized(levels, None, torch.float32, unfused=True), scale, zero_point)
+    return _scaled(levels.to(torch.float32), scale, zero_point)
 
 
-@converter("quantized_decomposed.dequantize_per_tensor")
-def dequantize_per_tensor(
-    net: Network, x: Tensor, scale: Operand, zero_point: Operand, *limits: object, out_dtype: object
+def _weights(
+    given: Tensor,
+    scale: Tensor | None,
+    zero_point: Tensor | None,
+    dtype: torch.dtype,
+    product: str,
 ) -> Tensor:
-    return dequantize_per_channel(net, x, scale, zero_point, None, out_dtype=out_dtype)
+    """The builder computes arithmetic on constants ahead, and stores the floats. Not this layer."""
+    net, is_fp8 = given.network, given.dtype == FP8
+    levels, shift = (given, 0) if is_fp8 else stored_levels(given, zero_point is not None)
+    if shift:
+        zero_point = _shifted(net.constant(0.0) if zero_point is None else zero_point, shift)
+    if zero_point is None and (scale is None or suits_a_layer(scale, levels)):
+        return dequantized(levels, scale, dtype, unfused=is_fp8 and not product)
+    return _scaled(dequantized(levels, None, torch.float32, unfused=is_fp8), scale, zero_point)
 
 
-@converter("quantized_decomposed.dequantize_per_channel")
-def dequantize_per_channel(
-    net: Network,
-    x: Tensor,
-    scale: Operand,
-    zero_point: Operand | None,
-    axis: int | None,
-    *limits: object,
-    out_dtype: object,
-) -> Tensor:
-    _require_integers(x.dtype)
-    grid = Grid.of(x, scale, zero_point, axis)
-    if x.dtype == torch.int8 and grid.suits_the_layers:
-        return grid.layer("dequantize", x, torch.float32)
-    return grid.values(x)
+def _shifted(zero_point: Tensor, shift: int) -> Tensor | None:
+    if zero_point.weight is None:
+        return zero_point - shift
+    moved = zero_point.weight.tensor() - shift
+    return zero_point.network.constant(moved) if moved.any() else None
 
 
-@converter(aten.fake_quantize_per_tensor_affine)
-def fake_quantize_per_tensor(
-    net: Network, x: Tensor, scale: Operand, zero_point: Operand, lowest: int, highest: int
-) -> Tensor:
-    return fake_quantize_per_channel(net, x, scale, zero_point, None, lowest, highest)
+def _is_fused(net: Network, dtype: torch.dtype, product: str) -> bool:
+    """TensorRT-RTX 1.6 would fuse the layers into an int8 convolution, and fail to build that."""
+    lacks_kernel = net.library.is_rtx and (dtype, product) == (torch.int8, CONVOLUTION)
+    return bool(product) and not lacks_kernel
 
 
-@converter(aten.fake_quantize_per_channel_affine, "quantized_decomposed.fake_quant_per_channel")
-def fake_quantize_per_channel(
-    net: Network,
-    x: Tensor,
-    scale: Operand,
-    zero_point: Operand,
-    axis: int | None,
-    lowest: int,
-    highest: int,
-) -> Tensor:
-    if isinstance(zero_point, Tensor) and zero_point.dtype.is_floating_point:
-        raise Decline("its zero points are not integers")
-    grid = Grid.of(x, scale, zero_point, axis)
-    if (lowest, highest) == INT8_RANGE and grid.suits_the_layers:
-        levels = grid.layer("quantize", x.to(torch.float32), torch.int8)
-        return grid.layer("dequantize", levels, torch.float32)
-    return grid.values(_clamp(grid.levels(x), lowest, highest))
+def _is_one_number(scale: Tensor, x: Tensor) -> bool:
+    return scale.rank == 0 and suits_a_layer(scale, x)
 
 
-def _feeds_only_products(node: fx.Node) -> bool:
-    def is_product(user: fx.Node) -> bool:
-        name = op_name(user.target).split(".")[1]
-        return _feeds_only_products(user) if name.startswith("dequantize") else name in PRODUCTS
+def _scaled(x: Tensor, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
+    if zero_point is not None:
+        x = _by_blocks("SUB", x, zero_point)
+    return x if scale is None else _by_blocks("PROD", x, scale)
 
-    return all(user.op == "call_function" and is_product(user) for user in node.users)
+
+def _by_blocks(operation: str, x: Tensor, numbers: Tensor) -> Tensor:
+    """Combine each block of ``x`` with its own one of ``numbers``."""
+    pairs = list(zip(numbers.shape, x.shape))
+    blocked = [
+        count not in (1, length) and DYNAMIC not in (count, length) for count, length in pairs
+    ]
+    if not any(blocked):
+        return x.network.binary(operation, x, numbers)
+    if x.rank + sum(blocked) > MAX_RANK:
+        raise Decline(f"its blocks need more than {MAX_RANK} axes", shape=True)
+    split: list[Size] = []
+    counts: list[Size] = []
+    for axis, (count, length) in enumerate(pairs):
+        split += [count, length // count] if blocked[axis] else [size(x, axis)]
+        counts += [count, 1] if blocked[axis] else [size(numbers, axis)]
+    return reshape_like(x.network.binary(operation, reshape(x, split), reshape(numbers, counts)), x)
 
 
 def _clamp(x: Tensor, lowest: Operand, highest: Operand) -> Tensor:
     return x.network.binary("MIN", x.network.binary("MAX", x, lowest), highest)
-
-
-def _require_integers(dtype: torch.dtype) -> None:
-    if dtype.is_floating_point:
-        raise Decline(f"it quantizes to {dtype}, not to integers")

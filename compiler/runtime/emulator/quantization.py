@@ -1,8 +1,9 @@
-"""Symmetric quantization to int8 and fp8."""
+"""Symmetric quantization to int8 and fp8, and weights in int4."""
 
 import torch
 from torch import Tensor
 
+from compiler.program.blocks import are_blocks, spread
 from compiler.runtime.emulator.layer_step import LayerStep, along, require, torch_dtype
 from compiler.runtime.emulator.registry import emulates
 
@@ -28,8 +29,13 @@ def _scale(step: LayerStep) -> Tensor:
     require((scale > 0).all(), "the scale must be positive")
     if scale.numel() == 1:
         return scale.reshape(())
-    require(scale.dim() == 1, "the emulator has no block quantization")
     axis = step.layer.axis
+    if scale.dim() > 1:
+        shapes = f"{tuple(scale.shape)} scales for a {tuple(value.shape)} tensor"
+        require(are_blocks(scale.shape, value.shape), shapes)
+        blocked = [i for i, count in enumerate(scale.shape) if count != value.shape[i]]
+        require(blocked in ([], [axis]), f"{shapes}: the blocks must lie along axis {axis}")
+        return spread(scale, value.shape)
     require(0 <= axis < value.dim(), f"a scale per channel needs an axis, not {axis}")
     require(
         len(scale) == value.shape[axis], f"{len(scale)} scales for {value.shape[axis]} channels"
