@@ -111,6 +111,10 @@ class Network:
         """Make a run fail with ``message`` unless every element of ``holds`` is true."""
         self.requirements.append(Requirement(holds, message, self.node_name))
 
+    def keep(self, layer: Any, role: str, content: torch.Tensor) -> None:
+        """Hold the memory behind ``trt.Weights`` that a converter has made itself."""
+        self._weights[layer.name, role] = content
+
     def weights(self, layer: Any, role: str) -> torch.Tensor | None:
         """The tensors behind a layer's ``trt.Weights``, which must outlive the build."""
         return self._weights.get((layer.name, role))

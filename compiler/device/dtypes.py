@@ -14,5 +14,6 @@ TRT_DTYPES = {
     torch.float8_e4m3fn: "FP8",
 }
 TORCH_DTYPES = {name: dtype for dtype, name in TRT_DTYPES.items()}
+TORCH_DTYPES["INT4"] = torch.int4  # type: ignore[attr-defined]  # only a constant has it
 DYNAMIC = -1
 """What TensorRT gives for a size that is not fixed."""

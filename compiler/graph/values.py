@@ -24,6 +24,7 @@ DATA_TYPES = {
     "int32": DataType("i32", 4),
     "int16": DataType("i16", 2),
     "int8": DataType("i8", 1),
+    "int4": DataType("i4", 1),  # only in a network, where two share the byte
     "uint64": DataType("u64", 8),
     "uint32": DataType("u32", 4),
     "uint16": DataType("u16", 2),

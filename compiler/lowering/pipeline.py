@@ -17,6 +17,7 @@ from compiler.lowering.passes.fuse_permute_matmul import fuse_permute_matmul
 from compiler.lowering.passes.inline_wrappers import inline_wrappers
 from compiler.lowering.passes.mask_selections import mask_selections
 from compiler.lowering.passes.narrow_float64 import narrow_float64
+from compiler.lowering.passes.quantization import attach_quantization, unify_quantization
 from compiler.lowering.passes.remove_casts import remove_casts
 from compiler.lowering.passes.remove_mutation import remove_mutation
 from compiler.lowering.passes.reshape_batch_size import reshape_batch_size
@@ -60,6 +61,7 @@ PASSES = [
     Pass(narrow_float64),
     Pass(slice_assignment),
     Pass(drop_unused_indices),
+    Pass(unify_quantization),
     Pass(decompose),
     Pass(fold_constants),
     Pass(fold_batch_norm),
@@ -69,6 +71,7 @@ PASSES = [
     Pass(reshape_batch_size),
     Pass(remove_casts),
     Pass(clean_up),
+    Pass(attach_quantization),
     Pass(autocast, lossy=True),
     Pass(clamp_fp16, lossy=True),
 ]

@@ -11,7 +11,10 @@ from compiler.program.program import Program
 
 
 def reference_run(
-    program: Program, observe: NodeObserver | None = None, inputs: list[Any] | None = None
+    program: Program,
+    observe: NodeObserver | None = None,
+    inputs: list[Any] | None = None,
+    interpreter: Interpreter | None = None,
 ) -> Outcome:
     """A run on the CPU. A random op draws the same numbers whichever others a pass removed."""
 
@@ -24,4 +27,4 @@ def reference_run(
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         given = program.example_inputs() if inputs is None else inputs
-        return Interpreter().run(program, given, follow)
+        return (interpreter or Interpreter()).run(program, given, follow)

@@ -12,6 +12,7 @@ from compiler.program.compare import Tolerance, compare
 from compiler.program.fakes import value_of
 from compiler.program.interpret import Outcome
 from compiler.program.program import Program
+from compiler.program.tipped_levels import SteadyLevels
 from compiler.protocol.results import Comparison
 
 ATOL, RTOL = 1e-3, 1e-2
@@ -30,9 +31,10 @@ class Validator:
             result.name if isinstance(result, fx.Node) else f"output_{index}"
             for index, result in enumerate(program.output.args)
         ]
+        self._interpreter = SteadyLevels(self._tolerance)
         self._before: Outcome | None = None
         try:
-            self._before = reference_run(program)
+            self._before = reference_run(program, interpreter=self._interpreter)
         except TrtvizError as error:
             program.warnings.append(f"The passes were not validated. {error}")
 
@@ -43,7 +45,7 @@ class Validator:
         if step.is_ours and not stage.changed:  # a user's may have changed a weight in place
             return stage._replace(valid=True)
         try:
-            self._before = after = reference_run(self.program)
+            self._before = after = reference_run(self.program, interpreter=self._interpreter)
         except CheckFailed as error:
             self._before = None
             return self._blame(step, stage, f"the graph no longer runs. {str(error).rstrip('.')}")

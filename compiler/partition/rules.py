@@ -17,6 +17,7 @@ from compiler.partition.matching import (
     op_key,
     split_place,
 )
+from compiler.partition.quantized import block_together, leaders
 from compiler.partition.selectors import node_names
 from compiler.settings.options import OPTIONS, Settings
 
@@ -30,6 +31,7 @@ def blocked_nodes(lowering: LoweredModel, settings: Settings) -> dict[str, Reaso
         for node, reason in rule(lowering, settings):
             reasons.setdefault(producer_of(snapshot, node).name, reason)
     _block_sizes_from_floats(snapshot, reasons)
+    block_together(leaders(snapshot), reasons)
     pending = [name for name in reasons if snapshot[name].value.kind == "tuple"]
     while pending:  # no tuple may cross, so a getitem goes where its producer goes
         producer = pending.pop()

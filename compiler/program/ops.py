@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from compiler.graph.snapshot import engine_op
-from compiler.program import grouped_product, own_ops  # noqa: F401  (registers our own ops)
+from compiler.program import grouped_product, own_ops, quantized_ops  # noqa: F401  (registered)
 from compiler.program.op_sources import (
     TORCH_MODULES,
     UnknownOp,
@@ -151,10 +151,6 @@ def is_quantization(op: object) -> bool:
     """
     name = op_name(op)
     return "quantize" in name or "fake_quant" in name
-
-
-def is_dequantization(op: object) -> bool:
-    return "dequantize" in op_name(op)
 
 
 def arguments(node: fx.Node) -> Arguments:

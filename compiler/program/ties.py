@@ -24,6 +24,13 @@ from compiler.program.choices import (
 from compiler.program.compare import Tolerance, within_tolerance
 from compiler.program.interpret import Interpreter, Values
 from compiler.program.ops import arguments, op_name
+from compiler.program.tipped_levels import (
+    Rounded,
+    chooses_zero_points,
+    follow_levels,
+    rounding_nodes,
+    rounds_to_levels,
+)
 
 HALF_A_STEP = 0.5
 """A value that moved further before it was rounded is off, however large it is."""
@@ -47,6 +54,8 @@ def choices_in(lowered: Snapshot) -> dict[str, Choice]:
         operands = {i: source for i, source in read.items() if source.value.kind == "tensor"}
         if 0 in operands and (result := _result_of(lowered, node, operands[0])):
             found[node.name] = Choice(node, result, operands)
+    for node, x in rounding_nodes(lowered):
+        found[node.name] = Choice(node, node.name, {0: x} if x else {})
     return found
 
 
@@ -88,8 +97,10 @@ class TieFollower(Interpreter):
         """The nodes at which it chose otherwise than eager PyTorch does."""
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
+        if rounds_to_levels(node) or chooses_zero_points(node):
+            return self._follow_levels(node, values)
         choice = self._choices.get(node.name)
-        if choice is None or not _stands_for(choice, node):
+        if choice is None or choice.result not in self._seen or not _stands_for(choice, node):
             return super().evaluate(node, values)
         eager: Values = {}
         compiled: Values = {}
@@ -115,6 +126,23 @@ class TieFollower(Interpreter):
     def _evaluate_on(self, node: fx.Node, values: Values, operands: Values) -> Any:
         copies = {source: self.copy(value) for source, value in operands.items()}
         return super().evaluate(node, values | copies)
+
+    def _follow_levels(self, node: fx.Node, values: Values) -> Any:
+        result, holder, source = super().evaluate(node, values), node, node.all_input_nodes[0]
+        if chooses_zero_points(node):
+            holder = next((user for user in node.users if user.args[1] == 1), node)
+        if holder.name not in self._choices or holder.name not in self._seen:
+            return result
+
+        def quantize(x: torch.Tensor) -> torch.Tensor:
+            return _chosen_in(self._evaluate_on(node, values, {source: x}))
+
+        names = (holder.name, *(x.name for x in self._choices[holder.name].operands.values()))
+        theirs = Rounded(*(self.copy(self._seen.get(name)) for name in names))
+        x = self.read(source, values)
+        if follow_levels(quantize, x, _chosen_in(result), theirs, self._tolerance):
+            self.followed.append(node.name)
+        return result
 
     def _follow_positions(self, node: fx.Node, runs: "_Runs") -> bool:
         positions = Positions(base_op(op_name(node.target)), arguments(node))

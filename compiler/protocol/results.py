@@ -3,6 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
+from compiler.protocol.quantized import QuantizedProduct
+
 Fault = Literal["convert", "build", "crash", "hang", "run", "accuracy"]
 Cause = Literal["rounding", "overflow", "ties", "converter", "tensorrt"]
 REMEDIES: dict[Cause, str] = {
@@ -48,6 +50,8 @@ class EngineResult(NamedTuple):
     """What went wrong, if there is a fault. Otherwise, what the check has to say."""
     check: str = ""
     """``passed``, ``cured`` or ``untested``, if the known-answer test was due."""
+    quantized: tuple[QuantizedProduct, ...] = ()
+    """The products with quantized operands, if the engine's kernels can be read."""
 
 
 class Spread(NamedTuple):

@@ -204,9 +204,9 @@ def test_casts(dtype):
     check_table(table, torch.tensor([0, 0.5, 1.9, -1.9, 127, 200, -200, 300]).to(dtype))
 
 
-def test_a_cast_to_fp8_and_back_stays_in_torch():
-    reasons = reasons_for(lambda x: x.to(torch.float8_e4m3fn).float().sin(), torch.randn(4))
-    assert len(reasons) == 2 and all("fp8" in reason for reason in reasons)
+def test_a_cast_to_fp8_and_back():
+    x = torch.tensor([0.001, -0.3, 17.0, 1000.0])
+    check_table({"rounded": lambda x: x.clamp(-448, 448).to(torch.float8_e4m3fn).float()}, x)
 
 
 def test_what_moves_fp8_builds_or_stays_in_torch():

@@ -270,7 +270,7 @@ HARD = {
     "tiny scalar": (lambda x: x * 1e-9, "outside the range of fp16"),
     "no CPU kernel": (lambda x: torch.cdist(x, x + 1, p=1), "cannot run"),
     "custom op": (lambda x: fp32_only(x.sin()).cos(), "custom op"),
-    "quantized": (_quantized, "quantized layers"),
+    "quantized": (_quantized, "int8, scale 0.5"),
     "cond": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.tanh(),)), "graphs that"),
     "writes": (Counter(), "fp16"),
     "statistics": (nn.BatchNorm1d(4).train(), "fp16"),

@@ -34,10 +34,10 @@ def quantized(self, x):
 @pytest.mark.parametrize(
     ("function", "kept"),
     [
-        (quantized, "quantize_per_tensor"),
+        (quantized, "dequantize"),
         (
             lambda m, x: x * torch.fake_quantize_per_tensor_affine(m.w, 0.1, 0, -128, 127),
-            "fake_quantize_per_tensor_affine",
+            "dequantize",
         ),
         (lambda m, x: x * torch.rand_like(m.w), "rand_like"),
         (lambda m, x: x * m.w.add_(1).sin(), "sin"),

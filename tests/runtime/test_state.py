@@ -162,7 +162,10 @@ def test_state_goes_through_a_parent_and_bad_state_changes_nothing(module):
     parent.load_state_dict(saved)
     zeros = torch.zeros(2, LENGTH, 4)
     for given, said in (
-        ({"inner.cache": zeros, "linear.bias": torch.ones(4)}, "linear.bias: its weights are built"),
+        (
+            {"inner.cache": zeros, "linear.bias": torch.ones(4)},
+            "linear.bias: its weights are built",
+        ),
         ({"inner.cache": zeros[:1]}, r"is f32\[2,64,4\], and cannot be loaded from f32\[1,64,4\]"),
     ):
         with pytest.raises(trtviz.InputError, match=said):

@@ -7,6 +7,7 @@ from compiler.base.text import plural, scaled
 from compiler.protocol.results import EngineResult
 from compiler.runtime.manifest import BUILT_FOLDER
 from trtviz.cli.call import Call, Parser
+from trtviz.text.quantization import kernel_data, kernel_lines
 from trtviz.text.tables import table
 
 
@@ -32,6 +33,7 @@ def run(call: Call) -> int:
         "library": session.lowering().library,
         "engines": [
             {n: getattr(r, n) for n in ("block", "bytes", "cached", "seconds", "check")}
+            | {"quantized": kernel_data(r)}
             for r in built
         ],
         "failed": [
@@ -47,6 +49,7 @@ def _lines(
 ) -> Iterator[str]:
     rows = ((result.block, scaled(result.bytes, "B"), _history(result)) for result in built)
     yield from table(rows, "<><")
+    yield from kernel_lines(built)
     yield from (f"  {result.block}  FAILED  {result.message}" for result in failed)
     if failed:
         untouched = f", so {folder} was left as it was" if folder else ""

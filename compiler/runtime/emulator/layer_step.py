@@ -17,6 +17,7 @@ _DTYPES = {
     "BF16": torch.bfloat16,
     "FP8": torch.float8_e4m3fn,
     "INT8": torch.int8,
+    "INT4": torch.int8,
     "UINT8": torch.uint8,
     "INT32": torch.int32,
     "INT64": torch.int64,

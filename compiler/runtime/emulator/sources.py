@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from compiler.device.nibbles import unpacked
 from compiler.runtime.emulator.layer_step import (
     EmulatorError,
     LayerStep,
@@ -23,7 +24,8 @@ def constant(step: LayerStep) -> Tensor:
     weights = step.weights("weights")
     if weights is None:
         raise EmulatorError("its weights are missing")
-    return weights.reshape(shape)
+    is_packed = step.layer.get_output(0).dtype.name == "INT4"
+    return (unpacked(weights) if is_packed else weights).reshape(shape)
 
 
 @emulates("SHAPE")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from compiler.convert.driver import ConversionFailed
 from compiler.engine.builder import BuildFailed, build_engine
 from compiler.engine.network_view import network_snapshot
+from compiler.engine.quantized_kernels import quantized_products
 from compiler.engine.spec import EngineSpec
 from compiler.graph.snapshot import Snapshot
 from compiler.partition.result import Block
@@ -55,6 +56,7 @@ def try_build(spec: EngineSpec, keep: bool = True) -> EngineResult:
         return result._replace(fault="convert", message=str(error))
     except BuildFailed as error:
         return result._replace(fault="build", message=str(error), log=error.log)
+    result = result._replace(quantized=tuple(quantized_products(spec, built)))
     return result._replace(
         bytes=built.plan.nbytes, cached=built.cached, seconds=built.seconds, log=built.log
     )

@@ -11,6 +11,7 @@ from compiler.graph.values import Value
 from compiler.partition.advice import Blocker
 from compiler.partition.result import Block, Partition
 from trtviz.text.placement import splitting_effect
+from trtviz.text.quantization import quantization_facts
 from trtviz.tui.kit.key_bar import hints_line
 from trtviz.tui.kit.lines import Line, Styled, fit_end
 from trtviz.tui.model.listing import Edit, Fold, Listing
@@ -81,6 +82,10 @@ def _placement(workspace: Workspace, partition: Partition, node: Node) -> Iterat
             yield from _block(workspace, partition.block_of[lowered.name])
         if lowered.op != node.op and not node.op.startswith("block."):
             yield [Styled(f"As {lowered.name} ({lowered.op}) in the lowered graph.", "muted")]
+        engine = workspace.engine(partition.block_of[lowered.name].name)
+        for fact in quantization_facts(partition.snapshot, lowered, engine):
+            if fact.text != node.note:
+                yield field(fact.label, fact.text, "warn" if fact.is_warning else "")
     else:
         yield [Styled("It has no operator in the lowered graph. t shows where it goes.", "muted")]
 

@@ -11,8 +11,10 @@ from compiler.lowering.passes.autocast.limits import Limits, takes_any_precision
 from compiler.lowering.passes.autocast.over_range import RangeRules
 from compiler.lowering.passes.autocast.precisions import PRECISIONS, float_dtypes, short_name
 from compiler.lowering.passes.autocast.rules import Rules
+from compiler.lowering.passes.quantization.precision import dequantize_in_readers_precision
 from compiler.program.ops import arguments, set_argument
 from compiler.program.program import Program, fake_of, origin_of, producer_of, weight_of
+from compiler.program.quantized_ops import DEQUANTIZE, QUANTIZE
 from compiler.program.weights import Weight
 
 
@@ -32,6 +34,7 @@ def autocast(program: Program) -> None:
             node.meta["note"] = note
     caster.feed(program.output, None)
     caster.drop_unread_weights()
+    dequantize_in_readers_precision(program)
 
 
 def _choose(
@@ -39,7 +42,7 @@ def _choose(
 ) -> tuple[torch.dtype | None, str]:
     """The node's precision, or None to leave it as it is; and the note that says why."""
     dtypes = float_dtypes(node)
-    if not dtypes or node.target is operator.getitem:
+    if not dtypes or node.target in (operator.getitem, QUANTIZE, DEQUANTIZE):
         return None, ""
     if cause := limits.why_untouched(node, dtypes):
         return None, f"{short_name(dtypes[0])}: {cause}"

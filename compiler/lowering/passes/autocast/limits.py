@@ -13,6 +13,7 @@ from compiler.graph.snapshot import Node, short_op
 from compiler.lowering.passes.autocast.floors import floored_nodes
 from compiler.lowering.passes.autocast.precisions import float_dtypes, short_name, tensors_in
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
+from compiler.lowering.passes.quantization.precision import scale_computations
 from compiler.lowering.rewriting.asserts import read_only_by_asserts
 from compiler.lowering.rewriting.fp32_only import why_only_fp32
 from compiler.program.ops import (
@@ -20,7 +21,6 @@ from compiler.program.ops import (
     arguments,
     base_name,
     draws_numbers,
-    is_dequantization,
     is_pointwise,
     is_quantization,
     may_alias,
@@ -50,6 +50,7 @@ class Limits:
         self._only_asserted = read_only_by_asserts(program)
         self._smallest = torch.finfo(low).smallest_normal * torch.finfo(low).eps
         self._floored = floored_nodes(program, self._smallest)
+        self._scales = scale_computations(program)
         self._tried: dict[tuple[Any, ...], str] = {}
 
     def why_untouched(self, node: fx.Node, dtypes: list[torch.dtype]) -> str:
@@ -61,8 +62,10 @@ class Limits:
             return "only an assert reads it, which rounding could make fail"
         if op.startswith("higher_order."):
             return "the graphs that it holds stay as written"
-        if is_quantization(op) or any(is_dequantization(x.target) for x in _sources(node)):
-            return "quantized layers stay as written, so that TensorRT can fuse them"
+        if node in self._scales:
+            return "it works out a scale for quantizing"
+        if is_quantization(op):
+            return "rounding its operands could tip a level"
         if not op.startswith(("aten.", "trtviz.")):
             return "a custom op gets the dtypes that it was exported with"
         if isinstance(node.target, OnCopies):
@@ -156,10 +159,6 @@ def _is_operand(parameter: Parameter, is_norm: bool) -> bool:
 
 def _is_view(node: fx.Node) -> bool:
     return may_alias(node.target) and not is_op(node, *CASTS)
-
-
-def _sources(node: fx.Node) -> Iterator[fx.Node]:
-    return (source for source in node.all_input_nodes if source.op == "call_function")
 
 
 def _autocast_regions(nodes: Iterable[Node], inside: bool = False) -> Iterator[str]:
