@@ -4,11 +4,13 @@ The flows are steps of one test, so that they share one browser however the test
 """
 
 import pytest
+import torch
 
 from compiler.graph.snapshot import Snapshot
 from compiler.protocol.results import Comparison, Verification
 from tests.maps.map_support import Written, graph, made_up_profile, op, source, stack_of
-from trtviz.compare import compare_settings
+from tests.support import session_of
+from trtviz.compare import compare_models, compare_settings
 from trtviz.maps import export_map
 
 HOSTILE = (
@@ -152,3 +154,11 @@ def text_from_the_model_stays_text(visitor, path):
     assert "● __proto__" in visitor.boxes
     assert visitor.tab.title().endswith("trtviz")
     assert not visitor.tab.locator("img").count()
+
+
+def test_a_map_of_an_edit_opens_on_its_findings_and_changes(visitor, tmp_path):
+    old, new = (session_of(op, torch.ones(2), min_block_size=1) for op in (torch.lgamma, torch.log))
+    export_map(new, tmp_path / "edit.html", since=compare_models(old, new))
+    visitor.visit(tmp_path / "edit.html")
+    for words in ("lgamma is gone: 0 → 1 engines", "outputs agree", "2 changes", "− lgamma"):
+        assert words in visitor.text("#panels")

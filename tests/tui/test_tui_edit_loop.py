@@ -103,6 +103,20 @@ async def test_broken_files_lose_nothing(session):
 
 
 @in_loop
+async def test_a_setting_that_the_old_version_never_had_is_not_taken_for_the_edit(session):
+    async with opened(session) as user:
+        user.reloading._file.wait()
+        Path("model.pt2").write_bytes(content(second_version))
+        await user.press("F")
+        assert "has changed" in user.bar.text
+        await user.tap("R")
+        await user.until(lambda: user.bar.text.startswith("2 nodes added, 1 removed. c compares"))
+        await user.press("c")
+        assert "lgamma is gone: 2 → 1 engines" in user.text
+        assert user.app.screen.found.old.partition.settings.precision == "fp16"
+
+
+@in_loop
 async def test_a_file_too_large_to_keep_is_compared_as_far_as_it_can_be(session, monkeypatch):
     monkeypatch.setattr(kept_file, "LARGEST_BYTES", 10)
     async with opened(session) as user:

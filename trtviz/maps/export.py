@@ -21,7 +21,7 @@ from compiler.pt2.exported import collector_paused
 from compiler.pt2.output_labels import output_labels
 from trtviz import profiling
 from trtviz.bisection import node_errors
-from trtviz.compare import ModelComparison, wording
+from trtviz.compare import ModelComparison
 from trtviz.maps import subject as subjects
 from trtviz.maps.captions import box_of
 from trtviz.maps.columns import wrap
@@ -30,7 +30,7 @@ from trtviz.maps.drawing import Drawing
 from trtviz.maps.formats import format_of, map_kind
 from trtviz.maps.graphml import graphml_of
 from trtviz.maps.groups import BoxGroup
-from trtviz.maps.heading import settings_line, summary_line
+from trtviz.maps.heading import edit_lines, settings_line, summary_line
 from trtviz.maps.layout import NoGraphviz, lay_out
 from trtviz.maps.levels import choose_groups
 from trtviz.maps.options import check_edit_options, check_format_takes, check_opening, check_values
@@ -217,7 +217,7 @@ def _drawing(
     session: Session, subject: Subject, stage: str, groups: list[BoxGroup], overlay: Overlay | None
 ) -> Drawing:
     boxes = [box_of(subject, group) for group in groups]
-    notes = list(wording.summary(subject.since)) if subject.since else [summary_line(subject)]
+    notes = edit_lines(subject.since) if subject.since else [summary_line(subject)]
     if stage != "exported":
         lowering = session.lowering_so_far()
         notes.append(settings_line(session.settings, lowering))

@@ -1,6 +1,7 @@
 """The lines under a map's title: what it shows, and the settings that gave it."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator
 
 from compiler.base.text import percent, plural, scaled
@@ -8,13 +9,20 @@ from compiler.graph.diff import tally
 from compiler.graph.lowered import LoweredModel
 from compiler.partition.model_precision import precision_name
 from compiler.settings.options import Settings
+from trtviz.compare import ModelComparison, wording
 from trtviz.maps.subject import Subject
 
 ALWAYS_TOLD = ("partitioner", "min_block_size", "precision")
+NOTE_WIDTH = 110
 
 
 def summary_line(subject: Subject) -> str:
     return " · ".join(_figures(subject))
+
+
+def edit_lines(found: ModelComparison) -> list[str]:
+    """Wrapped, since the reason for a missing finding can be long."""
+    return [line for text in wording.summary(found) for line in textwrap.wrap(text, NOTE_WIDTH)]
 
 
 def settings_line(settings: Settings, lowering: LoweredModel) -> str:

@@ -5,8 +5,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from compiler.base.errors import CheckFailed, InputError
 from compiler.program.batches import Batch
 from compiler.program.inputs import flat_checked
@@ -19,7 +17,7 @@ from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.cases import Cases, Examined, Unusable, holds_only_nan
 from compiler.worker.verifying.judge import Judge
-from compiler.worker.verifying.reference import in_dtypes_of
+from compiler.worker.verifying.reference import cast_float, in_dtypes_of
 from compiler.worker.verifying.runs import watched_run
 
 RUNNER = "cpu"
@@ -29,7 +27,7 @@ def engine_keys(model: LoadedModel, progress: Progress, settings: Settings) -> d
     keys, engines = {}, model.partition(settings, progress).engines
     for index, block in enumerate(engines):
         progress(Step(f"Reading the weights of {block.name}", index, len(engines)))
-        keys[block.name] = model.engine_spec(settings, block.nodes, block.name).key
+        keys[block.name] = model.spec_of(settings, block.nodes, block.name).key
     return keys
 
 
@@ -73,7 +71,8 @@ class _Runnable:
 
     def take(self, values: Sequence[Any], giver: "_Runnable") -> list[Any]:
         by_name = dict(zip(giver.inputs, values))
-        given = [_cast(by_name[n], node.value.dtype) for n, node in zip(self.inputs, self._nodes)]
+        dtypes = (node.value.dtype for node in self._nodes)
+        given = [cast_float(by_name[name], dtype) for name, dtype in zip(self.inputs, dtypes)]
         try:
             return flat_checked(given, self.model.exported)
         except InputError as error:
@@ -119,8 +118,3 @@ class _Pair:
         names = dict(zip(old_inputs, self.old.inputs))
         placeholders = {names.get(name, name): x for name, x in outcome.placeholders.items()}
         return Outcome([outcome.results[place] for place in self._places], placeholders)
-
-
-def _cast(value: Any, dtype: str) -> Any:
-    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-    return value.to(getattr(torch, dtype)) if is_float and "float" in dtype else value

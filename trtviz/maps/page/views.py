@@ -43,6 +43,7 @@ class ViewWriter:
         return {
             "summary": summary_line(subject),
             "isDiff": bool(subject.changes),
+            "isEdit": bool(subject.since),
             "nodes": [self._node(node) for node in subject.snapshot.nodes],
             "stacks": [_stack(origin) if self.source else {} for origin in self._origins.values()],
             "trees": trees,

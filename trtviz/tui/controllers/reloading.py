@@ -8,7 +8,6 @@ from compiler.base.errors import InputError
 from compiler.base.text import listed
 from compiler.graph.edits.edit import GraphEdit
 from compiler.partition.carrying import Carried, carry_settings
-from compiler.partition.result import Partition
 from compiler.settings.options import Settings
 from trtviz.compare import wording
 from trtviz.compare.models import VIEW_ONLY, ModelComparison, Unknown, Version
@@ -46,8 +45,6 @@ class Reloading:
         self._awaited = handover.place if handover else None
         """The place to go to once the model is lowered."""
         self._prepared: tuple[str, str] | None = None
-        self._partition: Partition | None = None
-        """The last that this version had. None can be made once its file has changed."""
         if handover:
             workspace.past, workspace.undone = handover.past, handover.undone
             bar.messages = handover.messages
@@ -68,7 +65,6 @@ class Reloading:
 
     def repartitioned(self) -> None:
         workspace, found, place = self.workspace, self.comparison, self._awaited
-        self._partition = workspace.partition or self._partition
         if not (found and place):
             return
         if workspace.partition is None:
@@ -80,7 +76,7 @@ class Reloading:
         self._changes_at_start = list(workspace.past)
         if self._position() == self._prepared:
             place.restore(self.browser)
-        self._tell()
+        self._tell(has_other_settings=workspace.settings != found.new.settings)
 
     def keep(self, measured: ModelComparison) -> None:
         """What the screen that compares has worked out need not be worked out again."""
@@ -122,11 +118,12 @@ class Reloading:
         return Handover(comparison, file, place.after(edit), past, undone, self.bar.messages)
 
     def _version(self) -> Version:
-        session, partition = self.workspace.session, self._partition
+        """A partition for other settings would blame the edit for what those did."""
+        workspace, session = self.workspace, self.workspace.session
         version = Version(session.path.name, session.exported, self._file.marks, session.settings)
-        if partition:
-            return version._replace(settings=partition.settings, partition=partition)
-        return version._replace(partition=VIEW_ONLY) if self.workspace.view_only else version
+        if workspace.partition and workspace.is_settled:
+            return version._replace(partition=workspace.partition)
+        return version._replace(partition=VIEW_ONLY) if workspace.view_only else version
 
     def _carried(self, settings: Settings, edit: GraphEdit) -> Carried:
         session = self.workspace.session
@@ -138,11 +135,13 @@ class Reloading:
         node = self.browser.pane.node
         return self.browser.stage, node.name if node else ""
 
-    def _tell(self) -> None:
+    def _tell(self, has_other_settings: bool = False) -> None:
         found, partition = self.comparison, self.workspace.partition
         assert found is not None
         dropped = f"Dropped {listed(found.dropped)}: the model has no such part now."
         problems = [dropped] if found.dropped else []
+        if has_other_settings:
+            problems.append("The settings have changed too.")
         if partition and (failure := partition.full_compilation_failure()):
             problems.append(failure)
         text = " ".join([f"{wording.headline(found)}.", *problems, COMPARE_HINT])

@@ -70,15 +70,8 @@ function showPosition(explorer) {
   );
 }
 
-function showFindings(explorer) {
-  const { page, view, query, stops } = explorer;
-  const panel = d3.select("#panels").html(null);
-  if (query || view.isDiff) {
-    const title = counted(stops.length, query ? "result" : "change");
-    if (stops.length) nodeList(panel, title, stops, explorer, MAX_FOUND);
-    else heading(panel, title);
-    return;
-  }
+function showResults(panel, explorer) {
+  const { page } = explorer;
   for (const { title, entries } of page.results) {
     heading(panel, title);
     for (const { text, node } of entries) {
@@ -86,6 +79,19 @@ function showFindings(explorer) {
       else paragraph(panel, text);
     }
   }
+}
+
+function showFindings(explorer) {
+  const { page, view, query, stops } = explorer;
+  const panel = d3.select("#panels").html(null);
+  if (query || view.isDiff) {
+    if (view.isEdit && !query) showResults(panel, explorer);
+    const title = counted(stops.length, query ? "result" : "change");
+    if (stops.length) nodeList(panel, title, stops, explorer, MAX_FOUND);
+    else heading(panel, title);
+    return;
+  }
+  showResults(panel, explorer);
   heading(panel, "Blockers, worst first");
   if (!page.blockers) paragraph(panel, "Unknown: the model was not lowered.", "muted");
   else if (!page.blockers.length) paragraph(panel, "No op blocks TensorRT.", "muted");
