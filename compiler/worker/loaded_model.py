@@ -120,9 +120,13 @@ class LoadedModel:
 
     def engine_spec(self, settings: Settings, names: Sequence[str], title: str) -> EngineSpec:
         """Some nodes of the lowered graph, ready to be converted and built."""
-        lowered = self.lowered(settings)
         if not settings.abilities.has_emulator:
             pick_runner(settings)  # it raises with no GPU
+        return self.spec_of(settings, names, title)
+
+    def spec_of(self, settings: Settings, names: Sequence[str], title: str) -> EngineSpec:
+        """The same, whether or not this machine can build it."""
+        lowered = self.lowered(settings)
         return EngineSpec(
             name=title,
             names=tuple(names),

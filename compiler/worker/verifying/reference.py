@@ -30,7 +30,9 @@ class OtherExport:
 
     def run(self, interpreter: Interpreter, inputs: Sequence[Any]) -> Outcome:
         """The results in the tested model's order. Floats are cast to what this export takes."""
-        given = map(_cast, (inputs[place] for place in self._input_places), self._inputs.values())
+        given = map(
+            cast_float, (inputs[place] for place in self._input_places), self._inputs.values()
+        )
         try:
             values = flat_checked(list(given), self.model.exported)
         except InputError as error:
@@ -64,6 +66,6 @@ def _inputs_of(exported: Exported) -> dict[str, str]:
     return {node.name: node.value.dtype for node in exported.snapshot.nodes if node.kind == "input"}
 
 
-def _cast(value: Any, dtype: str) -> Any:
+def cast_float(value: Any, dtype: str) -> Any:
     is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
     return value.to(getattr(torch, dtype)) if is_float and "float" in dtype else value
