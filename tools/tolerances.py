@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from compiler.device.gpus import allows_tf32
+from compiler.graph.bodies import every_op
 from compiler.program.compare import Tolerance, compare
 
 MASK_SIZE = 1e30
@@ -31,7 +32,7 @@ ALLOWANCES = {
 
 def allowance_for(snapshot, runner):
     """That of the lowest precision in the graph. On a GPU, fp32 products are computed in TF32."""
-    dtypes = {part.dtype for node in snapshot.ops for part in node.value.parts()}
+    dtypes = {part.dtype for node in every_op(snapshot) for part in node.value.parts()}
     for dtype in ("bfloat16", "float16"):
         if dtype in dtypes:
             return ALLOWANCES[dtype]

@@ -3,25 +3,27 @@
 import inspect
 import operator
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import fx
 
 from compiler.base.errors import CheckFailed, first_line
-from compiler.convert import families  # noqa: F401  (registers the converters)
+from compiler.convert import control_flow, families  # noqa: F401  (registers the converters)
 from compiler.convert.checks.bounds import Prover
 from compiler.convert.checks.outputs import check_outputs
 from compiler.convert.checks.requirements import Read, add_checks
 from compiler.convert.extra_work import Budget
+from compiler.convert.families.recurrent import can_unroll
 from compiler.convert.network import Network, dtype_of
-from compiler.convert.registry import Converter, Decline, converter_for
+from compiler.convert.registry import Converter, Decline, converter, converter_for
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.barrier import behind_barrier
 from compiler.device.dtypes import DYNAMIC
 from compiler.device.library import Library
 from compiler.graph.ranges import Ranges
+from compiler.program.bodies import OpenBody
 from compiler.program.fakes import size_of
 from compiler.program.ops import arguments, op_name
 from compiler.program.private import parameters
@@ -62,26 +64,19 @@ def convert_block(
     """
     network, prover = Network(library), Prover(set(nodes))
     network.budget = Budget(ranges)  # whether the extra work is worth it was judged in the trials
-    values: dict[fx.Node, Any] = {
-        node: network_input(network, f"input{index}", fake_of(node))
-        for index, node in enumerate(inputs)
-    }
-
-    def read(node: fx.Node) -> Any:
-        if node not in values:
-            values[node] = network.constant(node.meta["weight"])
-        return values[node]
-
+    network.barriers, network.unrolls = barriers, can_unroll(nodes)
+    values = _Values(network)
+    for index, node in enumerate(inputs):
+        values[node] = network_input(network, f"input{index}", fake_of(node))
     for node in nodes:
         try:
-            values[node] = convert_node(network, node, read, prover)
-            if node.name in barriers:
-                values[node] = behind_barrier(node, values[node])
+            values.convert(node, prover)
         except Exception as error:
             if getattr(error, "exit_status", None) == 2:
                 raise
             cause = str(error) if isinstance(error, Decline) else first_line(error)
-            message = f"Converting {node.name} ({op_name(node.target)}) failed: {cause}"
+            at: fx.Node = network.node  # which may be within one of the node's bodies
+            message = f"Converting {at.name} ({op_name(at.target)}) failed: {cause}"
             raise ConversionFailed(message, node.name) from error
     for index, node in enumerate(outputs):
         network.node_name = node.name
@@ -89,6 +84,36 @@ def convert_block(
     for name, holds in check_outputs(network).items():
         _mark_output(network, name, holds)
     return network
+
+
+def convert_body(network: Network, body: OpenBody, operands: Sequence[Any]) -> list[Any]:
+    """Add the layers of a branch or of one trip of a loop. Gives its results."""
+    holder = network.node, network.node_name, network.result
+    values, prover = _Values(network), Prover(set(body.ops))
+    values.update(zip(body.sources, operands, strict=True))
+    for node in body.ops:
+        values.convert(node, prover)
+    network.node, network.node_name, network.result = holder
+    return list(fx.map_arg(body.output.args, values.__getitem__))
+
+
+for _op, _function in control_flow.CONVERTERS.items():
+    converter(_op)(partial(_function, convert_body))
+
+
+class _Values(dict[fx.Node, Any]):
+    """What each node of one graph has become. A weight becomes a constant when it is read."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    def __missing__(self, node: fx.Node) -> Tensor:
+        return self.setdefault(node, self.network.constant(node.meta["weight"]))
+
+    def convert(self, node: fx.Node, prover: Prover) -> None:
+        self[node] = convert_node(self.network, node, self.__getitem__, prover)
+        if node.name in self.network.barriers:
+            self[node] = behind_barrier(node, self[node])
 
 
 def convert_node(network: Network, node: fx.Node, read: Read, prover: Prover | None = None) -> Any:
@@ -191,6 +216,7 @@ def trial(library: Library, node: fx.Node, budget: Budget) -> None:
     """Convert one node into a network of its own. Raises what the converter raises."""
     network, values = Network(library, trial=True), {}
     network.budget = budget
+    network.unrolls = can_unroll([node])
     for index, source in enumerate(node.all_input_nodes):
         weight = weight_of(source)
         values[source] = (

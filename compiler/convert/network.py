@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +48,10 @@ class Network:
         self.result: Any = None
         """The fake value of the node being converted: what PyTorch says it gives."""
         self.requirements: list[Requirement] = []
+        self.barriers: Collection[str] = ()
+        """The nodes that a barrier to fusion follows."""
+        self.unrolls = True
+        """Whether the recurrent layers have few enough steps, all together, to be unrolled."""
         self._weights: dict[tuple[str, str], torch.Tensor] = {}
         self._scalars: dict[tuple[str, torch.dtype, int], Tensor] = {}
 
@@ -73,15 +77,19 @@ class Network:
             _refuse_fp8(*(x.dtype for x in args if isinstance(x, Tensor)))
         if kind == "dequantize" and args[0].weight:
             args = (self._bare_constant(args[0].weight), *args[1:])
-        layer = getattr(self.definition, f"add_{kind}")(*map(_unwrapped, args))
-        if layer is None:
-            raise self.refusal()
-        layer.name = f"{_plain(self.node_name)}/{kind}_{self.definition.num_layers}"
-        layer.metadata = _plain(self.node_name)
+        layer = self.adopt(getattr(self.definition, f"add_{kind}")(*map(_unwrapped, args)), kind)
         for index, tensor in (inputs or {}).items():
             layer.set_input(index, tensor.trt)
         for name, value in attributes.items():
             setattr(layer, name, _unwrapped(value))
+        return layer
+
+    def adopt(self, layer: Any, kind: str) -> Any:
+        """Name a new layer after the node being converted. None means that TensorRT refused it."""
+        if layer is None:
+            raise self.refusal()
+        layer.name = f"{_plain(self.node_name)}/{kind}_{self.definition.num_layers}"
+        layer.metadata = _plain(self.node_name)
         return layer
 
     def output(self, layer: Any, index: int = 0) -> Tensor:

@@ -56,3 +56,9 @@ def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
             fields = dict(FIELD.findall(text))
             for variant in VARIANT.findall(text) or [""]:
                 yield Kernel(kind, fields, sources.get(variant, b"").decode(errors="replace"))
+
+
+def branches_on_data(plan: bytes | memoryview) -> bool:
+    """Whether the host reads a value back from the GPU, and has a jump that may hang on it."""
+    programs = (program[0].partition(b"\nshape_main {")[0] for program in PROGRAM.finditer(plan))
+    return any(b" cjmp={" in text and b'name="copy_d2h' in text for text in programs)

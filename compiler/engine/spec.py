@@ -14,9 +14,10 @@ from compiler.convert.network import Network
 from compiler.device.gpus import allows_tf32, target_gpu
 from compiler.device.library import Library
 from compiler.engine.volumes import check_volumes
+from compiler.graph.bodies import bodies_within
 from compiler.graph.edits.traits import numbered_symbols
 from compiler.graph.ranges import Range, Ranges, axis_range, range_of
-from compiler.graph.snapshot import Argument, Ref, Snapshot
+from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
 from compiler.protocol.results import Port
 from compiler.pt2.guards import tensor_sizes
@@ -88,18 +89,27 @@ class EngineSpec:
         inputs, weights, outputs = self.boundary
         number = {name: index for index, name in enumerate((*inputs, *weights, *self.names))}
 
-        def wired(argument: Argument) -> Any:
-            if isinstance(argument, tuple):
-                return tuple(map(wired, argument))
-            return {"node": number[argument.name]} if isinstance(argument, Ref) else argument
-
         records = [self.snapshot[name] for name in self.names]
+        bodies = (body for node in records for body in bodies_within(node))
+        in_bodies = [node.value for body in bodies for node in body.nodes]
         return digest(
-            [(node.op, wired(node.args), wired(node.kwargs)) for node in records],
-            numbered_symbols([self.snapshot[name].value for name in number]),
+            [self._call(node, number) for node in records],
+            numbered_symbols([*(self.snapshot[name].value for name in number), *in_bodies]),
             [self.profile(name) for name in inputs],
             [self.nodes[name].meta["weight"].digest for name in weights],
             [number[name] for name in outputs],
-            [number[name] for name in self.names if name in self.barriers],
             (self.converter_code, self.library.title, target_gpu(), allows_tf32()),
         )
+
+    def _call(self, node: Node, number: Mapping[str, int]) -> Any:
+        """What a node does, with a number in the place of each name."""
+
+        def wired(argument: Argument) -> Any:
+            if isinstance(argument, tuple):
+                return tuple(map(wired, argument))
+            if isinstance(argument, Snapshot):
+                inner = {part.name: index for index, part in enumerate(argument.nodes)}
+                return [self._call(part, inner) for part in argument.nodes]
+            return {"node": number[argument.name]} if isinstance(argument, Ref) else argument
+
+        return node.op, wired(node.args), wired(node.kwargs), node.name in self.barriers

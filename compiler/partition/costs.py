@@ -5,10 +5,11 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
+from compiler.graph.bodies import COND, WHILE_LOOP, is_control_flow, rows_of
 from compiler.graph.expressions import evaluate
 from compiler.graph.lowered import LoweredModel
 from compiler.graph.ranges import Ranges
-from compiler.graph.snapshot import Node, Ref, leaves
+from compiler.graph.snapshot import Node, Ref, Snapshot, leaves
 from compiler.graph.values import DATA_TYPES, FixedShape, Value
 from compiler.partition.result import Block, Partition
 
@@ -31,6 +32,12 @@ class SplitCost(NamedTuple):
     crossing_bytes: int
 
 
+class Work(NamedTuple):
+    graph: Snapshot
+    node: Node
+    flops: int
+
+
 class CostModel:
     """Measures one lowered graph at its opt sizes. Keep it: it remembers each node's FLOPs.
 
@@ -46,8 +53,27 @@ class CostModel:
     def flops(self) -> dict[str, int]:
         verdicts = self.lowering.verdicts
         return {
-            n.name: self._flops(n) if verdicts[n.name].computes else 0 for n in self.snapshot.ops
+            n.name: sum(part.flops for part in self.work(n)) if verdicts[n.name].computes else 0
+            for n in self.snapshot.ops
         }
+
+    def work(self, node: Node, graph: Snapshot | None = None) -> list[Work]:
+        """The node's own FLOPs, then those of the products within it.
+
+        A ``cond`` counts its dearer branch, and a ``while_loop`` one trip.
+        """
+        graph = graph or self.snapshot
+        own = Work(graph, node, self._flops(node, graph))
+        if not is_control_flow(node):
+            return [own]
+        inner = [
+            [part for op in body.ops if _is_product_or_holder(op) for part in self.work(op, body)]
+            for body in node.bodies
+        ]
+        if node.op == COND:
+            inner = [max(inner, key=lambda parts: sum(part.flops for part in parts))]
+        trips = 1 if node.op in (COND, WHILE_LOOP) else self._size(rows_of(node, graph))
+        return [own, *(x._replace(flops=x.flops * trips) for parts in inner for x in parts)]
 
     @cached_property
     def total_flops(self) -> int:
@@ -90,14 +116,18 @@ class CostModel:
         except (KeyError, ValueError, ArithmeticError):
             return 1
 
-    def _flops(self, node: Node) -> int:
+    def _flops(self, node: Node, graph: Snapshot) -> int:
         result = self.shape(next(node.value.parts(), node.value))
-        read = (self.snapshot[arg.name].value for arg in leaves(node.args) if isinstance(arg, Ref))
+        read = (graph[arg.name].value for arg in leaves(node.args) if isinstance(arg, Ref))
         operands = [self.shape(value) for value in read if value.kind == "tensor"]
         if formula := MULTIPLY_ADDS.get(node.short_op):
             return 2 * formula(node, result, operands)
         reads_all = operands and node.short_op not in LOOKUPS
         return max(prod(result), prod(operands[0]) if reads_all else 0)
+
+
+def _is_product_or_holder(node: Node) -> bool:
+    return node.short_op in MULTIPLY_ADDS or is_control_flow(node)
 
 
 def crossing_values(partition: Partition) -> list[str]:

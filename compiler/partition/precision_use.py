@@ -39,11 +39,13 @@ class PrecisionUse(NamedTuple):
 
 
 def precision_use(cost_model: CostModel, asked_for: str) -> PrecisionUse:
-    snapshot, flops = cost_model.snapshot, cost_model.flops
+    computing = (node for node in cost_model.snapshot.ops if cost_model.flops[node.name])
+    work = [part for node in computing for part in cost_model.work(node)]
+    flops = {part.node.name: part.flops for part in work}
     by_dtype: Counter[str] = Counter()
     by_rule: dict[str, list[Node]] = defaultdict(list)
-    for node in snapshot.ops:
-        if flops[node.name] and not node.is_inserted_cast and (dtype := _dtype(snapshot, node)):
+    for graph, node, _ in work:
+        if flops[node.name] and not node.is_inserted_cast and (dtype := _dtype(graph, node)):
             by_dtype[dtype] += flops[node.name]
             if dtype == FP32:
                 by_rule[_rule(node.note)].append(node)

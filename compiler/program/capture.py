@@ -46,8 +46,8 @@ class SnapshotRecorder:
 def describe(node: fx.Node) -> Node:
     kind, value, note = _kind(node), value_of(node.meta.get("val")), node.meta.get("note", "")
     if kind not in ("op", "output"):
-        stored = node.meta.get("stored")
-        op, args = (stored.op, stored.args) if stored else ("constant", ())
+        stored, made_op = node.meta.get("stored"), "input" if kind == "input" else "constant"
+        op, args = (stored.op, stored.args) if stored else (made_op, ())
         return Node(node.name, kind, op, args, (), (), value, origin_of(node), note)
     args = tuple(map(plain_argument, node.args))
     kwargs = tuple((key, plain_argument(argument)) for key, argument in node.kwargs.items())

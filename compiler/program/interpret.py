@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from compiler.base.errors import CheckFailed, TrtvizError, first_line
+from compiler.program.control_flow import RUNNERS, Function
 from compiler.program.layouts import laid_out, relied_on_layouts
 from compiler.program.ops import op_name, owner_of
 from compiler.program.portable import PORTABLE
@@ -74,6 +76,9 @@ class Interpreter:
                 values.pop(source, None)
         return self.finish(program.output, values, written)
 
+    def run_body(self, body: Body, *operands: Any) -> tuple[Any, ...]:
+        return tuple(self.run_from(body.program, dict(zip(body.program.placeholders, operands))))
+
     def finish(self, output: fx.Node, values: Values, written: Values) -> list[Any]:
         """Gather the results, and make the model's writes to its inputs and buffers."""
         results = [
@@ -136,8 +141,7 @@ class Interpreter:
         if isinstance(argument, list | tuple):
             return [self._bind(item, values) for item in argument]
         if isinstance(argument, Body):
-            inner = argument.program
-            return lambda *args: tuple(self.run_from(inner, dict(zip(inner.placeholders, args))))
+            return partial(self.run_body, argument)
         return self.device if isinstance(argument, torch.device) else argument
 
 
@@ -166,18 +170,9 @@ def _as_exported(node: fx.Node, results: Sequence[Any]) -> Any:
     return results[0] if stored and stored.value.kind == "tensor" else tuple(results)
 
 
-def _cond(
-    _: Interpreter, node: fx.Node, test: Any, then: Any, otherwise: Any, operands: Any
-) -> Any:
-    return _as_exported(node, (then if test else otherwise)(*operands))
-
-
-def _while_loop(
-    _: Interpreter, node: fx.Node, test: Any, body: Any, carried: Any, extra: Any
-) -> Any:
-    while test(*carried, *extra)[0]:
-        carried = body(*carried, *extra)
-    return _as_exported(node, carried)
+def _control_flow(run: Function, _: Interpreter, node: fx.Node, *args: Any, **options: Any) -> Any:
+    """The options only declare what the bodies do."""
+    return _as_exported(node, run(*args))
 
 
 def _without_grad(_: Interpreter, node: fx.Node, enabled: bool, body: Any, *operands: Any) -> Any:
@@ -195,8 +190,7 @@ def _autocast(interpreter: Interpreter, node: fx.Node, *args: Any) -> Any:
 
 
 HIGHER_ORDER: dict[str, Callable[..., Any]] = {
-    "higher_order.cond": _cond,
-    "higher_order.while_loop": _while_loop,
+    **{op: partial(_control_flow, run) for op, run in RUNNERS.items()},
     "higher_order.wrap_with_set_grad_enabled": _without_grad,
     "higher_order.wrap_with_autocast": _autocast,
 }

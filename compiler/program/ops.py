@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.graph.bodies import VMAP
 from compiler.graph.snapshot import engine_op
 from compiler.program import grouped_product, own_ops, quantized_ops  # noqa: F401  (registered)
 from compiler.program.op_sources import (
@@ -34,6 +35,7 @@ PYTHON_OPS: dict[str, Op] = {
     **{f"math.{name}": getattr(math, name) for name in ("trunc", "floor", "ceil")},
     "torch._sym_sqrt": torch.sym_sqrt,
     "builtins.round": round,
+    VMAP: torch.vmap,
 }
 """The only callables outside ``torch.ops`` that a file may name."""
 _PYTHON_NAMES = {function: name for name, function in reversed(PYTHON_OPS.items())}

@@ -20,6 +20,8 @@ from compiler.graph.snapshot import (
     referenced,
 )
 from compiler.graph.values import NO_VALUE, SizeExpression, Value
+from compiler.pt2.body_names import with_named_bodies
+from compiler.pt2.mapped_regions import with_mapped_regions
 from compiler.pt2.stored_sizes import MAX_SIZE, scalar_expression
 
 MAX_DEPTH = 32
@@ -66,7 +68,8 @@ class GraphReader:
         for spec, stored in zip(signature["input_specs"], self.graph["inputs"], strict=True):
             node = self._add(self._placeholder(*_tagged(spec), stored))
             names[node.name if node.kind == "input" else node.args[0]] = node.name
-        return self._finish("exported", results, [(names[path], new) for path, new in writes])
+        written = [(names[path], new) for path, new in writes]
+        return with_named_bodies(self._finish("exported", results, written))
 
     def body(self, name: str) -> Snapshot:
         for index, stored in enumerate(self.graph["inputs"]):
@@ -78,7 +81,8 @@ class GraphReader:
             self._operator(stored)
         written = [(target, self._argument(new)) for target, new in writes]
         self._add(output_node(map(self._argument, results), written, self._unused("output")))
-        return Snapshot(name, tuple(self.nodes.values()))
+        graph = Snapshot(name, tuple(self.nodes.values()))
+        return with_mapped_regions(graph, MAX_DEPTH - self.depth)
 
     def _add(self, node: Node) -> Node:
         if not isinstance(node.name, str) or not node.name or node.name in self.nodes:

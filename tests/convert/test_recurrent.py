@@ -1,9 +1,12 @@
 import pytest
+import torch
 from torch import nn, randn
+from torch.export import Dim
+from torch.export._patches import register_lstm_while_loop_decomposition
 
 from compiler.convert.families import recurrent
-from tests.convert.layer_cases import Each, check, check_resizable, reason_for
-from tests.support import session_of
+from tests.convert.layer_cases import Each, check, check_resizable
+from tests.support import check_converts, layer_kinds, session_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with proj")
 DEEP = {"num_layers": 2, "bidirectional": True, "batch_first": True}
@@ -50,6 +53,17 @@ def test_cells():
     check(Each(*cells), randn(2, 4))
 
 
-def test_too_many_steps_are_declined(monkeypatch):
-    monkeypatch.setattr(recurrent, "MOST_STEPS", 5)
-    assert "6 steps" in reason_for(nn.GRU(4, 5, **DEEP), randn(2, 3, 4)).message
+def test_steps_past_the_limit_of_a_whole_engine_become_loops(monkeypatch):
+    model, x = WithoutStates(nn.GRU(4, 5, **DEEP), nn.LSTM(4, 5, proj_size=3)), randn(2, 3, 4)
+    monkeypatch.setattr(recurrent, "MOST_STEPS", 8)
+    assert "TRIP_LIMIT" not in layer_kinds(model, x)
+    monkeypatch.setattr(recurrent, "MOST_STEPS", 7)
+    assert layer_kinds(model, x).count("TRIP_LIMIT") == 3
+    check(model, x)
+
+
+def test_a_dynamic_length():
+    model, steps = WithoutStates(nn.LSTM(4, 5, bidirectional=True)), {0: Dim.DYNAMIC(min=2, max=40)}
+    others = [(randn(2, 2, 4),), (randn(19, 2, 4),)]
+    with torch.backends.mkldnn.flags(enabled=False), register_lstm_while_loop_decomposition():
+        check_converts(model, randn(6, 2, 4), dynamic=(steps,), also=others)

@@ -1,24 +1,26 @@
-"""Recurrent layers, unrolled over a fixed number of steps."""
+"""Recurrent layers, unrolled if they have few steps, and otherwise as loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx, ops
 
+from compiler.convert.boundaries import Loop
 from compiler.convert.families.matrix import affine
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import concatenate, flatten, narrow, permute, unsqueeze
-from compiler.convert.tensor import Tensor
+from compiler.convert.shaping import concatenate, flatten, narrow, permute, size, unsqueeze
+from compiler.convert.tensor import Size, Tensor
 from compiler.device.dtypes import DYNAMIC
+from compiler.program.bodies import bodies_of
 from compiler.program.ops import arguments
 from compiler.program.program import fake_of
 
 aten = ops.aten
 MOST_STEPS = 256
-"""Over all layers. The builder's time grows with the square of their number."""
+"""Unrolled, over all the layers of an engine. The builder's time grows with their square."""
 State = Sequence[Tensor]
 """The hidden state, and for an LSTM the cell state."""
 
@@ -94,7 +96,6 @@ def layers(
     order, directions = [1, 0, 2] if batch_first else [0, 1, 2], 1 + bidirectional
     # In fp16 the state would drift.
     x, initial, finals = permute(x.to(torch.float32), order), _as_state(hidden), []
-    _require_unrollable(x.shape[0], count)
     # Over a chain of small products with one row, the builder's time explodes.
     if is_single := x.shape[1] == 1:
         x, *initial = (concatenate([part, part], 1) for part in (x, *initial))
@@ -108,31 +109,59 @@ def layers(
     return [permute(x, order), *states]
 
 
-def unrolled_steps(node: fx.Node) -> int:
-    """The length of a recurrent layer's sequences, if that is fixed. 0 for any other node."""
+def steps_of(node: fx.Node) -> Any:
+    """The length of a recurrent layer's sequences, which may be symbolic. 0 for any other node."""
     if node.target not in LAYERS:
         return 0
     given = arguments(node)
-    length = fake_of(given["input"]).shape[given["batch_first"]]
-    return length if isinstance(length, int) else 0
+    return fake_of(given["input"]).shape[given["batch_first"]]
+
+
+def can_unroll(nodes: Iterable[fx.Node]) -> bool:
+    return _fixed_steps(nodes) <= MOST_STEPS
+
+
+def _fixed_steps(nodes: Iterable[fx.Node]) -> int:
+    total = 0
+    for node in nodes:
+        if isinstance(steps := steps_of(node), int) and steps:
+            total += steps * arguments(node)["num_layers"]
+        total += sum(_fixed_steps(body.program.ops) for body in bodies_of(node))
+    return total
 
 
 def _sweep(cell: Cell, x: Tensor, state: State, each: Sequence[Weights]) -> tuple[Tensor, State]:
     """Both directions advance together, as a batch along axis 0, which halves the layers."""
-    length, directions = x.shape[0], len(each)
+    length, directions = size(x, 0), len(each)
     projected = [affine(x, weights.input, weights.input_bias) for weights in each]
     in_order = [_every(1, part, length, backward) for backward, part in enumerate(projected)]
-    from_inputs = flatten(concatenate([unsqueeze(part, 1) for part in in_order], 1), 0, 1)
-    weights, outputs = Weights(*map(_stacked, zip(*each))), []
-    for start in range(0, length * directions, directions):
-        state = _step(cell, narrow(from_inputs, 0, start, directions), state, weights)
-        outputs.append(state[0])
-    mixed = concatenate(outputs, 0)
+    from_inputs = concatenate([unsqueeze(part, 1) for part in in_order], 1)
+    run = _unrolled if x.network.unrolls and x.shape[0] != DYNAMIC else _looped
+    mixed, state = run(cell, from_inputs, state, Weights(*map(_stacked, zip(*each))))
     halves = [_every(directions, mixed, length, backward) for backward in range(directions)]
     return concatenate(halves, 2), state
 
 
-def _every(step: int, x: Tensor, count: int, backward: int) -> Tensor:
+def _unrolled(cell: Cell, steps: Tensor, state: State, weights: Weights) -> tuple[Tensor, State]:
+    """``steps`` has an axis for them and one for the directions. The outputs have those merged."""
+    directions, merged, outputs = steps.shape[1], flatten(steps, 0, 1), []
+    for start in range(0, merged.shape[0], directions):
+        state = _step(cell, narrow(merged, 0, start, directions), state, weights)
+        outputs.append(state[0])
+    return concatenate(outputs, 0), state
+
+
+def _looped(cell: Cell, steps: Tensor, state: State, weights: Weights) -> tuple[Tensor, State]:
+    loop = Loop(steps.network)
+    loop.repeat(size(steps, 0))
+    carried = [loop.carry(part) for part in state]
+    following = _step(cell, loop.row(steps), [part.now for part in carried], weights)
+    for part, value in zip(carried, following):
+        loop.hand_on(part, value)
+    return flatten(loop.stack(following[0]), 0, 1), [loop.last(part) for part in carried]
+
+
+def _every(step: int, x: Tensor, count: Size, backward: int) -> Tensor:
     """``count`` rows, ``step`` apart, from the first one on or from the last one back."""
     if backward:
         return narrow(x, 0, count * step - 1, count, -step)
@@ -143,15 +172,6 @@ def _stacked(parts: Sequence[Any]) -> Any:
     if parts[0] is None:
         return None
     return concatenate([part.network.tensor(part, part.dtype, 3) for part in parts], 0)
-
-
-def _require_unrollable(length: int, layers: int) -> None:
-    if length == DYNAMIC:
-        remedy = "Export with a fixed length, and pad the sequences."
-        raise Decline("a dynamic number of steps cannot be unrolled", remedy, shape=True)
-    if length * layers > MOST_STEPS:
-        message = f"it would unroll to {length * layers} steps, and {MOST_STEPS} is the limit"
-        raise Decline(message, "Run it on shorter pieces, passing the state along.", shape=True)
 
 
 def _grouped(parameters: Sequence[Tensor], count: int, has_biases: bool) -> list[Weights]:

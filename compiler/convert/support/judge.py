@@ -9,17 +9,20 @@ from torch import fx
 from compiler.base.errors import first_line
 from compiler.convert.driver import trial
 from compiler.convert.extra_work import Budget
-from compiler.convert.families.recurrent import unrolled_steps
+from compiler.convert.families.recurrent import steps_of
 from compiler.convert.registry import Decline, converter_for
 from compiler.convert.support.batch_axis import touches_batch_axis
 from compiler.convert.support.exact_sizes import inexact_sizes
+from compiler.convert.support.holders import UNKNOWN_TRIPS, verdict_of_holder
 from compiler.convert.tensor import MAX_RANK
 from compiler.device.dtypes import TRT_DTYPES
 from compiler.device.library import Library
+from compiler.graph.bodies import is_control_flow
 from compiler.graph.expressions import is_data_dependent
 from compiler.graph.lowered import Reason, Verdict
 from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
 from compiler.graph.values import Value
+from compiler.program.bodies import open_bodies
 from compiler.program.fakes import dtype_name
 from compiler.program.ops import has_effects, may_alias, mutates
 from compiler.program.program import Program, weight_of
@@ -46,21 +49,53 @@ def judge(
     fatal: Mapping[str, ConverterCrash],
 ) -> dict[str, Verdict]:
     """A verdict on each op. With no library, a node is supported if it has a converter."""
-    known: dict[Hashable, Verdict] = {}
-    verdicts, nodes = {}, program.by_name()
-    budget = Budget.of(program)
-    limit = max(program.settings.build_timeout, LEAST_LIMIT)
-    for index, record in enumerate(snapshot.ops):
-        node = nodes[record.name]
-        key = _signature(node, record, snapshot, nodes)
-        if key not in known:
-            progress(Step(TRYING, index, len(snapshot.ops), ConverterStarted(record.name), limit))
-            known[key] = _verdict(node, record, snapshot, library, fatal.get(record.name), budget)
-        verdicts[record.name] = known[key]
+    verdicts = _Judge(program, len(snapshot.ops), library, progress, fatal).graph(program, snapshot)
     progress(Step(TRYING, len(snapshot.ops), len(snapshot.ops)))
-    for name, reason in inexact_sizes(snapshot).items():
-        verdicts[name] = verdicts[name]._replace(reason=verdicts[name].reason or reason)
     return verdicts
+
+
+class _Judge:
+    def __init__(
+        self,
+        top: Program,
+        total: int,
+        library: Library | None,
+        progress: Progress,
+        fatal: Mapping[str, ConverterCrash],
+    ) -> None:
+        self.top, self.library, self.progress, self.fatal = top, library, progress, fatal
+        self._step = Step(TRYING, 0, total, limit=max(top.settings.build_timeout, LEAST_LIMIT))
+        self._budget = Budget.of(top)
+        self._known: dict[Hashable, Verdict] = {}
+
+    def graph(self, program: Program, snapshot: Snapshot) -> dict[str, Verdict]:
+        verdicts, nodes = {}, program.by_name()
+        for index, record in enumerate(snapshot.ops):
+            node = nodes[record.name]
+            key = _signature(node, record, snapshot, nodes)
+            if key not in self._known:
+                if program is self.top:
+                    self._step = self._step._replace(done=index)
+                self._known[key] = self._node(node, record, snapshot)
+            verdicts[record.name] = self._known[key]
+        for name, reason in inexact_sizes(snapshot).items():
+            verdicts[name] = verdicts[name]._replace(reason=verdicts[name].reason or reason)
+        return verdicts
+
+    def _node(self, node: fx.Node, record: Node, snapshot: Snapshot) -> Verdict:
+        """A branch or a loop is tried as a whole only if each node in it converts."""
+        if is_control_flow(record):
+            bodies = open_bodies(node)
+            judged = [(body.snapshot, self.graph(body, body.snapshot)) for body in bodies]
+            plain = verdict_of_holder(record, snapshot, judged)
+        else:
+            plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
+            plain = plain._replace(has_effects=has_effects(node))
+        if plain.reason:
+            return plain
+        self.progress(self._step._replace(event=ConverterStarted(record.name)))
+        crash = self.fatal.get(record.name)
+        return _verdict(node, record, snapshot, plain, self.library, crash, self._budget)
 
 
 def _signature(
@@ -89,12 +124,11 @@ def _verdict(
     node: fx.Node,
     record: Node,
     snapshot: Snapshot,
+    plain: Verdict,
     library: Library | None,
     crash: ConverterCrash | None,
     budget: Budget,
 ) -> Verdict:
-    plain = Verdict(None, _computes(node, record), touches_batch_axis(node))
-    plain = plain._replace(has_effects=has_effects(node))
     if node.target is operator.getitem:
         return plain  # it follows its producer
     values = [record.value, *(snapshot[name].value for name in record.inputs)]
@@ -127,7 +161,9 @@ def _failed(plain: Verdict, message: str) -> Verdict:
 
 
 def _computes(node: fx.Node, record: Node) -> int:
-    if steps := unrolled_steps(node):
+    if not isinstance(steps := steps_of(node), int):
+        return UNKNOWN_TRIPS
+    if steps:
         return steps
     if record.value.kind not in ("tensor", "tuple") or record.is_inserted_cast:
         return 0
@@ -137,11 +173,9 @@ def _computes(node: fx.Node, record: Node) -> int:
 
 
 def _missing(node: fx.Node, record: Node) -> Reason | None:
-    if record.bodies:
-        remedy = "Compute both sides and choose with torch.where, or unroll the loop."
-        return Reason(
-            "no_converter", f"{record.op} is control flow, which runs in PyTorch.", remedy
-        )
+    if record.bodies and not is_control_flow(record):
+        message = f"{record.op} holds a graph that could not be joined to the model's."
+        return Reason("no_converter", message, "Write what it does with plain tensor ops.")
     if mutates(node.target) or converter_for(record.op) is None:
         return Reason("no_converter", f"Nothing converts {record.op}.", WRITE_ONE)
     return None

@@ -1,5 +1,6 @@
 """Join the bodies of ``no_grad`` and ``autocast`` regions to the graph."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import fx
 
 from compiler.lowering.rewriting.building import cast
 from compiler.lowering.rewriting.inlining import inline
+from compiler.program.bodies import bodies_of, new_body
 from compiler.program.fakes import value_of
 from compiler.program.ops import as_list, written_by
 from compiler.program.private_lowering import is_autocast
@@ -15,6 +17,8 @@ from compiler.program.program import Body, Program, Replacement, fake_of, is_op,
 AUTOCAST = "higher_order.wrap_with_autocast"
 WRAPPERS = ("higher_order.wrap_with_set_grad_enabled", AUTOCAST)
 CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+Region = tuple[str, bool] | None
+"""The device of the enclosing autocast, and whether that is enabled."""
 
 
 def inline_wrappers(program: Program) -> None:
@@ -30,11 +34,12 @@ class _Inliner:
         self.program = program
         self._casts: dict[tuple[fx.Node, torch.dtype], fx.Node] = {}
 
-    def results(self, wrapper: fx.Node, args: Any, region: tuple[str, bool] | None) -> list[Any]:
-        """``region`` is the device of the enclosing autocast, and whether that is enabled."""
+    def results(self, wrapper: fx.Node, args: Any, region: Region) -> list[Any]:
         place = next(index for index, argument in enumerate(args) if isinstance(argument, Body))
         inner = (args[0], args[2]) if is_op(wrapper, AUTOCAST) else region
+        return self._inlined(args[place].program, args[place + 1 :], inner)
 
+    def _inlined(self, body: Program, operands: Any, inner: Region) -> list[Any]:
         def copy(node: fx.Node, args: Any, kwargs: Any) -> Any:
             if is_op(node, *WRAPPERS):
                 results = self.results(node, args, inner)
@@ -43,13 +48,23 @@ class _Inliner:
                 return args[0][args[1]]
             return self._copy(node, args, kwargs, inner)
 
-        return inline(self.program, args[place].program, args[place + 1 :], copy)
+        return inline(self.program, body, operands, copy)
 
-    def _copy(
-        self, node: fx.Node, args: Any, kwargs: Any, region: tuple[str, bool] | None
-    ) -> fx.Node:
+    def _autocast_body(self, holder: fx.Node, body: Body, region: Region) -> Body:
+        """A branch or a loop with the casts that the region around it implied."""
+        inputs = {node.name: fake_of(node) for node in body.program.placeholders}
+
+        def fill(program: Program, sources: list[fx.Node]) -> list[Any]:
+            return _Inliner(program)._inlined(body.program, sources, region)
+
+        return new_body(self.program, holder, body.snapshot.name, inputs, fill)
+
+    def _copy(self, node: fx.Node, args: Any, kwargs: Any, region: Region) -> fx.Node:
         op: Any = node.target
-        if written_by(node):
+        if bodies_of(node) and region and region[1]:
+            own = partial(self._autocast_body, node, region=region)
+            args = tuple(own(x) if isinstance(x, Body) else x for x in args)
+        elif written_by(node):
             self._casts.clear()
         elif region and region[1] and (dtype := self._autocast_dtype(node, region[0])):
             args, kwargs = fx.map_arg((args, kwargs), lambda x: self._cast(x, dtype, node))

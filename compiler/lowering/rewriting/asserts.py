@@ -12,6 +12,7 @@ from compiler.graph.expressions import is_data_dependent
 from compiler.lowering.rewriting.building import cast, reshape
 from compiler.lowering.rewriting.noops import is_assert
 from compiler.lowering.rewriting.sizes import SYMBOLIC
+from compiler.program.bodies import OpenBody
 from compiler.program.ops import arguments, base_name
 from compiler.program.private_bounds import is_at_most
 from compiler.program.program import Program, fake_of, is_op, weight_of
@@ -44,12 +45,15 @@ ROUNDS_UP = {operator.lt: True, operator.ge: True, operator.le: False, operator.
 
 
 def settle_asserts(program: Program) -> None:
-    """Asserts on the inputs' sizes go too: the compiled module checks those before it runs."""
+    """Asserts on the inputs' sizes go too: the compiled module checks those before it runs.
+
+    In a branch or a loop they stay, since they hold only if it is entered.
+    """
     for node in filter(is_assert, program.ops):
-        if not _can_fail(node):
+        if not _can_fail(node, isinstance(program, OpenBody)):
             program.graph.erase_node(node)
     program.sweep()
-    tensors = _Tensors(program)
+    tensors = NumberTensors(program)
 
     def on_tensors(program: Program, node: fx.Node) -> fx.Node | None:
         condition, message = arguments(node).values()
@@ -69,13 +73,14 @@ def read_only_by_asserts(program: Program) -> set[fx.Node]:
     return found
 
 
-def _can_fail(node: fx.Node) -> bool:
+def _can_fail(node: fx.Node, is_in_body: bool) -> bool:
     name, condition = base_name(node.target), next(iter(arguments(node).values()))
     if name == "_assert_async":
         weight = weight_of(condition)
         return weight is None or not weight.tensor().all()
     if name == "_assert_scalar":
-        return _is_about_data(node) and not _is_true_of_any_selection(condition)
+        is_open = is_in_body and fake_of(condition) is not True
+        return (is_open or _is_about_data(node)) and not _is_true_of_any_selection(condition)
     return name == "_linalg_check_errors"
 
 
@@ -126,17 +131,26 @@ def _serves_only_asserts(scalar: fx.Node) -> bool:
     """Whether a number could be a tensor instead. A size of an input may have any reader."""
     if not _follows_item(scalar):
         return not _is_from_data(scalar) and not isinstance(fake_of(scalar), bool)
-    has_tensor_form = base_name(scalar.target) in ITEMS or scalar.target in (*TENSOR_OPS, *CASTS)
     readers = (is_assert(x) or (_is_scalar(x) and _serves_only_asserts(x)) for x in scalar.users)
-    return has_tensor_form and all(readers)
+    return _has_tensor_form(scalar) and all(readers)
 
 
-class _Tensors:
+def _has_tensor_form(scalar: fx.Node) -> bool:
+    return base_name(scalar.target) in ITEMS or scalar.target in (*TENSOR_OPS, *CASTS)
+
+
+class NumberTensors:
     """Computes Python's numbers as rank-0 tensors, so that no value has to leave the GPU."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self._made: dict[fx.Node, fx.Node] = {}
+
+    @staticmethod
+    def can_give(number: fx.Node) -> bool:
+        """Whether the number comes from ``item()``, by steps that tensors can take too."""
+        steps = list(filter(_follows_item, _scalars_behind(number)))
+        return bool(steps) and all(map(_has_tensor_form, steps))
 
     def of(self, number: Any) -> fx.Node:
         if not isinstance(number, fx.Node):
