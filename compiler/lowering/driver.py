@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Literal
 
 from compiler.base.errors import InputError
@@ -11,6 +12,7 @@ from compiler.graph.snapshot import Snapshot
 from compiler.graph.stopped import PassIsFatal, error_of, stopped
 from compiler.lowering.pipeline import PASSES, Pass, position
 from compiler.lowering.repair import Repair
+from compiler.lowering.rewriting.descent import in_every_graph
 from compiler.lowering.validation import Validator
 from compiler.program.blame import blame
 from compiler.program.capture import SnapshotRecorder
@@ -46,7 +48,7 @@ def lower(
         for observe in observers:
             observe("before", step.name, program)
         with collector_paused(), _keeping(stages, step, recorder):
-            seconds = _run(step, program)
+            seconds = _run(step, program, Snapshot(step.name, previous))
             snapshot = recorder.capture(step.name)
         for observe in observers:
             observe("after", step.name, program)
@@ -57,13 +59,17 @@ def lower(
     return stages
 
 
-def _run(step: Pass, program: Program) -> float:
-    repair = None if step.is_ours else Repair(program)
+def _run(step: Pass, program: Program, before: Snapshot) -> float:
     program.current_pass, program.left_alone, start = step.name, {}, time.perf_counter()
+    in_every_graph(program, before, partial(_apply, step), step.is_ours)
+    return time.perf_counter() - start
+
+
+def _apply(step: Pass, program: Program) -> None:
+    repair = None if step.is_ours else Repair(program)
     step.function(program)
     if repair:
         repair.finish()
-    return time.perf_counter() - start
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from compiler.lowering.passes.fold_constants import fold_constants
 from compiler.lowering.passes.fuse_matmul_bias import fuse_matmul_bias
 from compiler.lowering.passes.fuse_permute_linear import fuse_permute_linear
 from compiler.lowering.passes.fuse_permute_matmul import fuse_permute_matmul
+from compiler.lowering.passes.index_by_tensor import index_by_tensor
+from compiler.lowering.passes.inline_vmap import inline_vmap
 from compiler.lowering.passes.inline_wrappers import inline_wrappers
 from compiler.lowering.passes.mask_selections import mask_selections
 from compiler.lowering.passes.narrow_float64 import narrow_float64
@@ -53,12 +55,14 @@ class Pass(NamedTuple):
 
 PASSES = [
     Pass(inline_wrappers, required=True),
+    Pass(inline_vmap),
     Pass(remove_mutation, required=True),
     Pass(write_in_place),
     Pass(simplify_ops),
     Pass(settle_sizes),
     Pass(mask_selections),
     Pass(narrow_float64),
+    Pass(index_by_tensor),
     Pass(slice_assignment),
     Pass(drop_unused_indices),
     Pass(unify_quantization),

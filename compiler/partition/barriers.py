@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from compiler.graph.bodies import every_graph, every_op
 from compiler.graph.lowered import LoweredModel
 from compiler.graph.snapshot import Node
 from compiler.partition.matching import PlaceMatcher, named_nodes
@@ -21,10 +22,11 @@ def barred_nodes(lowering: LoweredModel, settings: Settings) -> frozenset[str]:
 def barrier_matches(lowering: LoweredModel, settings: Settings) -> Iterator[tuple[Node, str]]:
     """Each node that an entry means, with that entry. A selector is given by its node's name."""
     entries = node_names(settings, "barriers", lowering.stages[0].snapshot)
-    yield from named_nodes(lowering.lowered, entries)
+    for graph in every_graph(lowering.lowered) if entries else ():
+        yield from named_nodes(graph, entries)
     if places := [entry for entry in entries if ":" in entry]:
         matcher = PlaceMatcher(places)
-        for node in lowering.lowered.ops:
+        for node in every_op(lowering.lowered):
             yield from ((node, place) for place in matcher.matches(node))
 
 

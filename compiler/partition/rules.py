@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from compiler.base.errors import nearest
+from compiler.graph.bodies import every_op
 from compiler.graph.breaks import GRAPH_BREAK, break_reason
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import GETITEM, Node, Snapshot, short_op
 from compiler.partition.barriers import barrier_matches, takes_barrier
 from compiler.partition.explaining import explained
+from compiler.partition.in_bodies import with_bodies
 from compiler.partition.matching import (
     ModuleMatcher,
     OpMatcher,
@@ -27,7 +29,8 @@ Findings = Iterator[tuple[Node, Reason]]
 def blocked_nodes(lowering: LoweredModel, settings: Settings) -> dict[str, Reason]:
     """Each node that cannot be in an engine. A reason that no setting lifts comes first."""
     snapshot, reasons = lowering.lowered, dict[str, Reason]()
-    for rule in (_unconvertible, _unbuildable, _excluded, _declined_dtype, _batch_axis):
+    chosen = map(with_bodies, (_unbuildable, _excluded, _declined_dtype))
+    for rule in (_unconvertible, *chosen, _batch_axis):
         for node, reason in rule(lowering, settings):
             reasons.setdefault(producer_of(snapshot, node).name, reason)
     _block_sizes_from_floats(snapshot, reasons)
@@ -44,7 +47,7 @@ def blocked_nodes(lowering: LoweredModel, settings: Settings) -> dict[str, Reaso
 
 def unmatched_warnings(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
     """A warning, with the nearest names, for each exclusion or list entry that matches nothing."""
-    nodes = lowering.lowered.ops
+    nodes = tuple(every_op(lowering.lowered))
     for name in ("exclude_ops", "non_compute_ops", "single_node_ops", "fp32_ops"):
         for typed in _unmatched(OpMatcher(getattr(settings, name)), getattr(settings, name), nodes):
             yield _unmatched_op(lowering, name, typed)
@@ -154,9 +157,9 @@ def _unmatched(
 
 
 def _unmatched_op(lowering: LoweredModel, setting: str, typed: str) -> str:
-    if any(map(OpMatcher([typed]).matches, lowering.stages[0].snapshot.ops)):
+    if any(map(OpMatcher([typed]).matches, every_op(lowering.stages[0].snapshot))):
         return f"{OPTIONS[setting].flag} {typed} matches nothing: lowering removed every such node."
-    ops = {op for node in lowering.lowered.ops for op in (node.op, *node.origin.ops)}
+    ops = {op for node in every_op(lowering.lowered) for op in (node.op, *node.origin.ops)}
     word = op_key(typed).removeprefix("aten.").split(".")[0]
     return _warning(setting, typed, set(map(short_op, ops)), word)
 

@@ -11,6 +11,7 @@ import torch
 from compiler.base.text import scaled
 from compiler.device.check_names import message_of
 from compiler.device.dtypes import DYNAMIC, TORCH_DTYPES
+from compiler.device.kernels import branches_on_data
 from compiler.device.library import Library
 from compiler.graph.values import Value
 from compiler.program.interpret import CPU
@@ -46,6 +47,7 @@ class GpuEngine(Engine):
         # This also starts CUDA on the device, which TensorRT needs to read its kept kernels.
         self._spare = torch.empty(ALIGNMENT, dtype=torch.uint8, device=self.device)
         self._load(plan, key)
+        self._branches_on_data = branches_on_data(plan)
         self._read_tensors()
         self._streams = Streams(self._new_scratch())
         self._turn = threading.Lock()
@@ -176,6 +178,8 @@ class GpuEngine(Engine):
 
     def _is_capturable(self) -> bool:
         """Classic TensorRT cannot tell beforehand."""
+        if self._branches_on_data:  # a CUDA graph would repeat the path of the run it recorded
+            return False
         stream = self._streams.own.cuda_stream
         return not self.library.is_rtx or bool(self.context.is_stream_capturable(stream))
 

@@ -202,21 +202,6 @@ def test_a_size_follows_its_float_into_pytorch(excluded):
     model.matches_for(5, 8, 13)
 
 
-def with_cond(x):
-    return torch.cond(x.sum() > 15, torch.sin, torch.cos, (x * 2,)) + 1
-
-
-def with_cond_on_size(x):
-    return torch.cond(x.shape[0] > 4, torch.sin, torch.cos, (x * 2,)) + 1
-
-
-def with_loop(x):
-    def step(turn, y):
-        return turn + 1, y.sin()
-
-    return torch.while_loop(lambda turn, y: turn < 3, step, (torch.tensor(0), x * 2))[1] + 1
-
-
 def with_mask(x):
     return (x[x.sin() > 0.8] * 2).sum() + x
 
@@ -234,9 +219,6 @@ def with_size_from_float_item(x):
 @pytest.mark.parametrize(
     ("function", "op", "said"),
     [
-        (with_cond, "cond", "control flow"),
-        (with_cond_on_size, "cond", "control flow"),
-        (with_loop, "while_loop", "control flow"),
         (with_mask, "index", "depends on tensor data"),
         (with_float_item, "item", ""),
         (with_size_from_float_item, "ones", "depends on tensor data"),
@@ -246,6 +228,15 @@ def test_what_depends_on_data_falls_back(function, op, said):
     model = Compiled(function, rows(4), dynamic=[ROWS])
     assert said in model.reasons()[op].message
     assert model.engines
+    model.matches_for(1, 4, 20)
+
+
+def test_a_branch_on_a_size():
+    def function(x):
+        return torch.cond(x.shape[0] > 4, torch.sin, torch.cos, (x * 2,)) + 1
+
+    model = Compiled(function, rows(4), dynamic=[ROWS])
+    assert not model.reasons()
     model.matches_for(1, 4, 20)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.graph.bodies import every_graph
 from compiler.graph.snapshot import Snapshot
 from compiler.program.interpret import Interpreter, Values
 from compiler.program.ops import may_alias, mutates
@@ -22,8 +23,8 @@ LOW = (torch.float16, torch.bfloat16)
 def kept_bits(lowered: Snapshot, in_tf32: bool) -> dict[str, int]:
     """How many bits of mantissa each node works with."""
     bits = {}
-    for node in lowered.ops:
-        values = [node.value, *(lowered[name].value for name in node.inputs)]
+    for graph, node in ((part, op) for part in every_graph(lowered) for op in part.ops):
+        values = [node.value, *(graph[name].value for name in node.inputs)]
         dtypes = {part.dtype for value in values for part in value.parts()}
         bits[node.name] = bits_of(node.short_op, dtypes, in_tf32)
     return bits

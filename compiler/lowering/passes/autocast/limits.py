@@ -15,6 +15,7 @@ from compiler.lowering.passes.autocast.precisions import float_dtypes, short_nam
 from compiler.lowering.passes.clamp_fp16 import CLAMPS
 from compiler.lowering.passes.quantization.precision import scale_computations
 from compiler.lowering.rewriting.asserts import read_only_by_asserts
+from compiler.lowering.rewriting.carried import kept_in_body
 from compiler.lowering.rewriting.fp32_only import why_only_fp32
 from compiler.program.ops import (
     OnCopies,
@@ -48,6 +49,7 @@ class Limits:
         self._in_region = set(_autocast_regions(program.exported_ops))
         self._shared_memory = _shared_memory(program)
         self._only_asserted = read_only_by_asserts(program)
+        self._in_body = kept_in_body(program)
         self._smallest = torch.finfo(low).smallest_normal * torch.finfo(low).eps
         self._floored = floored_nodes(program, self._smallest)
         self._scales = scale_computations(program)
@@ -61,7 +63,9 @@ class Limits:
         if node in self._only_asserted:
             return "only an assert reads it, which rounding could make fail"
         if op.startswith("higher_order."):
-            return "the graphs that it holds stay as written"
+            return "the graphs that it holds take and give the model's own dtypes"
+        if node in self._in_body:
+            return self._in_body[node]
         if node in self._scales:
             return "it works out a scale for quantizing"
         if is_quantization(op):
@@ -166,7 +170,7 @@ def _autocast_regions(nodes: Iterable[Node], inside: bool = False) -> Iterator[s
     for node in nodes:
         if inside:
             yield node.name
-        if node.op.startswith("higher_order.wrap"):
+        if node.op.startswith("higher_order."):
             for body in node.bodies:
                 yield from _autocast_regions(body.ops, inside or node.op.endswith("autocast"))
 

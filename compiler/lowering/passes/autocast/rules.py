@@ -12,6 +12,7 @@ from compiler.base.errors import InputError, TrtvizError, did_you_mean
 from compiler.graph.snapshot import Node
 from compiler.lowering.passes.autocast.depth import depth_of_reduction
 from compiler.lowering.reference import reference_run
+from compiler.lowering.rewriting.carried import is_elsewhere
 from compiler.partition.matching import OpMatcher, PlaceMatcher
 from compiler.program.ops import is_pointwise, op_name
 from compiler.program.program import Program, fake_of, origin_of, weight_of
@@ -117,7 +118,7 @@ def _named(program: Program) -> dict[fx.Node, str]:
     for pattern in reversed(patterns):
         names = [pattern] if pattern in owners else [n for n in owners if fnmatchcase(n, pattern)]
         found |= {node: pattern for name in names for node in owners[name]}
-        if not names:
+        if not names and not is_elsewhere(program, pattern):
             hint = did_you_mean(pattern, owners)
             program.warnings.append(f"--fp32-node {pattern} matches nothing in this model.{hint}")
     return found
