@@ -4,19 +4,22 @@ import glob
 import math
 from typing import Any, Literal, NamedTuple
 
-from compiler.protocol.results import Fault
+from compiler.protocol.results import Cause, Fault
 from compiler.settings.options import Settings
 
 LOSSY_PASSES = ("autocast", "clamp_fp16")
 Phase = Literal["build", "run"]
 Symptom = Literal["", "nonfinite", "rejected", "judged", "skipped"]
 """NaN or inf in an output; PyTorch refused the values; a ``--check`` script failed, or gave 125."""
+FixSetting = Literal[
+    "fp32_nodes", "fp32_modules", "barriers", "exclude_nodes", "unbuildable_nodes", "skip_passes"
+]
 
 
 class FixEntry(NamedTuple):
     """One entry added to one list of the settings."""
 
-    setting: Literal["fp32_nodes", "exclude_nodes", "unbuildable_nodes", "skip_passes"]
+    setting: FixSetting
     name: str
 
 
@@ -28,10 +31,11 @@ class Probe(NamedTuple):
 
     ``model`` compiles the whole model as the settings say. ``nodes`` compiles only some nodes, and
     leaves the rest to PyTorch in the model's own precision. ``passes`` checks the lowering.
-    ``values`` compares what some nodes give with what they should.
+    ``values`` compares what some nodes give with what they should. ``rest`` runs the whole
+    model on every batch of the set but ``batches``.
     """
 
-    kind: Literal["model", "nodes", "passes", "values"]
+    kind: Literal["model", "nodes", "passes", "values", "rest"]
     nodes: tuple[str, ...] = ()
     fix: Fix = ()
     phases: tuple[Phase, ...] = ("build", "run")
@@ -40,6 +44,12 @@ class Probe(NamedTuple):
     """Those of these nodes that lie on a path between two of ``nodes`` are compiled too."""
     survey: bool = False
     """Whether the finding lists the suspects."""
+    batches: tuple[str, ...] = ()
+    """What it runs on, until one fails. With none, the first batch of the settings."""
+    weighed: tuple[str, ...] = ()
+    """If it names outputs, their noise is measured, and there is no verdict."""
+    asks_cause: bool = False
+    """Whether a probe of the passes, if none is wrong, also says why the model is."""
 
 
 class Suspect(NamedTuple):
@@ -137,7 +147,18 @@ class Finding(NamedTuple):
     warning: str = ""
     """What puts the finding in doubt, such as inputs that are made up."""
     inputs: str = ""
-    """The batch that it ran on, if that was picked from a set."""
+    """The batch that it ran on."""
+    why: str = ""
+    """How near the outputs came to their limits, in a few words."""
+    outputs: tuple[str, ...] = ()
+    """The labels of the outputs that are wrong."""
+    cause: Cause | None = None
+    noise: float = 0.0
+    """The mean square error of ``Probe.weighed``, in units of the tolerance."""
+    has_others: bool = False
+    """Whether the set has other batches. Only a survey finds that out."""
+    unseen: int = 0
+    """How many batches a probe of the ``rest`` ran."""
 
     def repeats(self, first: "Finding") -> bool:
         """Whether this is the failure that ``first`` was, and not another one."""

@@ -61,7 +61,7 @@ def search(compiler, marks=lambda question: None, **plan):
 
 
 def culprits(known):
-    return [[int(name[1:]) for name in group.culprits] for group in known.groups]
+    return [[int(name[1:]) for name in group.culprits] for group in known.first.groups]
 
 
 def fix(known):
@@ -135,7 +135,7 @@ def test_a_fault_that_comes_and_goes_is_called_so():
         coin = random.Random(seed)
         place = coin.randrange(50)
         known, _ = search(Compiler(50, [(WRONG, [place])], chance=0.5, coin=coin))
-        if known.first.fault:  # three lucky runs in a row hide it
+        if known.first.failure.fault:  # three lucky runs in a row hide it
             outcomes.append(known.intermittent and culprits(known) == [[place]])
     assert len(outcomes) > 160
     assert sum(outcomes) > 0.95 * len(outcomes)
@@ -143,13 +143,13 @@ def test_a_fault_that_comes_and_goes_is_called_so():
 
 def test_a_healthy_model_is_tried_repeatedly_and_not_blamed():
     known, trials = search(Compiler(9, []), repeats=4)
-    assert (known.first.fault, known.groups, known.fix) == (None, [], ())
+    assert (known.first.failure.fault, known.first.groups, known.fix) == (None, (), ())
     assert [trial.question.fresh for trial in trials] == [False, True, True, True]
 
 
 def test_a_failure_with_nothing_compiled_has_no_culprit_and_no_cure():
     known, _ = search(Compiler(9, [(WRONG, [])]))
-    assert (known.first.fault, known.groups, known.passing) == ("accuracy", [], None)
+    assert (known.first.failure.fault, known.first.groups, known.passing) == ("accuracy", (), None)
 
 
 def test_a_scope_limits_the_culprits_but_not_the_cure():
@@ -157,7 +157,7 @@ def test_a_scope_limits_the_culprits_but_not_the_cure():
     known, _ = search(compiler, scope=tuple(f"n{index}" for index in range(10, 20)))
     assert culprits(known) == [[12]]
     assert {node for _, node in fix(known)} == {3, 12}
-    assert search(compiler, scope=("n5", "n6"))[0].first.fault is None
+    assert search(compiler, scope=("n5", "n6"))[0].first.failure.fault is None
 
 
 def test_marks_alone_steer_the_search_and_are_not_asked_twice():

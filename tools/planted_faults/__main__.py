@@ -163,7 +163,7 @@ def run_case(case, models, runner):
 
 def measure(case, planted):
     with Session(planted.path, planted.settings) as session:
-        start, result = time.perf_counter(), bisect(session)
+        start, result = time.perf_counter(), bisect(session, jobs=1)
         nodes = session.partition().summary.nodes
     found = result.fault, [c.name for c in result.culprits], result.pass_name, result.intermittent
     wanted = KINDS[case.kind].fault, planted.culprits, "planted" if case.kind == "pass" else None

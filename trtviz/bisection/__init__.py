@@ -11,7 +11,7 @@ from trtviz.bisection.reproducer import Reproducer, write_reproducer
 from trtviz.bisection.result import Bisection, Culprit
 from trtviz.bisection.scope import resolve_scope
 from trtviz.bisection.search import Plan
-from trtviz.bisection.worst_batch import on_worst_batch
+from trtviz.bisection.worst_batch import worst_batch
 from trtviz.session.session import Session
 
 __all__ = [
@@ -38,12 +38,13 @@ def bisect(
     scope: str | Sequence[str] | None = None,
     repeats: int = Plan.repeats,
     check: str = "",
+    jobs: int | None = None,
     progress: Progress = silent,
 ) -> Bisection:
     """Run a whole search. ``scope`` is a block, a module, a range ``first..last``, or nodes."""
     nodes = resolve_scope(session, scope, settings, progress)
-    bisector = Bisector(session, settings, Plan(strategy, find_all, nodes, repeats, check))
-    return bisector.finish(progress)
+    plan = Plan(strategy, find_all, nodes, repeats, check)
+    return Bisector(session, settings, plan, jobs=jobs).finish(progress)
 
 
 def node_errors(
@@ -54,5 +55,7 @@ def node_errors(
     Each node is made an output of its engine for this, so TensorRT fuses less than it would.
     """
     session.partition(settings, progress).check()
-    settings = on_worst_batch(session, settings or session.settings, progress)
+    settings = settings or session.settings
+    if source := worst_batch(session, settings, progress):
+        settings = settings.replace(inputs=source)
     return session.run(MeasureNodeErrors(), progress, settings)

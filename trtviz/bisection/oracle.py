@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,42 +18,70 @@ from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import RunProbe
 from compiler.settings.file import write_settings
 from compiler.settings.options import Settings
+from trtviz.bisection.spares import ALONE_FAULTS, Spares
 from trtviz.bisection.trials import Question
-from trtviz.bisection.worst_batch import on_worst_batch
+from trtviz.bisection.worst_batch import worst_batch
 from trtviz.session.executors import Cancelled, WorkerLost
 from trtviz.session.session import Session
 
 SKIP = 125
 CANNOT_RUN = (126, 127)
 """The statuses that ``git bisect run`` and the shell give these meanings."""
-ONE_BATCH = (
-    "The search ran only on {}, the worst batch. Run `trtviz verify` with the fix, to try the rest."
-)
-NO_REFERENCE = "A search compares with the model's own graph, and not with --reference."
 
 
 class Oracle:
     def __init__(self, session: Session, settings: Settings, check: str = "") -> None:
         self.session, self.settings, self.check = session, settings, check
         self._cancelled = False
-        self._picked: Settings | None = None
+        self._picked: tuple[str, ...] | None = None
         self._script: subprocess.Popen[bytes] | None = None
+        self._spares: Spares | None = None
+
+    @property
+    def spare_count(self) -> int:
+        return self._spares.count if self._spares else 0
+
+    def add_spares(self, count: int) -> None:
+        self._spares = Spares(self.session, self.settings, count)
+
+    def close(self) -> None:
+        """End the spare workers."""
+        spares, self._spares = self._spares, None
+        if spares:
+            spares.close()
 
     def cancel(self) -> None:
         self._cancelled = True
         self.session.cancel()
         self._end_script()
 
-    def answer(self, question: Question, progress: Progress) -> Finding:
+    def answer(
+        self, question: Question, progress: Progress, ahead: Callable[[], list[Question]] = list
+    ) -> Finding:
+        """``ahead`` gives the questions for the spare workers to run meanwhile."""
         self._cancelled = False
-        self._picked = self._picked or on_worst_batch(self.session, self.settings, progress)
+        if self._picked is None:
+            source = worst_batch(self.session, self.settings, progress)
+            self._picked = (source,) if source else ()
+        question, spares = self._on_picked_batch(question), self._spares
+        if spares is None:
+            return self._answer(question, progress)
+        progress(Step("Running beside other trials"))
+        found = None if question.fresh else spares.answer(question.probe, lambda: self._cancelled)
+        if self._cancelled:
+            raise Cancelled("Cancelled.")
+        if found:
+            return found
+        spares.begin(self._on_picked_batch(later).probe for later in ahead() if not later.fresh)
         finding = self._answer(question, progress)
-        notes = [finding.warning, NO_REFERENCE if self.settings.reference else ""]
-        if self._picked is not self.settings:
-            (source,) = self._picked.inputs
-            finding = finding._replace(inputs=source)
-            notes.append(ONE_BATCH.format(source))
-        return finding._replace(warning=" ".join(filter(None, notes)))
+        if finding.fault not in ALONE_FAULTS:
+            return finding
+        self.close()
+        return self._answer(question, progress)
+
+    def _on_picked_batch(self, question: Question) -> Question:
+        batches = question.probe.batches or self._picked or ()
+        return question._replace(probe=question.probe._replace(batches=batches))
 
     def _answer(self, question: Question, progress: Progress) -> Finding:
         if question.probe.kind == "values":
@@ -75,8 +104,10 @@ class Oracle:
         """A worker that crashes or hangs in the middle of a trial has given that trial's answer."""
         job = RunProbe(question.probe, question.fresh, outputs)
         try:
-            finding = self.session.run(job, progress, self._picked)
+            finding = self.session.run(job, progress, self.settings)
         except WorkerLost as lost:
+            if question.probe.kind == "rest":
+                return Finding(lost.fault, str(lost))
             if not isinstance(lost.during, TrialUnderway):
                 raise
             return lost.during.finding._replace(fault=lost.fault, message=str(lost))
@@ -88,7 +119,8 @@ class Oracle:
         self, probe: Probe, finding: Finding, folder: Path, progress: Progress
     ) -> dict[str, str]:
         """Write what a script may want to know of a trial. The variables say where it is."""
-        settings = with_fix(self._picked or self.settings, probe.fix)
+        settings = with_fix(self.settings, probe.fix)
+        settings = settings.replace(inputs=probe.batches or settings.inputs)
         cutter = Cutter(self.session.partition(settings, progress))
         if probe.kind == "model":
             nodes = [name for name in cutter.own if name not in cutter.partition.reasons]
@@ -148,9 +180,10 @@ def _judged(finding: Finding, status: int, said: str) -> Finding:
     if status in CANNOT_RUN:
         raise InputError(f"The --check command could not be run: {said or f'status {status}'}")
     if status == 0:
-        return finding._replace(fault=None, message="", symptom="", named=())
+        return finding._replace(fault=None, message="", symptom="", named=(), why="check passes")
     return finding._replace(
         fault=finding.fault or "accuracy",
         message=f"The check gave status {status}{f': {said}' if said else '.'}",
         symptom="skipped" if status == SKIP else "judged",
+        why="check cannot tell" if status == SKIP else f"check gives {status}",
     )

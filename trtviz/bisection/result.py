@@ -5,28 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from compiler.base.text import listed, plural
 from compiler.graph.snapshot import Snapshot
 from compiler.protocol.bisecting import Finding, Fix, NodeError, with_fix
-from compiler.protocol.results import Fault
+from compiler.protocol.results import Cause, Fault
 from compiler.settings.options import OPTIONS, Settings
-from trtviz.bisection.search import PATIENCE, Conclusion
+from trtviz.bisection import sentences
+from trtviz.bisection.asking import Conclusion, Nature
+from trtviz.bisection.layout import Layout
 from trtviz.bisection.trials import Trial
-
-FAULTS: dict[Fault, str] = {
-    "convert": "conversion fails",
-    "build": "the builder refuses an engine",
-    "crash": "the process crashes",
-    "hang": "the process hangs",
-    "run": "the model fails to run",
-    "accuracy": "the results are wrong",
-}
-FIX_PHRASES = {
-    "fp32_nodes": "keep {} in fp32",
-    "exclude_nodes": "keep {} in PyTorch",
-    "unbuildable_nodes": "keep {} in PyTorch",
-    "skip_passes": "skip the pass {}",
-}
 
 
 class Culprit(NamedTuple):
@@ -61,11 +47,22 @@ class Bisection:
     runner: str
     failure: Finding
     subgraph: tuple[str, ...]
-    """The fewest nodes that were seen to fail: the first culprits, and what joins them."""
+    """The first culprits, and the nodes that join them or that they are fused with."""
     fix_entries: Fix
     """The fix as the entries that it adds."""
     later_faults: tuple[Finding, ...]
     is_scoped: bool
+    cause: Cause | None = None
+    """Why the results are wrong, as ``verify`` would say."""
+    nature: Nature = ""
+    fixed_nodes: tuple[str, ...] = ()
+    """The nodes that the fix's entries mean."""
+    fp32_share: float = 0.0
+    """The share of the FLOPs that the fix moves to fp32."""
+    unseen_batches: int | None = None
+    """On how many batches that the search did not see the fix passed. None until it is tried."""
+    refuted: tuple[Fix, Finding] | None = None
+    """The latest fix that failed on such a batch, and how."""
 
     @property
     def fix_flags(self) -> str:
@@ -79,7 +76,14 @@ class Bisection:
     def data(self) -> dict[str, Any]:
         """The JSON of ``trtviz bisect``."""
         keys = ("name", "op", "source", "module", "together_with")
-        more = ("cure_trials", "engines_before", "engines_after", "runner")
+        more: tuple[str, ...] = (
+            "cure_trials",
+            "engines_before",
+            "engines_after",
+            "runner",
+            "cause",
+        )
+        more += ("fp32_share", "unseen_batches")
         return {
             "fault": self.fault,
             "pass": self.pass_name,
@@ -93,55 +97,11 @@ class Bisection:
         }
 
     def fault_sentences(self) -> Iterator[str]:
-        emulated = self.runner == "emulator" and self.failure.phase == "run"
-        if self.fault is None:
-            what = "the scope" if self.is_scoped else "the model"
-            how = "emulated" if emulated else "on the GPU"
-            yield f"No fault: {what} built, and passed {plural(self.trials, 'trial')} ({how})."
-            return
-        yield f"Fault: {FAULTS[self.fault]}{' (emulated)' if emulated else ''}."
-        yield self.failure.message
-        if self._culprits_are_within_tolerance():
-            yield (
-                "Each culprit's own result is within tolerance, so later nodes may be magnifying "
-                "a small error."
-            )
-        if self.intermittent:
-            yield (
-                "The fault comes and goes: the same trial both failed and passed. So a trial is "
-                f"good only if it passes {PATIENCE} times in a row."
-            )
+        """What is wrong. The first sentence stands alone."""
+        return sentences.about_fault(self)
 
     def fix_sentences(self) -> Iterator[str]:
-        if self.fault is None:
-            return
-        if not (self.culprits or self.pass_name):
-            yield "No culprit: no set of nodes could be shown to cause this failure."
-        if not self.fix_verified:
-            yield "No cure: neither fp32, nor PyTorch, nor skipping a pass makes the model pass."
-            return
-        yield f"Fix: {', and '.join(_in_words(self.fix_entries))}."
-        if self._fix_spares_the_culprits():
-            yield (
-                "It names no culprit: errors that add up can be cut in more than one place. "
-                "The model may pass only narrowly, so verify it on other inputs too."
-            )
-        for later in self.later_faults:
-            yield f"It also cures a failure that the first one hid. {later.message}"
-        before, after = self.engines_before, self.engines_after or 0
-        cost = "as before" if before == after else f"where there {_were(before)}"
-        how = "emulated" if self.runner == "emulator" else "on the GPU"
-        yield f"Verified on the whole model ({how}): {plural(after, 'engine')}, {cost}."
-
-    def _culprits_are_within_tolerance(self) -> bool:
-        """A script that judges has its own idea of wrong, so our tolerance says nothing then."""
-        passed = [culprit.values and culprit.values.passed for culprit in self.culprits]
-        return bool(passed) and all(passed) and self.failure.symptom != "judged"
-
-    def _fix_spares_the_culprits(self) -> bool:
-        if self.fault != "accuracy" or self.pass_name or not self.culprits:
-            return False
-        return {c.name for c in self.culprits}.isdisjoint(entry.name for entry in self.fix_entries)
+        return sentences.about_fix(self)
 
 
 def summarise(
@@ -149,6 +109,7 @@ def summarise(
     trials: Sequence[Trial],
     settings: Settings,
     graphs: Sequence[Snapshot],
+    layout: Layout,
     lasting: Callable[[Settings], Settings],
 ) -> Bisection:
     """``graphs`` are the stages, in which the culprits are looked up.
@@ -158,12 +119,13 @@ def summarise(
     fixed = lasting(with_fix(settings, known.fix))
     changes = fixed.differences(lasting(settings))
     for_fix = [trial.question.purpose in ("cure", "trim") for trial in trials if trial.builds]
-    failure = known.first
-    if known.blamed:
-        failure = failure._replace(message=known.blamed.message)
+    first, failure = known.first, known.first.failure
+    if first.blamed:
+        failure = failure._replace(message=first.blamed.message)
+    in_fp32 = tuple(entry for entry in known.fix if entry.setting.startswith("fp32"))
     return Bisection(
         fault=failure.fault,
-        pass_name=known.blamed.pass_name if known.blamed else None,
+        pass_name=first.blamed.pass_name if first.blamed else None,
         intermittent=known.intermittent,
         culprits=tuple(_culprits(known, graphs)),
         trials=for_fix.count(False),
@@ -175,31 +137,27 @@ def summarise(
         engines_after=known.passing.engines if known.passing else None,
         runner=failure.runner,
         failure=failure,
-        subgraph=known.groups[0].subgraph if known.groups else (),
+        subgraph=first.groups[0].subgraph if first.groups else (),
         fix_entries=known.fix,
-        later_faults=tuple(known.later_faults),
+        later_faults=tuple(map(sentences.titled, known.later)),
         is_scoped=bool(trials) and trials[0].question.probe.kind == "nodes",
+        cause=failure.cause,
+        nature=first.nature,
+        fixed_nodes=layout.changed(known.fix),
+        fp32_share=layout.share(layout.changed(in_fp32)),
+        unseen_batches=known.unseen,
+        refuted=known.refuted,
     )
 
 
 def _culprits(known: Conclusion, graphs: Sequence[Snapshot]) -> Iterator[Culprit]:
     values = {node.name: node for node in known.values}
-    for group in known.groups:
+    for group in known.first.groups:
         for name in group.culprits:
-            others = () if known.blamed else tuple(n for n in group.culprits if n != name)
+            others = () if known.first.blamed else tuple(n for n in group.culprits if n != name)
             culprit = Culprit(name, together_with=others, values=values.get(name))
             if node := next((graph[name] for graph in reversed(graphs) if name in graph), None):
                 frame = node.origin.source
                 source, code = (str(frame), frame.code) if frame else (None, "")
                 culprit = Culprit(name, node.op, source, node.origin.module, code, *culprit[5:])
             yield culprit
-
-
-def _in_words(fix: Fix) -> Iterator[str]:
-    for phrase in dict.fromkeys(FIX_PHRASES.values()):
-        if names := [entry.name for entry in fix if FIX_PHRASES[entry.setting] == phrase]:
-            yield phrase.format(listed(names, 8))
-
-
-def _were(count: int) -> str:
-    return "was 1" if count == 1 else f"were {count}"

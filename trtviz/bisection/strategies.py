@@ -68,7 +68,7 @@ def together(window: Nodes, fails: Fails) -> Asking[CulpritGroup | None]:
     """For a fault that no node has by itself: shrink the window from its end, then its start."""
     if not (yield from fails(window, window)):
         return None
-    end = yield from _fewest(len(window), lambda count, most: fails(window[:count], window[:most]))
+    end = yield from fewest(len(window), lambda count, most: fails(window[:count], window[:most]))
     return (yield from _ending_with_a_culprit(window[:end], fails))
 
 
@@ -89,10 +89,33 @@ def smallest(
         size = max(size // (2 if len(kept) < count else 4), 1)
 
 
+def earliest_needed(
+    items: Sequence[Element],
+    suffices: Callable[[list[Element]], Asking[bool]],
+    most: int | None = None,
+) -> Asking[list[Element]]:
+    """A few of ``items`` that suffice, as early in the list as can be; none if not even all do.
+
+    Each takes one binary search, and the latest is found first. It stops after ``most``.
+    """
+    needed, rest = list[Element](), list(items)
+
+    def with_first(count: int, _: int = 0) -> Asking[bool]:
+        return suffices([*needed, *rest[:count]])
+
+    while rest and len(needed) != most and not (needed and (yield from suffices(needed))):
+        count = yield from fewest(len(rest), with_first)
+        if count == len(rest) and not (yield from with_first(count)):
+            return []
+        needed.append(rest[count - 1])
+        del rest[count - 1 :]
+    return needed
+
+
 def _ending_with_a_culprit(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
     if (yield from fails(window[-1:], window)):
         return CulpritGroup(window[-1:], window[-1:])
-    size = yield from _fewest(len(window), lambda n, most: fails(window[-n:], window[-most:]))
+    size = yield from fewest(len(window), lambda n, most: fails(window[-n:], window[-most:]))
     return (yield from _with_both_ends(window[-size:], fails))
 
 
@@ -108,7 +131,7 @@ def _with_both_ends(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
             return CulpritGroup(in_order(), (yield from fails(in_order(), window, True)) or window)
         if tried := (yield from fails(in_order(), window, True)):
             return CulpritGroup(in_order(), tried)
-        count = yield from _fewest(
+        count = yield from fewest(
             len(middle),
             lambda n, _, middle=middle: fails(in_order(middle[:n]), window, True),  # type: ignore[misc]
         )
@@ -117,13 +140,13 @@ def _with_both_ends(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
     return CulpritGroup((window[0], window[-1]), window)
 
 
-def _fewest(most: int, fails: Callable[[int, int], Asking[Nodes]]) -> Asking[int]:
-    """The least count that fails, given that ``most`` does and that none passes."""
-    passing = 0
-    while most - passing > 1:
-        count = (passing + most) // 2
-        if (yield from fails(count, most)):
+def fewest(most: int, holds: Callable[[int, int], Asking[object]]) -> Asking[int]:
+    """The least count for which something holds, given that it does for ``most`` and not for 0."""
+    too_few = 0
+    while most - too_few > 1:
+        count = (too_few + most) // 2
+        if (yield from holds(count, most)):
             most = count
         else:
-            passing = count
+            too_few = count
     return most

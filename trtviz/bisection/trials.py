@@ -1,15 +1,35 @@
 """The search's questions, and their answers."""
 
-import math
 from typing import Literal, NamedTuple
 
 from compiler.base.text import listed, plural
-from compiler.protocol.bisecting import Finding, Probe, error_text
+from compiler.protocol.bisecting import Finding, Probe
+from compiler.protocol.results import Fault
 
-Purpose = Literal["check", "passes", "search", "confirm", "values", "cure", "trim"]
+Purpose = Literal[
+    "check",
+    "passes",
+    "search",
+    "barrier",
+    "weigh",
+    "confirm",
+    "values",
+    "cure",
+    "trim",
+    "unseen",
+]
 Mark = Literal["good", "bad"]
 TrialVerdict = Literal["good", "bad", "other"]
 """``other`` is a failure, but not the one that is being searched for."""
+FAILURES: dict[Fault, str] = {
+    "convert": "conversion fails",
+    "build": "the build fails",
+    "crash": "crashes",
+    "hang": "hangs",
+    "run": "fails to run",
+    "accuracy": "wrong results",
+}
+TITLES = {"passes": "the lowering passes", "rest": "the fix on the other inputs"}
 
 
 class Question(NamedTuple):
@@ -21,15 +41,20 @@ class Question(NamedTuple):
     """The failure that makes the trial bad; None if any does."""
     fresh: bool = False
     """Whether engines must be built anew, though the cache has them."""
-    dropped: tuple[str, ...] = ()
-    """What this trial takes out of a fix that works."""
+    title: str = ""
+    """What is tried, where the probe does not say it well."""
+    fixed: tuple[str, ...] = ()
+    """The nodes that the probe's fix changes."""
+
+    @property
+    def has_verdict(self) -> bool:
+        """Other trials only measure."""
+        return self.purpose not in ("values", "weigh")
 
     def __str__(self) -> str:
         probe, nodes = self.probe, self.probe.nodes
-        if probe.kind == "passes":
-            return "the lowering passes"
-        if self.dropped:
-            return f"the fix without {listed(self.dropped, 2)}"
+        if title := self.title or TITLES.get(probe.kind):
+            return title
         if probe.kind == "model":
             changes = listed((entry.name for entry in probe.fix), 2)
             return f"a fix for {changes}" if changes else "the whole model"
@@ -54,16 +79,26 @@ class Trial(NamedTuple):
         sought = self.question.sought
         return "bad" if sought is None or self.finding.repeats(sought) else "other"
 
-    def row(self) -> tuple[str, str, str, str]:
-        """Its purpose, its verdict, what was tried, and what came of it."""
-        question, finding = self.question, self.finding
-        outcome = finding.pass_name or finding.fault or ""
-        if finding.error is not None:
-            outcome = "error " * math.isfinite(finding.error) + error_text(finding.error)
-        verdict: str = "" if question.probe.kind == "values" else self.verdict
+    @property
+    def why(self) -> str:
+        """What the verdict rests on, or what was measured."""
+        kind, finding = self.question.probe.kind, self.finding
         if self.mark:
-            verdict += "*"
-        return question.purpose, verdict, str(question), outcome
+            return "your mark"
+        if kind == "values":
+            return ""
+        if finding.pass_name:
+            return f"{finding.pass_name} fails"
+        if kind == "passes":
+            return f"all right; cause: {finding.cause}" if finding.cause else "all right"
+        why = finding.why or (FAILURES[finding.fault] if finding.fault else "builds")
+        return f"another fault: {why}" if self.verdict == "other" and not finding.symptom else why
+
+    def row(self) -> tuple[str, str, str, str]:
+        """Its purpose, its verdict, what was tried, and why it has that verdict."""
+        question = self.question
+        verdict = f"{self.verdict}{'*' if self.mark else ''}" if question.has_verdict else ""
+        return question.purpose, verdict, str(question), self.why
 
     @property
     def builds(self) -> bool:

@@ -9,9 +9,8 @@ from compiler.settings.options import Settings
 from trtviz.session.session import Session
 
 
-def on_worst_batch(session: Session, settings: Settings, progress: Progress) -> Settings:
-    """Settings whose first batch is the worst that fails, of those that ``verify`` would run."""
+def worst_batch(session: Session, settings: Settings, progress: Progress) -> str:
+    """The worst that fails, of the batches that ``verify`` would run. Empty for the first."""
     with suppress(CheckFailed):  # the model does not compile, as the first trial will find
-        if source := session.run(PickBatch(), progress, settings.replace(reference="")):
-            return settings.replace(inputs=source)
-    return settings
+        return session.run(PickBatch(), progress, settings.replace(reference=""))
+    return ""

@@ -18,6 +18,7 @@ from trtviz.bisection import (
     resolve_scope,
     write_reproducer,
 )
+from trtviz.bisection.bisector import refuse_reference
 from trtviz.bisection.reproducer_folder import reproducer_kind
 from trtviz.bisection.strategies import STRATEGIES
 from trtviz.bisection.trials import Trial
@@ -25,6 +26,9 @@ from trtviz.cli.call import Call, Parser
 from trtviz.text.tables import table
 
 SHOWN_TRIALS = 60
+TRIED_WIDTH = 60
+LONG_FLAGS = 800
+"""So many characters would push the fix off a small terminal, so they go before it."""
 
 
 def add_arguments(parser: Parser) -> None:
@@ -38,6 +42,8 @@ def add_arguments(parser: Parser) -> None:
     add("--repeats", type=int, default=Plan.repeats, metavar="N", help=text)
     text = "a shell command judges each trial: status 0 is good, 125 cannot tell, others are bad"
     add("--check", dest="judge", default="", metavar="COMMAND", help=text)
+    text = "trials to run at once (by default, up to 4 if there are idle cores and free memory)"
+    add("--jobs", type=int, metavar="N", help=text)
     add("--restart", action="store_true", help="do not resume a search that was interrupted")
     add("--save", type=Path, metavar="FILE.toml", help="write the settings with the fix applied")
     add("--reproducer", type=Path, metavar="DIR", help="write the smallest failing subgraph")
@@ -52,6 +58,7 @@ def run(call: Call) -> int:
     arguments = call.arguments
     if arguments.anonymous and not arguments.reproducer:
         raise InputError("--anonymous is for a reproducer. Add --reproducer DIR.")
+    refuse_reference(call.settings)
     if arguments.errors:
         return _list_errors(call)
     bisector = _bisector(call)
@@ -75,7 +82,9 @@ def _bisector(call: Call) -> Bisector:
     arguments = call.arguments
     scope = resolve_scope(call.session, arguments.scope, progress=call.progress)
     plan = Plan(arguments.strategy, arguments.all, scope, arguments.repeats, arguments.judge)
-    bisector = Bisector(call.session, plan=plan, resume=True)
+    bisector = Bisector(
+        call.session, plan=plan, resume=True, jobs=arguments.jobs, progress=call.progress
+    )
     if arguments.restart or bisector.question is None:
         bisector.back(len(bisector.trials))
     elif bisector.trials:
@@ -101,14 +110,14 @@ def _reproducer(call: Call, result: Bisection) -> Reproducer | None:
 def _trial_data(trial: Trial) -> dict[str, Any]:
     question, finding = trial.question, trial.finding
     facts = {"verdict": trial.verdict, "fault": finding.fault, "max_abs_error": finding.error}
-    return {"purpose": question.purpose, "tried": str(question), **facts}
+    return {"purpose": question.purpose, "tried": str(question), **facts, "why": trial.why}
 
 
 def _lines(
     result: Bisection, trials: Sequence[Trial], saved: Path | None, reproducer: Reproducer | None
 ) -> Iterator[str]:
     yield f"{plural(result.trials, 'trial')}, and {result.cure_trials:,} for the cure"
-    rows = [(str(number), *trial.row()) for number, trial in enumerate(trials, 1)]
+    rows = [_trial_row(number, trial) for number, trial in enumerate(trials, 1)]
     yield from table(rows[:SHOWN_TRIALS], "><<<<")
     if len(rows) > SHOWN_TRIALS:
         yield f"  and {len(rows) - SHOWN_TRIALS:,} more"
@@ -116,11 +125,24 @@ def _lines(
     for culprit in result.culprits:
         yield from ("", *_culprit_lines(culprit, result.pass_name))
     if result.fault:
-        yield from ("", *result.fix_sentences())
-    if result.fix_verified:
-        yield f"  Saved: pass --settings {saved}" if saved else f"  Add: {result.fix_flags}"
+        yield from ("", *_fix_lines(result, saved))
     if reproducer:
         yield from ("", reproducer.sentence, f"  {reproducer.command}")
+
+
+def _fix_lines(result: Bisection, saved: Path | None) -> list[str]:
+    sentences = list(result.fix_sentences())
+    if not result.fix_verified:
+        return sentences
+    use = f"  Saved: pass --settings {saved}" if saved else f"  Add: {result.fix_flags}"
+    return [use, "", *sentences] if len(use) > LONG_FLAGS else [*sentences, use]
+
+
+def _trial_row(number: int, trial: Trial) -> tuple[str, ...]:
+    purpose, verdict, tried, why = trial.row()
+    if len(tried) > TRIED_WIDTH:
+        tried = f"{tried[: TRIED_WIDTH - 3]}..."
+    return str(number), purpose, verdict, why, tried
 
 
 def _culprit_lines(culprit: Culprit, pass_name: str | None) -> Iterator[str]:

@@ -90,6 +90,19 @@ def peak_of(value: Any) -> float:
 
 
 def _peaks(program: Program) -> dict[fx.Node, float]:
+    """Calibration is run once, however many choices of nodes in fp32 a bisect then tries."""
+    nodes = [*program.placeholders, *program.ops]
+    if program.peaks.keys() == {node.name for node in nodes}:
+        if not program.settings.calibration:
+            program.example_inputs()  # for its warning, if they are made up
+        return {node: program.peaks[node.name] for node in nodes}
+    peaks = _measured_peaks(program)
+    program.peaks.clear()
+    program.peaks.update((node.name, peaks[node]) for node in nodes if node in peaks)
+    return peaks
+
+
+def _measured_peaks(program: Program) -> dict[fx.Node, float]:
     """One number for each node, so that no reference tensor outlives its last use."""
     peaks: dict[fx.Node, float] = {}
 

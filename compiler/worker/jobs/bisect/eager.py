@@ -1,4 +1,4 @@
-"""What eager PyTorch gives on the example inputs, worked out once for all of a search's trials."""
+"""What eager PyTorch gives on a batch, worked out once for all of a search's trials."""
 
 from weakref import WeakKeyDictionary
 
@@ -10,15 +10,25 @@ from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.runs import watched_run
 
-_KEPT: WeakKeyDictionary[LoadedModel, tuple[object, Program, Outcome]] = WeakKeyDictionary()
+KEPT_BATCHES = 4
+_KEPT: WeakKeyDictionary[LoadedModel, dict[object, tuple[Program, Outcome]]] = WeakKeyDictionary()
 
 
 def eager_run(model: LoadedModel, settings: Settings, runner: str) -> tuple[Program, Outcome]:
-    key = settings.of("load"), settings.inputs, inputs_stamp(settings.inputs), runner
-    if model not in _KEPT or _KEPT[model][0] != key:
-        exported, inputs = model.exported_program(settings), model.tested_batch(settings).values
-        exported.example_inputs = list  # it refers to the model, which could then never be freed
-        outcome, _ = watched_run(Interpreter(device_of(runner)), exported, inputs)
-        _KEPT[model] = key, exported, outcome
-    _, exported, outcome = _KEPT[model]
-    return exported, outcome
+    kept, key = _KEPT.setdefault(model, {}), batch_key(settings, runner)
+    kept[key] = kept.pop(key) if key in kept else _run(model, settings, runner)
+    if len(kept) > KEPT_BATCHES:
+        del kept[next(iter(kept))]
+    return kept[key]
+
+
+def batch_key(settings: Settings, runner: str) -> object:
+    """Equal for runs that begin with the same values on the same device."""
+    return settings.of("load"), settings.inputs, *inputs_stamp(settings.inputs).values(), runner
+
+
+def _run(model: LoadedModel, settings: Settings, runner: str) -> tuple[Program, Outcome]:
+    exported, inputs = model.exported_program(settings), model.tested_batch(settings).values
+    # These refer to the model, which could then never be freed.
+    exported.example_inputs, exported.calibration = list, lambda: iter(())
+    return exported, watched_run(Interpreter(device_of(runner)), exported, inputs)[0]

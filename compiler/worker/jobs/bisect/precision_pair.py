@@ -13,6 +13,7 @@ from compiler.program.interpret import Interpreter, Outcome
 from compiler.program.program import fake_of
 from compiler.protocol.bisecting import in_own_precision
 from compiler.settings.options import Settings
+from compiler.worker.jobs.bisect.precise_values import PreciseValues
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.runs import exact_eager
 
@@ -29,7 +30,7 @@ class PrecisionPair:
         lowered = model.lowered(settings)
         self.program, self.nodes = lowered.program, lowered.nodes
         self.cutter = Cutter(model.partition(settings))
-        _, self.inputs, self.warning = model.tested_batch(settings)
+        self.batch = model.tested_batch(settings)
         self.interpreter = Interpreter(device_of(runner))
 
     def low_dtype(self, name: str) -> torch.dtype | None:
@@ -38,7 +39,7 @@ class PrecisionPair:
         return next((dtype for dtype in LOW if dtype in _dtypes(self.nodes[name]) - own), None)
 
     def start(self) -> ValuesByName:
-        given = iter(self.inputs)
+        given = iter(self.batch.values)
         return {
             node.name: self.interpreter.copy(
                 node.meta["weight"].tensor() if "weight" in node.meta else next(given)
@@ -61,26 +62,53 @@ class PrecisionPair:
 
     def precise(self, name: str, values: ValuesByName) -> Any:
         """What the node gives in the model's own precision."""
-        node = self._precise.get(name)
-        sources = [n for n in node.all_input_nodes if n.op != "get_attr"] if node else []
-        if node is None or any(source.name not in values for source in sources):
-            return self.lowered(name, values)  # a pass treated the two lowerings differently
-        return self.interpreter.evaluate(node, {n: _typed_as(n, values[n.name]) for n in sources})
+        if (sources := self._precise_sources(name, values)) is None:
+            return self.lowered(name, values)
+        given = {source: _typed_as(source, values[source.name]) for source in sources}
+        return self.interpreter.evaluate(self._precise[name], given)
 
-    def run(self, pieces: Sequence[Piece], chosen: Collection[str], engine: RunEngine) -> Outcome:
+    def run(
+        self,
+        pieces: Sequence[Piece],
+        chosen: Collection[str],
+        engine: RunEngine,
+        kept: PreciseValues,
+    ) -> Outcome:
         """Run the model. Outside engines, ``chosen`` nodes are as lowered and the rest precise."""
         values = self.start()
         start, reads = dict(values), self.count_reads(n for p in pieces for n in p.nodes)
+        exact = set(start)  # the values that no chosen node has touched
         with torch.no_grad(), exact_eager():
             for piece in pieces:
                 if piece.outputs is not None:
                     values |= engine(piece, values)
                 for name in piece.nodes:
-                    if piece.outputs is None:
-                        evaluate = self.lowered if name in chosen else self.precise
-                        values[name] = evaluate(name, values)
+                    if piece.outputs is None and name in chosen:
+                        values[name] = self.lowered(name, values)
+                    elif piece.outputs is None:
+                        values[name] = self._recalled(name, values, exact, kept)
                     self.release(name, reads, values)
             return Outcome(self._finish(values, start), start)
+
+    def _recalled(
+        self, name: str, values: ValuesByName, exact: set[str], kept: PreciseValues
+    ) -> Any:
+        """As ``precise``, but from an earlier trial if all that the node reads is ``exact``."""
+        sources = self._precise_sources(name, values)
+        if sources is None or not exact.issuperset(source.name for source in sources):
+            return self.precise(name, values)
+        exact.add(name)
+        if name in kept.by_name:
+            return kept.by_name[name]
+        kept.keep(name, value := self.precise(name, values))
+        return value
+
+    def _precise_sources(self, name: str, values: ValuesByName) -> list[fx.Node] | None:
+        """What a node reads in the precise lowering. None if a pass treated the two differently."""
+        if (node := self._precise.get(name)) is None:
+            return None
+        sources = [source for source in node.all_input_nodes if source.op != "get_attr"]
+        return sources if all(source.name in values for source in sources) else None
 
     def count_reads(self, names: Iterable[str]) -> Counter[str]:
         readers = (*names, self.cutter.snapshot.output.name)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +20,29 @@ from compiler.program.interpret import Outcome
 from compiler.protocol.bisecting import Finding, Phase, Probe, Suspect, with_fix
 from compiler.protocol.events import TrialUnderway
 from compiler.protocol.progress import Progress, Step
-from compiler.protocol.results import Comparison, Fault
+from compiler.protocol.results import Cause, Comparison, Fault
 from compiler.runtime.engines import RunFailed
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
+from compiler.worker.jobs.bisect.batches import has_choice, run_set
 from compiler.worker.jobs.bisect.eager import eager_run
+from compiler.worker.jobs.bisect.grades import grade, noise, strain
 from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
 from compiler.worker.jobs.bisect.pass_search import failing_pass, wrong_pass
 from compiler.worker.jobs.bisect.piece_engine import PieceEngine
+from compiler.worker.jobs.bisect.precise_values import precise_values
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
 from compiler.worker.jobs.bisect.reviews import review_for
 from compiler.worker.jobs.verify import TF32_HINT
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.causes import Diagnosis
+from compiler.worker.verifying.judge import Judge
 from compiler.worker.verifying.tie_breaker import TieBreaker
 
 LEAST_RUN_LIMIT = 600.0
 """Emulating a large model is slow, so a short ``build_timeout`` does not apply to running."""
+CAUSES: tuple[Cause, ...] = ("converter", "overflow", "tensorrt", "rounding", "ties")
+"""Where outputs have different causes, the first of these is put right first."""
 
 
 def probe(
@@ -44,8 +52,11 @@ def probe(
     probe: Probe,
     fresh: bool = False,
     outputs: Path | None = None,
+    threads: int = 0,
 ) -> Finding:
     """The job. ``outputs`` is a file that gets the expected and the actual results."""
+    if threads:
+        torch.set_num_threads(threads)
     settings, runner = with_fix(settings, probe.fix), pick_runner(settings)
     try:
         model.lowered(settings, progress)
@@ -53,10 +64,19 @@ def probe(
         if finding := failing_pass(model, settings):
             return finding._replace(runner=runner)
         raise
+    on_batch = _on_batch(settings, probe.batches[:1])
     if probe.kind == "passes":
-        return wrong_pass(model, progress, settings, runner)
+        finding = wrong_pass(model, progress, on_batch, runner)
+        if probe.asks_cause and not finding.pass_name:
+            whole = probe._replace(kind="model", phases=("run",))
+            with suppress(CheckFailed):  # the search can go on without a cause
+                found = _Trial(model, progress, settings, whole, runner).carry_out()
+                return finding._replace(cause=found.cause)
+        return finding
     if probe.kind == "values":
-        return Finding(values=tuple(measure(model, progress, settings, probe.nodes).nodes.values()))
+        return Finding(values=tuple(measure(model, progress, on_batch, probe.nodes).nodes.values()))
+    if probe.kind == "rest":
+        return run_set(model, progress, settings, probe.batches)
     return _Trial(model, progress, settings, probe, runner).carry_out(fresh, outputs)
 
 
@@ -64,26 +84,28 @@ class _Trial:
     def __init__(
         self, model: LoadedModel, progress: Progress, settings: Settings, probe: Probe, runner: str
     ) -> None:
-        self.model, self.progress, self.settings, self.probe = model, progress, settings, probe
-        self.runner, self.pair = runner, PrecisionPair(model, settings, runner)
+        self.model, self.progress, self.probe, self.runner = model, progress, probe, runner
+        self.on_set, self.settings = settings, _on_batch(settings, probe.batches[:1])
+        self.pair = PrecisionPair(model, self.settings, runner)
         self.cutter = cutter = self.pair.cutter
         joined = cutter.between(probe.nodes, probe.within) if probe.within else ()
-        if probe.kind == "model":
-            self.chosen, self.pieces = set(cutter.snapshot.by_name), list(cutter.blocks())
-        else:
+        if probe.kind == "nodes":
             self.chosen = cutter.with_parts(joined or probe.nodes)
             self.pieces = list(cutter.pieces(self.chosen))
+        else:
+            self.chosen, self.pieces = set(cutter.snapshot.by_name), list(cutter.blocks())
         self.base = Finding(
             runner=runner,
             engines=len(cutter.partition.engines),
             nodes=joined,
-            warning=self.pair.warning,
+            warning=self.pair.batch.warning,
+            inputs=self.pair.batch.source,
             suspects=tuple(self._suspects()) if probe.survey else (),
         )
         self.finding = self.base
         self.candidates: dict[Piece, PieceEngine] = {}
 
-    def carry_out(self, fresh: bool, outputs: Path | None) -> Finding:
+    def carry_out(self, fresh: bool = False, outputs: Path | None = None) -> Finding:
         if (self.probe.survey or self.probe.kind == "model") and (
             failure := self._converter_failure()
         ):
@@ -98,7 +120,7 @@ class _Trial:
             for phase in phases:
                 if phase == "build":
                     self._build()
-                elif (finding := self._run(outputs)).fault:
+                elif (finding := self._run_batches(outputs)).fault:
                     break
             return finding
         except ConversionFailed as error:
@@ -113,22 +135,71 @@ class _Trial:
             self._begin("Building", "build", piece)
             candidate.build()
 
+    def _run_batches(self, outputs: Path | None) -> Finding:
+        """The first failure, or else how the first batch passed."""
+        first = self._run(outputs)
+        for source in () if first.fault else self.probe.batches[1:]:
+            self.settings = _on_batch(self.on_set, [source])
+            self.pair.batch = self.model.tested_batch(self.settings)
+            self.base = self.base._replace(inputs=source)
+            if (finding := self._run(outputs)).fault:
+                return finding
+        return first
+
     def _run(self, outputs: Path | None) -> Finding:
+        model, settings, runner = self.model, self.settings, self.runner
         self.progress(Step("Running eager PyTorch"))
-        _, expected = eager_run(self.model, self.settings, self.runner)
+        _, expected = eager_run(model, settings, runner)
+        if self.probe.survey:
+            self.base = self.base._replace(has_others=has_choice(model, self.on_set))
         try:
             self._begin("Running", "run")
-            actual = self.pair.run(self.pieces, self.chosen, self._run_engine)
+            kept = precise_values(model, settings, runner)
+            actual = self.pair.run(self.pieces, self.chosen, self._run_engine, kept)
         except (ConversionFailed, RunFailed):
             raise
         except CheckFailed as error:
             return self._failed("run", error)._replace(symptom="rejected")
         if outputs:
             _save(outputs, expected, actual)
-        tolerance = tolerance_for(self.cutter.snapshot, self.settings, self.runner)
-        review = review_for(self.model, self.settings, self.runner, tolerance)
-        found = review.compare(expected, actual, TieBreaker(self.model, self.settings, self.runner))
-        return self._judged([comparison for comparison in found if not comparison.is_ignored])
+        tolerance = tolerance_for(self.cutter.snapshot, settings, runner)
+        judge, review = review_for(model, settings, runner, tolerance)
+        if self.probe.weighed:
+            return self._weighed(judge, expected, actual)
+        found = review.compare(expected, actual, TieBreaker(model, settings, runner))
+        finding = self._judged([comparison for comparison in found if not comparison.is_ignored])
+        if self.probe.asks_cause and finding.fault:
+            return finding._replace(cause=self._cause(judge, expected, actual, finding))
+        return finding
+
+    def _weighed(self, judge: Judge, expected: Outcome, actual: Outcome) -> Finding:
+        wanted, got = judge.outputs(expected), judge.outputs(actual)
+        found = noise(((wanted[n], got[n]) for n in self.probe.weighed), judge.tolerance)
+        return self.base._replace(noise=found, why=f"noise {math.sqrt(found):.2g}")
+
+    def _cause(
+        self, judge: Judge, expected: Outcome, actual: Outcome, failure: Finding
+    ) -> Cause | None:
+        def failing(other: Outcome) -> set[str]:
+            return {output.label for output in judge.compare(expected, other) if not output.passed}
+
+        self.progress(Step("Finding the cause", event=TrialUnderway(self.base)))
+        given = (judge, self.pair.batch.values, (expected, actual), failing)
+        diagnosis = Diagnosis(self.model, self.settings, self.runner, *given)
+        cause = min(map(diagnosis.cause, failure.outputs), key=CAUSES.index)
+        if cause in ("rounding", "ties"):
+            return cause if self._has_coarse_rounding() else None
+        return cause if self.settings.abilities.has_emulator else None  # only it tells the others
+
+    def _has_coarse_rounding(self) -> bool:
+        """Whether autocast or TF32 rounds. If not, a small fault is as likely as rounding is."""
+        if any(suspect.low for suspect in self._suspects()):
+            return True
+        if self.runner != "gpu" or not self.settings.abilities.has_emulator:
+            return False
+        emulated = Probe("model", phases=("run",))
+        trial = _Trial(self.model, self.progress, self.settings, emulated, "emulator")
+        return trial.carry_out().fault is None
 
     def _run_engine(self, piece: Piece, values: ValuesByName) -> ValuesByName:
         candidate = self.candidates[piece]
@@ -159,9 +230,13 @@ class _Trial:
         return self.finding._replace(fault=fault, message=str(error))
 
     def _judged(self, comparisons: Sequence[Comparison]) -> Finding:
-        worst = max(comparisons, key=lambda c: (not c.passed, c.max_abs_error), default=None)
+        worst = max(comparisons, key=_gravity, default=None)
+        why = (
+            grade(worst, len({c.label for c in comparisons}) == 1) if worst else "no output counts"
+        )
         if worst is None or worst.passed:
-            return self.base._replace(error=worst.max_abs_error if worst else 0.0)
+            largest = max((c.max_abs_error for c in comparisons), default=0.0)
+            return self.base._replace(error=largest, why=why)
         in_tf32 = (self.runner, self.settings.precision) == ("gpu", "fp32") and allows_tf32()
         return self.base._replace(
             warning=f"{self.base.warning} {TF32_HINT}".strip() if in_tf32 else self.base.warning,
@@ -169,6 +244,8 @@ class _Trial:
             message=f"The output {worst.label} is wrong: {worst}.",
             symptom="nonfinite" if math.isinf(worst.max_abs_error) and worst.elements else "",
             error=worst.max_abs_error,
+            why=why,
+            outputs=tuple({c.label: None for c in comparisons if not c.passed}),
             suspects=self._with_ranges(self.base.suspects),
         )
 
@@ -197,6 +274,14 @@ class _Trial:
         message = self.cutter.partition.reasons[named[0]].message
         fault = self.model.crashes[named[0]].fault if named[0] in self.model.crashes else "convert"
         return self.base._replace(fault=fault, message=message, phase="build", named=named)
+
+
+def _gravity(output: Comparison) -> tuple[bool, bool, float]:
+    return not output.passed, not output.passed and math.isinf(output.max_abs_error), strain(output)
+
+
+def _on_batch(settings: Settings, sources: Sequence[str]) -> Settings:
+    return settings.replace(inputs=sources) if sources else settings
 
 
 def _save(path: Path, expected: Outcome, actual: Outcome) -> None:

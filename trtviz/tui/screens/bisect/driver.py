@@ -29,6 +29,7 @@ class Driver:
         self.trials: tuple[Trial, ...] = ()
         self.question: Question | None = None
         self.result: Bisection | None = None
+        self.time_left = ""
         self.runs_on = True
         self._bisector: Bisector | None = None
         self._waiting: Callable[[], object] | None = None
@@ -48,14 +49,14 @@ class Driver:
         def prepare(progress: Progress) -> tuple[Bisector, Partition | None]:
             nodes = resolve_scope(self.session, scope, self.settings, progress)
             scoped = dataclasses.replace(plan, scope=nodes)
-            bisector = Bisector(self.session, self.settings, scoped, resume=True)
-            bisector.prepare(progress)
+            bisector = Bisector(self.session, self.settings, scoped, resume=True, progress=progress)
             try:
                 return bisector, self.session.partition(self.settings, progress)
             except CheckFailed:  # the first trial names the pass that fails
                 return bisector, None
 
         def begun(prepared: tuple[Bisector, Partition | None]) -> None:
+            self.close()
             (self._bisector, self.partition), self.scope = prepared, scope
             self.plan, resumed = self._bisector.plan, len(self._bisector.trials)
             self._go_on()
@@ -92,6 +93,10 @@ class Driver:
         if self.is_busy:
             (self._bisector or self.session).cancel()
 
+    def close(self) -> None:
+        if self._bisector:
+            self._bisector.close()
+
     def when_idle(self, action: Callable[[], object]) -> None:
         """Act now, or as soon as the running trial has been cancelled."""
         if self.is_busy:
@@ -118,7 +123,7 @@ class Driver:
     def _go_on(self) -> None:
         if bisector := self._bisector:
             self.trials, self.question = bisector.trials, bisector.question
-            self.result = bisector.result
+            self.result, self.time_left = bisector.result, bisector.time_left
         action, self._waiting = self._waiting, None
         if action:
             action()

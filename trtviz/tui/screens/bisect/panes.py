@@ -18,12 +18,17 @@ VERDICTS = {"good": ("✓", "good"), "bad": ("✗", "bad"), "other": ("?", "warn
 DOING = {
     "check": "Checking whether it fails",
     "confirm": "Checking that the failure repeats",
-    "passes": "Checking the lowering passes",
+    "passes": "Checking the passes, and finding the cause",
     "search": "Searching",
+    "barrier": "Looking for the fusion that TensorRT gets wrong",
+    "weigh": "Measuring the rounding of each module",
     "values": "Comparing the culprit's values",
     "cure": "Looking for a cure",
     "trim": "Dropping what the cure does not need",
+    "unseen": "Trying the cure on the other inputs",
 }
+FIX_SENTENCES_FIRST = 2
+"""The fix, and that it was verified, stand above the culprits, of which there may be many."""
 
 
 class NodeStanding(NamedTuple):
@@ -43,11 +48,11 @@ STATES = (CULPRIT, TRIED, IN_FIX, SUSPECT)
 
 def node_states(question: Question | None, result: Bisection | None) -> dict[str, NodeStanding]:
     """With no question, the search has ended."""
-    fix = question.probe.fix if question else result.fix_entries if result else ()
+    fixed = question.fixed if question else result.fixed_nodes if result else ()
     states = dict.fromkeys(question.suspects if question else (), SUSPECT)
-    states |= dict.fromkeys((entry.name for entry in fix), IN_FIX)
+    states |= dict.fromkeys(fixed, IN_FIX)
     states |= dict.fromkeys(question.probe.nodes if question else (), TRIED)
-    if result and (question is None or question.purpose in ("values", "cure", "trim")):
+    if result and (question is None or question.purpose in ("values", "cure", "trim", "unseen")):
         states |= dict.fromkeys((culprit.name for culprit in result.culprits), CULPRIT)
     return states
 
@@ -120,7 +125,8 @@ def finding_lines(driver: Driver) -> Iterator[Line]:
     result, question = driver.result, driver.question
     if question:
         paused = "" if driver.runs_on else " Paused."
-        yield [Styled(f"{DOING[question.purpose]}.", "bold"), Styled(paused, "bold warn")]
+        doing = ", ".join(filter(None, (DOING[question.purpose], driver.time_left)))
+        yield [Styled(f"{doing}.", "bold"), Styled(paused, "bold warn")]
         if paused and not driver.is_busy:
             yield hints_line([("s", "step"), ("space", "run on"), ("g b", "mark"), ("u", "back")])
     if result is None or (question and result.fault is None):
@@ -129,13 +135,15 @@ def finding_lines(driver: Driver) -> Iterator[Line]:
     yield [Styled(fault, "bold bad" if result.fault else "bold good")]
     if result.pass_name:
         yield [Styled("Pass  ", "muted"), Styled(result.pass_name, "bold bad")]
+    is_told = question is None or result.fix_verified  # a fix works before it has been trimmed
+    role = "good" if result.fix_verified else "warn"
+    fix = [[Styled(sentence, role)] for sentence in result.fix_sentences()] if is_told else []
+    yield from fix[:FIX_SENTENCES_FIRST]
     for culprit in result.culprits:
         yield from _culprit_lines(culprit)
-    if question is None or result.fix_verified:  # a fix works before it has been trimmed
-        role = "good" if result.fix_verified else "warn"
-        yield from ([Styled(sentence, role)] for sentence in result.fix_sentences())
-        if result.fix_verified:
-            yield hints_line([("a", "apply the fix"), ("S", "save it"), ("r", "reproducer")])
+    yield from fix[FIX_SENTENCES_FIRST:]
+    if result.fix_verified:
+        yield hints_line([("a", "apply the fix"), ("S", "save it"), ("r", "reproducer")])
     yield from (
         [Styled(sentence, "muted")] for sentence in (*details, result.failure.warning) if sentence
     )

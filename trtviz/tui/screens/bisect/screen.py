@@ -106,6 +106,7 @@ class BisectScreen(Screen[Settings | None]):
 
     def on_unmount(self) -> None:
         self.driver.cancel()
+        self.driver.close()
 
     def action_toggle_running(self) -> None:
         self.driver.toggle()
