@@ -49,6 +49,8 @@ class Program:
         self.settings = settings or Settings()
         self.example_inputs: Callable[[], list[Any]] = list
         self.calibration: Callable[[], Iterator[list[Any]]] = lambda: iter([self.example_inputs()])
+        self.peaks: dict[str, float] = {}
+        """What calibration measured, by node. Programs that are alike until autocast share it."""
         self.check_writes: Callable[[list[str]], None] = lambda names: None
         """Raises if writing to these placeholders would also change another tensor."""
         self.exported_ops: tuple[Node, ...] = ()

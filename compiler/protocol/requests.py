@@ -176,6 +176,8 @@ class RunProbe(Job[Finding]):
     """Forbids a cached engine, which would hide a fault that comes and goes."""
     outputs: Path | None = None
     """Where to save the model's outputs, for the user's own check."""
+    threads: int = 0
+    """How many torch is to use from now on, in a worker that runs beside others."""
 
 
 @dataclass(frozen=True)

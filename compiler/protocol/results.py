@@ -16,8 +16,8 @@ REMEDIES: dict[Cause, str] = {
     "as top1, or keep the scores in fp32.",
     "converter": "The emulator is wrong too, so a converter or a pass is. `trtviz bisect`, with "
     "the same flags, finds it and a fix.",
-    "tensorrt": "Only the real engine is wrong. `trtviz bisect`, with the same flags, finds the "
-    "nodes to keep out of it.",
+    "tensorrt": "Only the real engine is wrong. `trtviz bisect`, with the same flags, finds a "
+    "barrier to the fusion at fault, or else the nodes to keep out of it.",
 }
 
 

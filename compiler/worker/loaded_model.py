@@ -49,6 +49,7 @@ class LoadedModel:
         self.crashes: Mapping[str, ConverterCrash] = {}
         self._store = WeightStore(self.archive)
         self._lowered: dict[Hashable, Lowered] = {}
+        self._peaks: dict[Hashable, dict[str, float]] = {}
 
     @property
     def plugin_stamps(self) -> dict[str, str]:
@@ -79,6 +80,8 @@ class LoadedModel:
             return values
 
         program.example_inputs = inputs
+        key = _lowering_key(settings.replace(fp32_nodes=(), fp32_ops=(), fp32_modules=()))
+        program.peaks = self._peaks.setdefault(key, {})
         if settings.calibration:
             batches = self.input_sets(settings).batches
             program.calibration = lambda: (batch.values for batch in batches(settings.calibration))
@@ -103,7 +106,7 @@ class LoadedModel:
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
     ) -> Lowered:
         """Observers see the passes only if these settings have not been lowered before."""
-        key = settings.of("load", "lower"), *inputs_stamp(settings.calibration).values()
+        key = _lowering_key(settings)
         known = self._lowered.pop(key) if key in self._lowered else None
         self._lowered[key] = known or self.lower(settings, progress, observers)
         if len(self._lowered) > KEPT_LOWERINGS:
@@ -147,3 +150,7 @@ class LoadedModel:
 
 def _opened(path: Path, settings: Settings) -> Archive:
     return open_archive(path, settings.program, joined_inputs)
+
+
+def _lowering_key(settings: Settings) -> Hashable:
+    return settings.of("load", "lower"), *inputs_stamp(settings.calibration).values()

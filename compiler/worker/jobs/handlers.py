@@ -5,7 +5,7 @@ from typing import Any
 
 from compiler.protocol import requests
 from compiler.worker.jobs import build, engine_layers, lower, package, profile, verify, versions
-from compiler.worker.jobs.bisect import node_errors, reproducer, trial
+from compiler.worker.jobs.bisect import batches, node_errors, reproducer, trial
 from compiler.worker.jobs.scaffold.job import scaffold
 
 HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
@@ -23,7 +23,7 @@ HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {
     requests.EngineKeys: versions.engine_keys,
     requests.CompareOutputs: versions.compare_outputs,
     requests.Scaffold: scaffold,
-    requests.PickBatch: verify.pick_batch,
+    requests.PickBatch: batches.pick_batch,
     requests.MeasureProfile: profile.profile,
     requests.TimeCompiled: profile.time_compiled,
     requests.RunProbe: trial.probe,

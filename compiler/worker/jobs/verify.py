@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from compiler.base.errors import CheckFailed, InputError
+from compiler.base.errors import InputError
 from compiler.device.gpus import allows_tf32, pick_runner
 from compiler.engine.builder import build_engine
 from compiler.partition.result import Partition
-from compiler.program.batches import Batch
 from compiler.program.compare import TOLERANCES, Tolerance
 from compiler.program.interpret import Outcome
 from compiler.protocol.progress import Progress, Step
@@ -18,10 +17,9 @@ from compiler.runtime.package import load_package
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
-from compiler.worker.jobs.bisect.eager import eager_run
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.blocks import Blocks
-from compiler.worker.verifying.cases import Cases, Examined, holds_only_nan, is_zeros
+from compiler.worker.verifying.cases import Cases
 from compiler.worker.verifying.causes import Diagnosis
 from compiler.worker.verifying.examiner import Examiner
 
@@ -70,27 +68,6 @@ def verify_built(
     return cases.run(settings.inputs, manifest.ranges, module.runner)
 
 
-def pick_batch(model: LoadedModel, progress: Progress, settings: Settings) -> str:
-    """The source of the worst batch that fails. Empty if none does, or there is no choice."""
-    sets, ranges = model.input_sets(settings), model.ranges(settings)
-    if not _has_choice(model, settings):
-        return ""
-    partition, runner = model.partition(settings, progress), pick_runner(settings)
-    module = assemble(model, partition, runner, progress)
-    tolerance = tolerance_for(partition.snapshot, settings, runner)
-    examiner, begun = Examiner(model, settings, module, tolerance), []
-
-    def examine(batch: Batch) -> Examined:
-        begun.append(batch.source)
-        return examiner.examine(batch)
-
-    try:
-        worst = Cases(sets, examine, progress).run(settings.inputs, ranges, runner).worst_case
-    except CheckFailed:  # an engine cannot run this batch at all
-        return begun[-1]
-    return "" if worst is None or worst.passed else worst.inputs
-
-
 def _tolerance_of_built(
     model: LoadedModel, manifest: Manifest, settings: Settings, runner: str
 ) -> Tolerance:
@@ -101,18 +78,6 @@ def _tolerance_of_built(
         rtol = low.rtol if settings.rtol is None else settings.rtol
         found.append(low._replace(rtol=rtol, atol=settings.atol))
     return max(found, key=lambda tolerance: tolerance.share)
-
-
-def _has_choice(model: LoadedModel, settings: Settings) -> bool:
-    """Whether ``verify`` would run more than one batch, told without compiling."""
-    batches = model.input_sets(settings).batches(settings.inputs)
-    first = next(batches)
-    if settings.inputs:
-        return next(batches, None) is not None
-    if model.exported.symbols or is_zeros(first.values):
-        return True
-    _, outcome = eager_run(model, settings, pick_runner(settings))
-    return any(map(holds_only_nan, outcome.results))
 
 
 def _build(model: LoadedModel, progress: Progress, partition: Partition) -> None:
