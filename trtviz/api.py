@@ -145,8 +145,7 @@ def view(
 
     with _opened(model, settings, example_inputs, dynamic_shapes) as session:
         session.settings = settings or session.settings
-        run_tui(session)
-        return session.lasting()
+        return run_tui(session)
 
 
 @contextmanager

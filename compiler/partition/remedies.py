@@ -233,7 +233,7 @@ OTHERS = (
         "k0 k1 airy_ai spherical_bessel_j0",
         NO_FUNCTION,
         "Approximate it with a polynomial or a table over the range that the model needs, or "
-        "write a converter and load it with --import.",
+        "write a converter: `trtviz scaffold` starts one.",
     ),
     _remedy(
         "mode",

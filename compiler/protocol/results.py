@@ -90,6 +90,8 @@ class Comparison(NamedTuple):
     """The batch that these figures are of: the worst of the set."""
     spread: Spread | None = None
     """Of ``figure``, if there were several batches."""
+    rows: int = 0
+    """If ``score`` is a share of rows, how many there are. Such a score is of the whole set."""
 
     @property
     def is_ignored(self) -> bool:

@@ -13,7 +13,10 @@ IGNORE = "ignore"
 LIMITS = {"cosine": (-1.0, 1.0), "top1": (0.0, 1.0), "atol": (0.0, math.inf)}
 """The built-in metrics that take a limit, with the least and the greatest that make sense."""
 FORM = re.compile(r"(?:(?P<outputs>.+?)\s*=\s*)?(?P<name>[\w.]+)(?:\s*:\s*(?P<limit>\S+))?")
-USAGE = "Write OUTPUT=cosine:0.999, top1:0.99, atol:X, ignore, or FUNCTION[:LEAST]."
+USAGE = (
+    "Write OUTPUT=cosine:0.999, top1:0.99, atol:X, ignore, or FUNCTION[:LEAST], with the name of a "
+    "function in a file that --import names."
+)
 
 
 class Metric(NamedTuple):

@@ -51,6 +51,17 @@ def test_metrics_replace_the_tolerance(two_outputs, metrics, passed):
     assert [output.passed for output in result.outputs] == passed
 
 
+def test_top1_is_a_share_of_the_whole_set():
+    """In fp16, a loud row overflows, and its first class wins."""
+    quiet, loud = torch.arange(16.0)[None] / 9, torch.arange(16.0)[None] * 900
+    path = export(normalize, quiet)
+    for limit, passed in ((0.75, True), (0.8, False)):
+        batches = iter([quiet, quiet, loud, quiet])
+        result = verified(path, inputs=batches, metrics=f"top1:{limit}", **OVERFLOWING)
+        assert (result.passed, result.outputs[0].score) == (passed, 0.75)
+        assert [case.passed for case in result.cases] == [True, True, passed, True]
+
+
 def test_scores_go_by_the_worst_row_and_allow_ties():
     rows = torch.tensor([[100.0, 0.0], [0.0, 0.0], [0.0, 1.0]])
     assert scores.cosine(rows, rows) == 1

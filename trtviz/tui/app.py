@@ -19,6 +19,7 @@ from textual.binding import Binding
 
 from compiler.base.errors import TrtvizError
 from compiler.partition.costs import CostModel
+from compiler.settings.options import Settings
 from trtviz.session.session import Session
 from trtviz.tui.controllers.steering import start_lowering
 from trtviz.tui.kit.jobs import BackgroundJob
@@ -95,14 +96,15 @@ class TrtvizApp(App[None]):
 
 def run_tui(
     session: Session, *, view_only: bool = False, settings_file: Path | None = None
-) -> None:
-    """Returns when the user quits. A file that cannot be read raises before any screen shows."""
+) -> Settings:
+    """Gives the settings that the user ends with. A bad file raises before any screen shows."""
     lowering = None if view_only else start_lowering(session)
     app = TrtvizApp(session, view_only=view_only, lowering=lowering, settings_file=settings_file)
     with _signals_restored():
         app.run()
     if app.crash:
         raise app.crash
+    return app.session.lasting()
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from compiler.protocol.progress import Progress, Step
 from compiler.protocol.results import ConverterCrash
 
 DTYPES = frozenset(map(dtype_name, TRT_DTYPES)) | {""}
-WRITE_ONE = "Rewrite it with supported ops, or write a converter and load it with --import."
+WRITE_ONE = "Rewrite it with supported ops, or write a converter: `trtviz scaffold` starts one."
 TRYING = "Trying the converters"
 LEAST_LIMIT = 15.0
 """The first converter also starts TensorRT, which a short ``build_timeout`` would not allow."""

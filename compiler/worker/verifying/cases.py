@@ -14,6 +14,7 @@ from compiler.graph.ranges import Ranges
 from compiler.program.batches import Batch, shapes_of
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.results import BlockComparison, Case, Comparison, Spread, Verification
+from compiler.settings.metrics import parse_metric
 from compiler.worker.input_sets import InputSets
 
 
@@ -36,6 +37,8 @@ class Cases:
         self.warnings: list[str] = []
         self._cases: list[Case] = []
         self._figures: dict[int, list[float]] = defaultdict(list)
+        self._rows: dict[int, list[int]] = defaultdict(list)
+        self._failed_places: list[set[int]] = []
         self._worst: dict[int, Comparison] = {}
         self._blocks: dict[str, BlockComparison] = {}
         self._only_nan: set[str] | None = None
@@ -56,10 +59,15 @@ class Cases:
                 f"{', '.join(sorted(self._only_nan))} held nothing but NaN in eager PyTorch on "
                 "every batch, which proves nothing. Pass --inputs that give numbers."
             )
-        outputs = (self._summary(place) for place in self._worst)
+        outputs = {place: self._summary(place) for place in self._worst}
+        failed = {place for place, output in outputs.items() if not output.passed}
+        cases = (
+            case._replace(passed=failed.isdisjoint(places))
+            for case, places in zip(self._cases, self._failed_places)
+        )
         blocks, warnings = self._blocks.values(), dict.fromkeys(filter(None, self.warnings))
         return Verification(
-            runner, tuple(outputs), tuple(blocks), tuple(warnings), tuple(self._cases)
+            runner, tuple(outputs.values()), tuple(blocks), tuple(warnings), tuple(cases)
         )
 
     def _add_made_up(self, example: list[Any], ranges: Ranges) -> None:
@@ -98,7 +106,9 @@ class Cases:
         passed = all(output.passed for output in counted)
         largest = max((output.max_abs_error for output in counted), default=0.0)
         self._cases.append(Case(batch.source, shapes_of(batch.values), passed, largest))
+        self._failed_places.append({i for i, output in enumerate(outputs) if not output.passed})
         for place, output in enumerate(outputs):
+            self._rows[place].append(output.rows)
             self._figures[place].append(output.figure)
             if place not in self._worst or output.severity > self._worst[place].severity:
                 self._worst[place] = output._replace(inputs=batch.source)
@@ -113,7 +123,13 @@ class Cases:
         if len(figures) < 2:
             return self._worst[place]
         spread = Spread(min(figures), statistics.median(figures), max(figures))
-        return self._worst[place]._replace(spread=spread)
+        worst, rows = self._worst[place]._replace(spread=spread), self._rows[place]
+        if not all(rows):
+            return worst
+        # A batch of one image agrees wholly or not at all, so only the set's share means anything.
+        share = sum(round(figure * count) for figure, count in zip(figures, rows)) / sum(rows)
+        limit = parse_metric(worst.metric).limit or 0.0
+        return worst._replace(passed=share >= limit, score=share, rows=sum(rows))
 
 
 def holds_only_nan(value: Any) -> bool:

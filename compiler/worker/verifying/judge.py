@@ -18,7 +18,7 @@ from compiler.pt2.exported import Exported
 from compiler.pt2.output_labels import output_labels
 from compiler.settings.metrics import IGNORE, Metric, metrics_by_output
 from compiler.settings.options import Settings
-from compiler.worker.verifying.scores import SCORES, users_score
+from compiler.worker.verifying.scores import SCORES, top1_rows, users_score
 
 
 class Judge:
@@ -79,7 +79,8 @@ class Judge:
             return judged._replace(passed=bool(answer))
         # Our scores leave NaN and inf out, so those must be where eager has them.
         is_finite = metric.is_users or math.isfinite(plain.max_abs_error)
-        return judged._replace(passed=is_finite and answer >= metric.limit, score=answer)
+        rows = top1_rows(expected) if metric.name == "top1" and is_finite else 0
+        return judged._replace(passed=is_finite and answer >= metric.limit, score=answer, rows=rows)
 
     def _answer(
         self, metric: Metric, label: str, expected: torch.Tensor, actual: torch.Tensor

@@ -33,6 +33,11 @@ def top1(expected: torch.Tensor, actual: torch.Tensor) -> float:
     return float((picked == wanted.amax(-1, keepdim=True)).double().mean())
 
 
+def top1_rows(expected: torch.Tensor) -> int:
+    is_scores = expected.is_floating_point() and expected.dim()
+    return expected.numel() // expected.shape[-1] if is_scores else expected.numel()
+
+
 SCORES: dict[str, Score] = {"cosine": cosine, "top1": top1}
 
 
