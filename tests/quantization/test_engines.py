@@ -68,6 +68,7 @@ def test_weights_stay_small(name):
 def test_a_table_stays_small(choose):
     engine = built(export(with_torchao(nn.Embedding(WIDTH, WIDTH), choose), torch.tensor([3, 900])))
     assert engine.bytes / WIDTH**2 < 1 + OVERHEAD
+    assert [len(product.reads) for product in engine.quantized] == [1]
 
 
 def test_a_decomposed_export_keeps_int4():
