@@ -10,9 +10,13 @@ from compiler.program.compare import TOLERANCES
 from compiler.program.quantized_ops import DEQUANTIZE, QUANTIZE
 from compiler.program.tipped_levels import Rounded, follow_levels
 from compiler.settings.options import Settings
+from compiler.worker.assemble import assemble
 from compiler.worker.checking.answers import known_answers
 from compiler.worker.engines import emulated_engine
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying.examiner import Examiner
+from compiler.worker.verifying.review import Review
+from compiler.worker.verifying.tie_breaker import TieBreaker
 from tests.quantization.quantized_models import Calibrated, deep_network, with_torchao
 from tests.support import export
 from trtviz.bisection import bisect
@@ -78,6 +82,30 @@ def test_a_wrong_scale_fails(deep, monkeypatch, precision, factor, ops, where):
     plant(monkeypatch, factor, ops, where)
     with opened(deep, precision=precision) as session:
         assert not session.verify().passed
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1.0, True), (1.2, False)])
+def test_a_build_that_tips_other_levels_than_the_one_that_shows_them(deep, factor, passes):
+    """As on a GPU. Here the two builds differ in which nodes are in fp16."""
+    settings = Settings(precision="fp16", runner="emulator")
+    model = LoadedModel(deep, settings)
+    module = assemble(model, model.partition(settings), "emulator")
+    other = settings.replace(fp32_ops=("layer_norm",))
+    examiner = Examiner(model, other, module, TOLERANCES["float16"])
+    inputs = model.tested_batch(settings).values
+    (expected, _), (actual, _) = examiner.expected(inputs), examiner.actual(inputs)
+    actual.results[0] *= factor
+    review = Review(examiner.judge, examiner.exported, model.exported.snapshot, inputs)
+    assert not examiner.compare(expected, actual)[0].passed
+    [output] = review.compare(expected, actual, TieBreaker(model, other, "emulator"))
+    assert output.passed == passes
+
+
+def test_bisecting_names_a_wrong_scale_among_tipped_levels(deep, monkeypatch):
+    plant(monkeypatch, 1.1, [DEQUANTIZE], {"quantize_op_7"})
+    with opened(deep, precision="fp16") as session:
+        found = bisect(session)
+    assert [culprit.name for culprit in found.culprits] == ["quantize_op_7"] and found.fix_verified
 
 
 def test_only_a_level_near_its_edge_is_followed():
