@@ -22,7 +22,7 @@ from compiler.program.choices import (
     base_op,
 )
 from compiler.program.compare import Tolerance, within_tolerance
-from compiler.program.interpret import Interpreter, Values
+from compiler.program.interpret import Interpreter, Outcome, Values
 from compiler.program.ops import arguments, op_name
 from compiler.program.tipped_levels import (
     Rounded,
@@ -95,6 +95,10 @@ class TieFollower(Interpreter):
         self._choices, self._seen, self._tolerance = choices, seen, tolerance
         self.followed: list[str] = []
         """The nodes at which it chose otherwise than eager PyTorch does."""
+        self.tipped: list[str] = []
+        """Those of them that quantize."""
+        self.revealed: Outcome | None = None
+        """The compiled model's outcome in the run that ``seen`` is from, if that is known."""
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
         if rounds_to_levels(node) or chooses_zero_points(node):
@@ -142,6 +146,7 @@ class TieFollower(Interpreter):
         x = self.read(source, values)
         if follow_levels(quantize, x, _chosen_in(result), theirs, self._tolerance):
             self.followed.append(node.name)
+            self.tipped.append(node.name)
         return result
 
     def _follow_positions(self, node: fx.Node, runs: "_Runs") -> bool:

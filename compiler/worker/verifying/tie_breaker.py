@@ -25,6 +25,9 @@ class TieBreaker:
     compilation choose otherwise than the first, the outputs still differ: nothing wrong is excused.
     """
 
+    varies_by_run = False
+    """Whether its choices hold only for the one run that is being reviewed."""
+
     def __init__(self, model: LoadedModel, settings: Settings, runner: str) -> None:
         self._model, self._settings, self._runner = model, settings, runner
 
@@ -33,10 +36,11 @@ class TieBreaker:
         if self._revealing is None:
             return None
         device, names = self._revealing.device, names_to_watch(self._choices)
-        results = Interpreter(device).run(self._revealing.program, inputs).results
-        return TieFollower(
-            device, self._choices, dict(zip(names, results[-len(names) :])), tolerance
-        )
+        outcome = Interpreter(device).run(self._revealing.program, inputs)
+        results, seen = outcome.results[: -len(names)], outcome.results[-len(names) :]
+        follower = TieFollower(device, self._choices, dict(zip(names, seen)), tolerance)
+        follower.revealed = outcome._replace(results=results)
+        return follower
 
     @cached_property
     def _choices(self) -> dict[str, Choice]:

@@ -18,6 +18,7 @@ from compiler.program.fakes import value_of
 from compiler.program.interpret import Interpreter, Outcome
 from compiler.program.layouts import laid_out
 from compiler.program.program import Program, weight_of
+from compiler.program.tipped_levels import SteadyLevels, rounds_to_levels
 from compiler.protocol.bisecting import Finding
 from compiler.protocol.progress import Progress, Step
 from compiler.runtime.tolerance import tolerance_for
@@ -86,6 +87,9 @@ class _PassSearch:
         self.inputs = model.tested_batch(settings).values
         exported, eager = eager_run(model, settings, runner)
         self.tolerance = tolerance_for(model.lowered(settings).lowering.lowered, settings, runner)
+        self.steady = SteadyLevels(self.tolerance, device_of(runner))
+        if any(map(rounds_to_levels, exported.ops)):
+            eager = self._run(exported)  # so that later runs know its levels
         self.judge = Judge(model.exported, exported, settings, self.tolerance)
         self.expected: Outcome | None = eager
         self.before: dict[str, _Form] = {}
@@ -126,7 +130,7 @@ class _PassSearch:
         ]
 
     def _run(self, program: Program) -> Outcome:
-        return watched_run(self.interpreter, program, self.inputs)[0]
+        return watched_run(self.steady, program, self.inputs)[0]
 
     def _problem(self, name: str, program: Program) -> str:
         self.progress(Step(f"Checking the pass {name}"))

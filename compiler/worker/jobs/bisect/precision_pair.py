@@ -73,6 +73,7 @@ class PrecisionPair:
         chosen: Collection[str],
         engine: RunEngine,
         kept: PreciseValues,
+        observe: Callable[[str, Any], None] | None = None,
     ) -> Outcome:
         """Run the model. Outside engines, ``chosen`` nodes are as lowered and the rest precise."""
         values = self.start()
@@ -87,6 +88,8 @@ class PrecisionPair:
                         values[name] = self.lowered(name, values)
                     elif piece.outputs is None:
                         values[name] = self._recalled(name, values, exact, kept)
+                    if observe and name in values:
+                        observe(name, values[name])
                     self.release(name, reads, values)
             return Outcome(self._finish(values, start), start)
 

@@ -30,9 +30,10 @@ from compiler.worker.jobs.bisect.grades import grade, noise, strain
 from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
 from compiler.worker.jobs.bisect.pass_search import failing_pass, wrong_pass
 from compiler.worker.jobs.bisect.piece_engine import PieceEngine
-from compiler.worker.jobs.bisect.precise_values import precise_values
+from compiler.worker.jobs.bisect.precise_values import PreciseValues, precise_values
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
 from compiler.worker.jobs.bisect.reviews import review_for
+from compiler.worker.jobs.bisect.trial_ties import TrialTies, quantizes
 from compiler.worker.jobs.verify import TF32_HINT
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.causes import Diagnosis
@@ -166,11 +167,17 @@ class _Trial:
         judge, review = review_for(model, settings, runner, tolerance)
         if self.probe.weighed:
             return self._weighed(judge, expected, actual)
-        found = review.compare(expected, actual, TieBreaker(model, settings, runner))
+        found = review.compare(expected, actual, self._ties(kept))
         finding = self._judged([comparison for comparison in found if not comparison.is_ignored])
         if self.probe.asks_cause and finding.fault:
             return finding._replace(cause=self._cause(judge, expected, actual, finding))
         return finding
+
+    def _ties(self, kept: PreciseValues) -> TieBreaker:
+        given = self.model, self.settings, self.runner
+        if not (quantizes(self.pair) and self.settings.abilities.is_own):
+            return TieBreaker(*given)
+        return TrialTies(*given, self.pair, self.pieces, self.chosen, kept)
 
     def _weighed(self, judge: Judge, expected: Outcome, actual: Outcome) -> Finding:
         wanted, got = judge.outputs(expected), judge.outputs(actual)
