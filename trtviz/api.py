@@ -16,7 +16,7 @@ from compiler.base.errors import InputError
 from compiler.protocol.results import Verification
 from compiler.settings.options import Settings
 from trtviz.session.built_folder import is_built_folder, verify_folder
-from trtviz.session.live_model import LiveModel
+from trtviz.session.model_source import LiveModel
 from trtviz.session.saved_graphs import require_whole_model
 from trtviz.session.session import Session
 
@@ -179,6 +179,7 @@ def _source(model: Model, example_inputs: Any, dynamic_shapes: Any) -> Path | Li
 
     from compiler.program.exporting import export_module
     from compiler.program.live_program import LiveProgram, live_module
+    from compiler.program.private_dynamo import compiled_part
 
     if isinstance(model, torch.export.ExportedProgram):
         _refuse_examples(example_inputs, dynamic_shapes)
@@ -193,7 +194,8 @@ def _source(model: Model, example_inputs: Any, dynamic_shapes: Any) -> Path | Li
             f"{type(model).__name__} is a module, which torch.export must trace first. Pass "
             "example_inputs=(...), the arguments of one call."
         )
-    return live_module(export_module(model, example_inputs, dynamic_shapes), model)
+    module = model if (inner := compiled_part(model)) is None else inner
+    return live_module(export_module(module, example_inputs, dynamic_shapes), module)
 
 
 def _refuse_examples(example_inputs: Any, dynamic_shapes: Any) -> None:

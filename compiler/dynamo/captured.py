@@ -130,7 +130,8 @@ class _ModuleMaker:
             is_done = node.op == "placeholder" or node in self.made
             if not (is_done or private_dynamo.switches_mode(node)):
                 self.made[node] = copy = self.graph.node_copy(node, self.made.__getitem__)
-                copy.target = real.get(node.target, node.target)
+                is_data = private_dynamo.reads_data(node)
+                copy.target = torch.detach if is_data else real.get(node.target, node.target)
         for region in reversed(entered):
             self.graph.call_function(leave, (region,))
         # torch cannot save a graph with no result, as one that only writes would be.

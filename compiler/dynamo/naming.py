@@ -9,7 +9,7 @@ from types import FrameType
 import torch
 from torch import fx
 
-from compiler.graph.origin import INSIDE_TORCH
+from compiler.program.exporting import is_torchs
 from compiler.program.private_dynamo import LOCAL, TracedFrame, compiled_part
 
 REGISTRIES = re.compile(r"\._(modules|parameters|buffers)\b")
@@ -31,9 +31,8 @@ class Names:
         paths = {id(module): path for path, module in named}
         self._roots = {name: paths[id(m)] for name, m in modules.items() if id(m) in paths}
         self._enclosing = {paths[id(m)]: type(m) for m in running if id(m) in paths}
-        self.function = function_name(frame.code.co_name) if frame else "graph"
-        if frame and model is not None and INSIDE_TORCH.search(frame.code.co_filename):
-            self.function = type(model).__name__  # torch wraps a module of its own
+        self._roots.setdefault("kwargs", "")  # a wrapper's, whose keys are the real arguments
+        self.function = _function_title(frame, running[-1] if running else None)
         self._arguments = frame.code.co_varnames if frame else ()
 
     def path(self, source: str) -> str:
@@ -77,6 +76,15 @@ def callers() -> Iterator[FrameType]:
         yield frame
 
 
+def _function_title(frame: TracedFrame | None, running: torch.nn.Module | None) -> str:
+    """With the class of the module that is running, since most functions are called forward."""
+    function = function_name(frame.code.co_name) if frame else "graph"
+    if frame is None or running is None:
+        return function
+    is_wrapper = is_torchs(frame.code.co_filename)
+    return type(running).__name__ + ("" if is_wrapper else f".{function}")
+
+
 def _clashes(name: str, taken: Collection[str]) -> bool:
     return any(f"{name}.".startswith(f"{t}.") or t.startswith(f"{name}.") for t in taken)
 
@@ -88,5 +96,5 @@ def _running_modules() -> list[torch.nn.Module]:
     modules = [owner for owner in reversed(owners) if isinstance(owner, torch.nn.Module)]
     for index, module in enumerate(modules):
         if (model := compiled_part(module)) is not None:
-            return [model, *modules[index + 1 :]]
+            return [model, *(inner for inner in modules[index:] if inner is not module)]
     return []

@@ -11,12 +11,14 @@ import torch
 from torch import fx
 from torch.utils.weak import WeakIdKeyDictionary
 
+from compiler.dynamo.aliases import tensors_in
 from compiler.dynamo.breaks import described
 from compiler.dynamo.builds import Fit, Prepared
 from compiler.dynamo.folder_writer import check_folder, write_folder
 from compiler.dynamo.naming import callers, function_name
 from compiler.dynamo.options import Options
-from compiler.graph.origin import Origin
+from compiler.graph.origin import Frame, Origin
+from compiler.program.exporting import is_torchs
 from compiler.program.private_dynamo import BreakEvent, final_break, traced_value
 from compiler.program.private_writes import version_of
 from compiler.pt2.graph_folder import GraphFolder, SavedGraph, Wire
@@ -33,6 +35,8 @@ class Recording:
     def __init__(self, options: Options) -> None:
         self.options, self.folder = options, options.folder
         kept = options.settings.replace(**dict.fromkeys(NOT_SAVED, ()))
+        if kept.require_full_compilation:  # it held for each graph, and would fail at each break
+            kept = kept.replace(require_full_compilation=False, min_block_size=1)
         self.contents = GraphFolder((), (), settings_text(kept))
         self.tensors = WeakIdKeyDictionary()
         """The graph that last gave or took a tensor, where it did, and the tensor's version."""
@@ -51,26 +55,28 @@ class Recording:
         return self._functions.get(_function_key(code), code) is not code
 
     def note_function(self, code: CodeType) -> None:
-        """Lambdas share a name, and so may the functions that resume one function."""
-        if function_name(code.co_name) == code.co_name != "<lambda>":
+        """Many functions share a name: lambdas, torch's wrappers, and those that resume one."""
+        is_own = not is_torchs(code.co_filename)
+        if is_own and function_name(code.co_name) == code.co_name != "<lambda>":
             self._functions[_function_key(code)] = code
 
     def add_break(self, event: BreakEvent) -> None:
         """dynamo meets a break again in each function on the way to it."""
         found = described(event)
-        sources = [known.source for known in self.contents.breaks]
-        index = sources.index(found.source) if found.source in sources else len(sources)
+        known = [(each.source, each.reason) for each in self.contents.breaks]
+        key = found.source, found.reason
+        index = known.index(key) if key in known else len(known)
         if event.stack:
             root = event.stack[0]
             self._broken.append((root.filename, root.name, root.lineno, index))
-        if index == len(sources):
+        if index == len(known):
             self.contents = self.contents._replace(breaks=(*self.contents.breaks, found))
             self.write()
 
     def add_graph(self, traced: fx.GraphModule, function: str) -> "GraphRecord":
-        number, stacks = next(self._numbers), _stacks(traced.graph)
-        sources = [source for stack in stacks if (source := Origin(stack=stack).source)]
-        likeness = function, tuple(dict.fromkeys(sources)), _parameter_shapes(traced.graph)
+        number, steps = next(self._numbers), _steps(traced.graph)
+        sources = [source for _, source in steps if source]
+        likeness = function, steps, _parameter_shapes(traced.graph)
         first = self._first_of.setdefault(likeness, number)
         saved = SavedGraph(number, function, str(sources[0]) if sources else "", self._cause())
         if (event := final_break(traced)) and not self._has_break_at(event):
@@ -146,11 +152,14 @@ def _function_key(code: CodeType) -> tuple[str, str]:
     return "" if is_cell else code.co_filename, code.co_qualname
 
 
-def _stacks(graph: fx.Graph) -> list[str]:
-    """Of the ops that give tensors. A recompile for dynamic sizes adds others."""
+def _steps(graph: fx.Graph) -> tuple[tuple[str, Frame | None], ...]:
+    """The ops that give tensors, with their lines. A recompile for dynamic sizes adds others."""
     ops = (node for node in graph.nodes if node.op.startswith("call"))
-    giving = (node for node in ops if isinstance(traced_value(node), torch.Tensor | tuple | list))
-    return [node.meta.get("stack_trace") or "" for node in giving]
+    return tuple(
+        (str(node.target), Origin(stack=node.meta.get("stack_trace") or "").source)
+        for node in ops
+        if list(tensors_in(traced_value(node)))
+    )
 
 
 def _parameter_shapes(graph: fx.Graph) -> Hashable:

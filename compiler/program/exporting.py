@@ -12,7 +12,6 @@ from torch.export import ExportedProgram
 
 from compiler.base.errors import InputError
 from compiler.base.fingerprint import is_installed
-from compiler.graph.origin import INSIDE_TORCH
 from compiler.program.modes import compiling_modes
 from compiler.program.private import tree_functions
 from compiler.program.untouched import untouched
@@ -56,6 +55,10 @@ def cause_of(error: BaseException) -> str:
     paragraph = str(error).strip().partition("\n\n")[0]
     text = re.sub(r" For more information, run with TORCH_LOGS=\S+", "", paragraph)
     return f"{type(error).__name__}: {' '.join(text.split())[:CAUSE_LENGTH].rstrip('.')}"
+
+
+def is_torchs(file: str) -> bool:
+    return Path(file).is_relative_to(Path(torch.__file__).parent)
 
 
 def _call_of(module: torch.nn.Module, given: Any) -> Call:
@@ -114,7 +117,7 @@ def _place(error: BaseException | None) -> str:
     frames: list[traceback.FrameSummary] = []
     while error is not None and not frames:
         stack = [*traceback.extract_tb(error.__traceback__), *getattr(error, "real_stack", ())]
-        frames = [frame for frame in stack if _is_the_models(frame.filename)]
+        frames = [frame for frame in stack if _is_the_models(frame.filename, frame.name)]
         error = error.__cause__ or error.__context__
     if not frames:
         return ""
@@ -123,13 +126,15 @@ def _place(error: BaseException | None) -> str:
     return f": it fails at {_described(own)}{inner}"
 
 
-def _is_the_models(file: str) -> bool:
+def _is_the_models(file: str, function: str) -> bool:
+    if (file, function) == ("<string>", "<lambda>"):  # what make_fx wraps a model in
+        return False
     is_typed = file == "<stdin>" or file.startswith(("<string", "<ipython", "<python-input"))
     is_python = Path(file).is_relative_to(Path(traceback.__file__).parent) and not is_installed(
         file
     )
     is_ours = Path(file).is_relative_to(OWN_FOLDER)
-    return is_typed or not (INSIDE_TORCH.search(file) or is_python or is_ours)
+    return is_typed or not (file.startswith("<") or is_torchs(file) or is_python or is_ours)
 
 
 def _described(frame: traceback.FrameSummary) -> str:
@@ -139,6 +144,6 @@ def _described(frame: traceback.FrameSummary) -> str:
 
 def _place_of_forward(module: torch.nn.Module) -> str:
     code = getattr(inspect.unwrap(module.forward), "__code__", None)
-    if code is None or not _is_the_models(code.co_filename):
+    if code is None or not _is_the_models(code.co_filename, code.co_name):
         return ""
     return f", whose forward is at {code.co_filename}:{code.co_firstlineno}"

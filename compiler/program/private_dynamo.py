@@ -97,6 +97,11 @@ def switches_mode(node: fx.Node) -> bool:
     return node.op == "call_function" and getattr(node.target, "__name__", "") in MODE_SWITCHES
 
 
+def reads_data(node: fx.Node) -> bool:
+    """Whether a node is ``tensor.data``, which export cannot trace."""
+    return node.op == "call_function" and getattr(node.target, "__name__", "") == "_get_data_attr"
+
+
 def last_grad_mode(graph: fx.Graph) -> bool | None:
     """The grad mode that a graph leaves behind, if it sets one."""
     setters = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)

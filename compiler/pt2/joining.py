@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from compiler.pt2.exported import LEAF, SCHEMA
 from compiler.pt2.graph_folder import GraphBreak, SavedGraph, Wire, node_prefix
 from compiler.pt2.renaming import BY_NODE, Rename, renamed, with_symbols
 
-INPUT_IN_GUARD = re.compile(r"L\['(\w+)'\]")
+INPUT_IN_GUARD = re.compile(r"L\['(\w+)'\](\.size\(\)\[(\d+)\])?")
 USUAL_REMEDY = "Move that line out of the compiled function, or rewrite it with tensor ops."
 SEPARATE = (
     "torch.compile made the next graph for another call, and not at a graph break.",
@@ -70,7 +70,7 @@ class Joiner:
         for size, limits in document.get("range_constraints", {}).items():
             self._ranges[with_symbols(size, symbol)] = limits
         for guard in document.get("guards_code") or ():
-            self._guards.append(INPUT_IN_GUARD.sub(lambda m: f"L['{sources[m[1]]}']", guard))
+            self._guards.append(INPUT_IN_GUARD.sub(partial(self._in_guard, sources), guard))
 
     def document(self) -> dict[str, Any]:
         """A break that no graph follows comes at the end."""
@@ -113,6 +113,13 @@ class Joiner:
                 self.examples.append(Example(saved.number, position))
             sources[name] = source
         return sources
+
+    def _in_guard(self, sources: dict[str, str], found: re.Match[str]) -> str:
+        """A wired tensor is no input, so a guard cannot name it. Its sizes are fixed."""
+        source = sources[found[1]]
+        if source in self._inputs or not found[3]:
+            return f"L['{source}']{found[2] or ''}"
+        return str(self._values["tensor_values"][source]["sizes"][int(found[3])]["as_int"])
 
     def _wired(self, wire: Wire | None, value: Any) -> str | None:
         """Only for fixed sizes: two graphs know nothing of each other's symbols."""

@@ -62,6 +62,12 @@ def test_a_dict_that_is_one_argument_keeps_its_values():
     assert verification.passed and not any("made up" in text for text in verification.warnings)
 
 
+def test_a_module_that_torch_compile_has_wrapped():
+    net = Net()
+    module = trtviz.compile(torch.compile(net, backend="eager"), SETTINGS, example_inputs={"x": X})
+    torch.testing.assert_close(module(x=X), net(X))
+
+
 def test_dynamic_shapes():
     net, shapes = Net(), {"x": {0: torch.export.Dim("batch", max=9)}}
     module = trtviz.compile(net, SETTINGS, example_inputs=(X,), dynamic_shapes=shapes)

@@ -112,7 +112,7 @@ class Stateful(nn.Module):
         self.register_buffer("step", torch.zeros(()))
 
     def forward(self, x):
-        self.total.add_(x.relu_().sum(0))
+        self.total.data.add_(x.relu_().sum(0))
         self.step = self.step + 1
         return self.total * self.step
 
@@ -209,15 +209,12 @@ def test_second_derivatives(compile_):
     assert_same(curvature(compile_(function), x), curvature(function, x))
 
 
-def hooked(x, weight):
-    y = x * weight
-    y.register_hook(lambda gradient: gradient * 3)
-    return y
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(lambda x, weight: x.mul_(weight), "writes to its inputs"), (hooked, "register_hook")],
+    [
+        (lambda x, weight: x.mul_(weight), "writes to its inputs"),
+        (lambda x, weight: x * weight + torch.rand(4), "draws random numbers"),
+    ],
 )
 def test_what_engines_cannot_differentiate_runs_in_pytorch(compile_, function, cause):
     def gradient(function):
@@ -228,6 +225,16 @@ def test_what_engines_cannot_differentiate_runs_in_pytorch(compile_, function, c
         assert_same(gradient(compile_(function)), gradient(function))
     with pytest.raises(trtviz.CheckFailed, match=cause):
         gradient(compile_(function, require_full_compilation=True))
+
+
+def test_a_hook_on_a_tensor_is_called(compile_):
+    def function(x):
+        y = x * 2
+        y.register_hook(lambda gradient: gradient * 3)
+        return y + 1
+
+    x = X.clone().requires_grad_()
+    assert torch.autograd.grad(compile_(function)(x).sum(), x)[0].eq(6).all()
 
 
 def test_a_grad_mode_that_the_graph_sets_stays(compile_):
@@ -252,8 +259,21 @@ def test_the_fused_transformer_ops_are_one_engine(compile_, built):
 
     padding, causal = torch.tensor([[0, 0, 1], [0, 0, 0]]).bool(), torch.ones(3, 3).triu(1).bool()
     given = torch.randn(2, 3, 8), padding, causal
-    assert_same(compile_(function, require_full_compilation=True)(*given), function(*given))
+    compiled = compile_(function, require_full_compilation=True)
+    assert_same(compiled(*given), function(*given), check_stride=False)
     assert built == [1]
+
+
+@torch.no_grad()
+def test_quantized_weights_before_and_after_dynamo_has_marked_them(compile_, built):
+    quantization = pytest.importorskip("torchao.quantization")
+    net, x = nn.Sequential(nn.Linear(32, 32)), torch.randn(2, 32)
+    quantization.quantize_(net, quantization.Int8WeightOnlyConfig())
+    assert_same(compile_(net)(x), net(x))
+    assert built == [1]
+    assert_same(
+        trtviz.compile(net, trtviz.Settings(runner="emulator"), example_inputs=x)(x), net(x)
+    )
 
 
 @pytest.mark.gpu

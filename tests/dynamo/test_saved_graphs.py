@@ -1,5 +1,6 @@
 """The folder that the option ``save`` writes, and the commands on it."""
 
+import importlib.util
 import inspect
 import json
 import shutil
@@ -74,6 +75,10 @@ def test_the_report_has_each_graph_and_each_break(run, folder):
     assert [each["source"] for each in report["graph_breaks"]] == [PRINT, BRANCH]
     assert "print" in report["graph_breaks"][0]["reason"]
     assert [graph["file"] for graph in report["graphs"]] == [f"graph_{n}.pt2" for n in range(4)]
+    assert [graph["function"] for graph in report["graphs"]][1:3] == [
+        "Inner.forward",
+        "Outer.forward",
+    ]
     assert [len(graph["engines"]) for graph in report["graphs"]] == [1, 1, 1, 1]
     assert report["summary"] == {"nodes": 9, "supported": 8, "in_tensorrt": 8, "engines": 4}
     [linear] = (node for node in report["nodes"] if node["name"] == "g0_linear")
@@ -87,6 +92,9 @@ def test_advice_ranks_breaks_with_ops(run, folder):
     }
     assert after[PRINT] == after[BRANCH] == ("graph_break", 3)
     assert len(blockers) == 3 and blockers[-1]["op"] == "aten.lgamma.default"
+    # The two graphs around the print have 4 ops in all. The break itself is no fifth.
+    blockers = run("advise", folder, "--min-block-size", 5)["blockers"]
+    assert [each["engines_after"] for each in blockers if each["sources"] == [PRINT]] == [0]
 
 
 def test_the_graphs_are_one_model_with_the_real_inputs(folder):
@@ -105,6 +113,18 @@ async def test_the_terminal_ui_goes_to_a_break(folder):
             await user.press("n")
             assert (user.engines, user.selected) == (4, "graph_break_0")
             assert "graph break" in user.text and "print" in user.text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("torch_tensorrt"), reason="needs Torch-TensorRT")
+def test_torch_tensorrt_splits_at_each_break_and_casts_none(folder):
+    settings = trtviz.Settings(target="torch-tensorrt", min_block_size=1, precision="fp16")
+    # Its rule about large values fails on the model's own comparison.
+    with trtviz.open(folder, settings.replace(max_output_threshold="inf")) as session:
+        partition = session.partition()
+    breaks = [name for name in partition.blockers if name.startswith("graph_break")]
+    assert [partition.reasons[name].code for name in breaks] == ["graph_break"] * 4
+    assert len(partition.engines) >= 4
 
 
 def test_what_needs_a_whole_model_says_so(run, folder, tmp_path):

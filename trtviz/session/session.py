@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -37,9 +36,8 @@ from compiler.protocol import requests
 from compiler.protocol.progress import Progress, silent
 from compiler.protocol.requests import Job, Request, Result
 from compiler.protocol.results import EngineResult, Verification
+from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported, read_exported
-from compiler.pt2.joined_archive import open_archive
-from compiler.pt2.memory_archive import MemoryArchive
 from compiler.settings.options import Settings
 from trtviz.session import lowering_cache
 from trtviz.session.batch_check import check_once
@@ -47,8 +45,8 @@ from trtviz.session.builds import build_each
 from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
 from trtviz.session.fatal_passes import lower_in_worker
-from trtviz.session.live_model import LiveModel, on_current_weights
 from trtviz.session.machine import gpu_name
+from trtviz.session.model_source import LiveModel, ModelSource, on_current_weights
 from trtviz.session.saved_graphs import default_settings, require_whole_model
 
 if TYPE_CHECKING:
@@ -72,17 +70,13 @@ class Session:
         *,
         in_process: bool = False,
     ) -> None:
-        self._live: LiveModel | None = None
-        if isinstance(path, str | os.PathLike):
-            self.settings = settings or default_settings(Path(path))
-            self.archive = open_archive(Path(path), self.settings.program)
-        else:
-            self.settings = settings or Settings()
-            self._live, self.archive = path, path.archive()
+        model = Path(path) if isinstance(path, str | os.PathLike) else path
+        self.settings = settings or (
+            default_settings(model) if isinstance(model, Path) else Settings()
+        )
+        self._source = ModelSource(model, self.settings.program)
         self.path = self.archive.path
         """The model's file; or for a model in memory, only its name."""
-        self._steady_blocks = 0
-        self._written: tempfile.TemporaryDirectory[str] | None = None
         self.in_process = in_process
         self.executor: Executor = InProcess() if in_process else Worker()
         self._loaded_with = self.settings.imports
@@ -103,38 +97,26 @@ class Session:
     def close(self) -> None:
         self.executor.cancel()
         self.executor.close()
-        self.archive.close()
-        self._written = None
+        self._source.close()
 
     def cancel(self) -> None:
         """Stop what the worker is doing. The call that waits for it raises ``Cancelled``."""
         self.executor.cancel()
 
-    @contextmanager
-    def steady(self) -> Iterator[None]:
+    def steady(self) -> AbstractContextManager[None]:
         """Catch up with the weights of a model in memory, and do not look again within the block.
 
         Looking means reading them all. A weight that changes meanwhile fails the job that reads it.
         """
-        live = None if self._steady_blocks else self._live
-        if live and (archive := live.archive()) is not self.archive:
-            self.archive, self._written = archive, None
-            vars(self).pop("exported", None)
-            self._forget()
-        self._steady_blocks += 1
-        try:
-            yield
-        finally:
-            self._steady_blocks -= 1
+        return self._source.steady(self._forget_weights)
 
     def model_file(self) -> Path:
         """A .pt2 for another program to read. For a model in memory, it lasts until ``close``."""
-        if not (self._live and isinstance(self.archive, MemoryArchive)):
-            return self.path.resolve()
-        if self._written is None:
-            self._written = tempfile.TemporaryDirectory(prefix="trtviz-")
-            self.archive.write(Path(self._written.name, "model.pt2"))
-        return Path(self._written.name, "model.pt2")
+        return self._source.file()
+
+    @property
+    def archive(self) -> Archive:
+        return self._source.archive
 
     @cached_property
     def exported(self) -> Exported:
@@ -183,9 +165,7 @@ class Session:
         if settings.imports != self._loaded_with:  # an import cannot be undone
             self.executor.close()
             self._loaded_with, self._fatal = settings.imports, FatalConverters()
-        archive = self.archive
-        held = archive.contents if self._live and isinstance(archive, MemoryArchive) else None
-        request = Request(job, self.path, archive.identity, settings, held=held)
+        request = Request(job, self.path, self.archive.identity, settings, held=self._source.held)
         return self._fatal.run(self.executor, request, progress)
 
     def check_batches(self, settings: Settings | None = None, progress: Progress = silent) -> None:
@@ -368,7 +348,7 @@ class Session:
         self.check_batches(settings, progress)
         # In this process, converters and passes may come from anywhere, which no key can cover.
         # And no later run would find the entry of a model in memory.
-        is_kept = not (self.in_process or self._live)
+        is_kept = not (self.in_process or self._source.held)
         key = lowering_cache.lowering_key(self.archive, settings) if is_kept else ""
         inputs = inputs_stamp(settings.calibration)  # taken first, so that an edit meanwhile shows
         found = lowering_cache.recall(key) if key else None
@@ -387,6 +367,10 @@ class Session:
         if edited := edited_files(self._stamps):
             self._forget()
         return edited
+
+    def _forget_weights(self) -> None:
+        vars(self).pop("exported", None)
+        self._forget()
 
     def _forget(self) -> None:
         self._stamps, self._lowerings, self._stopped, self._partitions = {}, {}, {}, {}
