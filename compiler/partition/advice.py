@@ -49,7 +49,9 @@ class Blocker(NamedTuple):
     @property
     def subject(self) -> str:
         """The ops in words: ``sort, histc and lgamma``."""
-        if set(self.ops) == {GRAPH_BREAK} and self.sources:
+        if set(self.ops) == {GRAPH_BREAK} and not self.sources:
+            return "the split between separate calls"
+        if set(self.ops) == {GRAPH_BREAK}:
             places = listed([source.rpartition("/")[2] for source in self.sources], OPS_NAMED)
             return f"the graph {'break' if len(self.ops) == 1 else 'breaks'} at {places}"
         *others, last = names = list(dict.fromkeys(map(short_op, self.ops)))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from compiler.base.text import listed, plural
+from compiler.graph.breaks import GRAPH_BREAK
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.partition.matching import OpMatcher
 from compiler.partition.partitioners import (
@@ -105,7 +106,10 @@ def _topology(lowering: LoweredModel) -> _Topology:
                 users[source].append(user)
         producers = [number[producer_of(lowering.lowered, node).name] for node in ops]
         attached = [producer != index for index, producer in enumerate(producers)]
-        weights = [int(lowering.verdicts[node.name].computes) for node in ops]
+        # Advice asks what would follow without a break, and then it adds nothing to a block.
+        weights = [
+            0 if n.op == GRAPH_BREAK else int(lowering.verdicts[n.name].computes) for n in ops
+        ]
         led_by = {number[node]: number[by] for node, by in leaders(lowering.lowered).items()}
         _TOPOLOGIES[lowering] = _Topology(
             list(number), inputs, users, attached, producers, weights, led_by

@@ -102,6 +102,9 @@ class _Describer:
             return self.describe(item.args[0])
         if name in (TYPED_TENSOR, UNTYPED_TENSOR):
             return self._place(item)
+        if name == SUBCLASS and item.args[1].name == "torch.Tensor":  # as torch.compile marks it
+            rebuild, _, arguments, _ = item.args
+            return self.describe(rebuild(*arguments))
         if name == SUBCLASS and item not in self._wrappers:
             self._wrappers[item] = self._wrapper(*item.args)
         return self._wrappers[item] if name == SUBCLASS else item

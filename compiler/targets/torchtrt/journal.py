@@ -12,6 +12,7 @@ from compiler.graph.lowered import Stage
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.graph.stopped import error_of, stopped
 from compiler.program.blame import blame
+from compiler.program.unseen_breaks import breaks_unseen
 from compiler.protocol.events import PassStarted
 from compiler.protocol.progress import Progress, Step
 from compiler.settings.options import Settings
@@ -50,7 +51,8 @@ class Journal:
                 self._record(module)
             self._begin(names[index], index, module)
             is_skipped = names[index] in self._skipped
-            result = module if is_skipped else step(module, its_settings)
+            with breaks_unseen(module, names[index]):
+                result = module if is_skipped else step(module, its_settings)
             if not isinstance(result, fx.GraphModule):
                 raise CheckFailed(f"It gave {type(result).__name__}, and not the graph module.")
             self._record(result, "skipped" if is_skipped else "")
