@@ -7,7 +7,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 from compiler.settings.options import Settings
-from tests.quantization.quantized_models import FP8, Calibrated, decomposed, with_torchao
+from tests.quantization.quantized_models import FP8, INT8, Calibrated, decomposed, with_torchao
 from tests.support import Function, export, save
 from trtviz.session.session import Session
 
@@ -89,6 +89,25 @@ def test_a_decomposed_export_keeps_int4():
 def test_scales_for_each_of_a_dynamic_number_of_tokens(choose):
     model = with_torchao(nn.Linear(32, 16), choose)
     built(export(model, randn(2, 5, 32), dynamic=({1: Dim("tokens", max=16)},)), precision="fp16")
+
+
+def test_scales_that_pt2e_chooses_at_run_time():
+    def round_trips(x):
+        results = []
+        for choose in (decomposed.choose_qparams, decomposed.choose_qparams_symmetric):
+            for levels in (INT8, (0, 255, torch.uint8)):
+                grid = (*choose.tensor(x, *levels[:2], 1e-5, levels[2]), *levels)
+                rounded = decomposed.quantize_per_tensor.tensor(x, *grid)
+                results += [rounded, decomposed.dequantize_per_tensor.tensor(rounded, *grid)]
+        for choose in ("choose_qparams_per_token", "choose_qparams_per_token_asymmetric"):
+            grid = (*getattr(decomposed, choose)(x, torch.int8), *INT8)
+            rounded = decomposed.quantize_per_token(x, *grid)
+            results += [rounded, decomposed.dequantize_per_token(rounded, *grid, torch.float32)]
+        return results
+
+    x = randn(5, 16) + 0.5
+    x[1], x[2] = 0, x[2].abs()
+    built(export(round_trips, x))
 
 
 class Several(nn.Module):

@@ -1,6 +1,7 @@
 """Bring every library's way of quantizing to one form, and that form next to its product."""
 
 from compiler.lowering.passes.quantization.casts import unify_casts
+from compiler.lowering.passes.quantization.chosen_scales import unify_chosen_scales
 from compiler.lowering.passes.quantization.library_ops import unify_library_ops
 from compiler.lowering.passes.quantization.nodes import quantizers
 from compiler.lowering.passes.quantization.notes import describe
@@ -13,6 +14,7 @@ from compiler.program.program import Program
 
 def unify_quantization(program: Program) -> None:
     """It runs before constants are folded, which would turn quantized weights into floats."""
+    unify_chosen_scales(program)
     unify_library_ops(program)
     unify_packed_products(program)
     unify_casts(program)

@@ -8,7 +8,7 @@ from torch import fx
 from compiler.graph.snapshot import short_op
 from compiler.lowering.rewriting.building import cast, reshape, tensor_fake
 from compiler.program.ops import op_name
-from compiler.program.program import Program, fake_of
+from compiler.program.program import Program, fake_of, is_op
 from compiler.program.quantized_ops import DEQUANTIZE, FP8, FP8_MAX, QUANTIZE
 
 CASTS = ("aten.to", "aten._to_copy", "aten.type_as", "prims.convert_element_type")
@@ -42,6 +42,9 @@ def grid(program: Program, counts: list[Any], scale: Any, zero_point: Any = None
             return program.constant(torch.tensor(given, dtype=torch.float32))
         if not isinstance(fake_of(given), torch.Tensor):
             return program.call(torch.ops.aten.scalar_tensor.default, given, dtype=torch.float32)
+        is_widened = is_op(given, *CASTS) and fake_of(given).dtype == torch.float64
+        if is_widened and fake_of(operand(given)).dtype == torch.float32:
+            given = operand(given)
         is_one = all(isinstance(size, int) and size == 1 for size in fake_of(given).shape)
         return reshape(program, cast(program, given, torch.float32), [] if is_one else counts)
 

@@ -33,11 +33,11 @@ def unify_packed_products(program: Program) -> None:
 
 def _scaled_product(program: Program, node: fx.Node) -> fx.Node | None:
     """One scale for each operand, or one for each row of the first and column of the second."""
-    first, second, first_scale, second_scale, bias, *_ = arguments(node).values()
+    first, second, first_scale, second_scale, bias, result_scale, *_ = arguments(node).values()
     (rows, _), (_, columns) = fake_of(first).shape, fake_of(second).shape
     are_fp8 = fake_of(first).dtype == fake_of(second).dtype == FP8
     suit = _is_shaped(first_scale, [rows, 1]) and _is_shaped(second_scale, [1, columns])
-    if not (are_fp8 and suit and fake_of(node).dtype in FLOATS):
+    if result_scale or not (are_fp8 and suit and fake_of(node).dtype in FLOATS):
         return None
     left = dequantize(program, first, Grid(), torch.float32)
     right = dequantize(program, second, grid(program, [1, columns], second_scale), torch.float32)
