@@ -8,7 +8,7 @@ from torch import nn
 
 from compiler.graph.codec import decode_lowering, encode_lowering
 from compiler.lowering import pipeline
-from tests.lowering.lowering_support import Lowering
+from tests.lowering.lowering_support import ROWS, Lowering
 from tests.support import export
 from tests.tui.driving import in_loop, opened
 from trtviz.cli.main import main
@@ -71,6 +71,54 @@ def test_our_passes_give_their_reasons(stages, stage, node, why):
 
 def test_a_fused_sum_and_a_residual_need_no_reason(stages):
     assert not {"add_3", "add_4"} & set(stages["fuse_matmul_bias"].left_alone)
+
+
+class Folds(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.back = nn.Conv2d(2, 2, 1), nn.ConvTranspose2d(2, 2, 1)
+        self.norm, self.far, self.steep = (nn.BatchNorm2d(2) for _ in range(3))
+        self.far.running_mean += 100
+        self.steep.weight.data *= 5000
+        self.register_buffer("count", torch.zeros(1))
+
+    def forward(self, x):
+        shared = self.conv(x)
+        self.count += 1
+        norms = [self.norm(y) for y in (self.conv(x), x, shared, self.back(x))]
+        norms += [self.far(self.conv(x)), self.steep(self.conv(x))]
+        large, repeated = torch.arange(2**21), self.norm.bias.expand(2**18, 2)
+        return *norms, shared, torch.rand(2), large, repeated, torch.ones(x.shape[0]), torch.eye(2)
+
+
+def test_batch_norms_and_constants_that_are_not_folded_have_reasons():
+    path = export(Folds().eval(), torch.rand(5, 2, 3, 3), dynamic=[{0: ROWS}])
+    stages = Lowering(path, precision="fp16", skip_passes="autocast").stages
+    reasons = stages["fold_batch_norm"].left_alone | stages["fold_constants"].left_alone
+    expected = {
+        "batch_norm_1": "no convolution",
+        "batch_norm_2": "Other nodes read conv2d",
+        "batch_norm_3": "only a plain convolution",
+        "batch_norm_4": "32 deviations",
+        "batch_norm_5": "more than 1,024",
+        "add_": "reads b_count, which the model writes",
+        "rand": "random",
+        "arange": "over 1,048,576 elements",
+        "expand": "repeats a smaller constant",
+        "ones": "known only when the model runs",
+    }
+    assert reasons.keys() == expected.keys()
+    assert [name for name, why in expected.items() if why not in reasons[name]] == []
+    in_fp32 = Lowering(path).stages["fold_batch_norm"].left_alone
+    assert in_fp32["batch_norm"] == "In fp32, TensorRT folds it by itself."
+
+
+def test_a_reason_within_a_branch_is_given_on_the_cond():
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda y: y.int().float(), lambda y: y.cos(), (x,))
+
+    reasons = Lowering(export(model, torch.rand(2))).stages["remove_casts"].left_alone
+    assert reasons["cond"].startswith("Inside it, ") and "float32 to int32" in reasons["cond"]
 
 
 @in_loop

@@ -192,6 +192,16 @@ def test_a_missing_or_unfitting_release_names_the_right_one(monkeypatch, found, 
         package._check_release()
 
 
+def test_a_release_that_another_hides_is_not_held_against_it(monkeypatch):
+    found = [type("Distribution", (), {"version": v}) for v in (torch.__version__, "2.9.0")]
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name)
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: found)
+    package._check_release()
+    found.reverse()
+    with pytest.raises(InputError, match="does not fit"):
+        package._check_release()
+
+
 @pytest.mark.parametrize(
     "data",
     [

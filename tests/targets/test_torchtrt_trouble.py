@@ -118,13 +118,14 @@ def test_the_dry_run_finds_a_wrong_script(session, script, old, new, status, sai
     assert check.status == status and said in check.message
 
 
+@pytest.mark.slow
 def test_that_script_runs_as_pasted_on_the_file_itself(session, script):
     code = script.text
     if gpu_problem():
         code = code.replace('"cuda"', '"cpu"').replace("    program,", "    program, dryrun=True,")
         code = "from compiler.targets.torchtrt.package import load_torchtrt as f; f()\n" + code
     code += "x = torch.ones(8, 4, device=device)\n"
-    code += "print(compiled(x, 'sum', **kwargs).flatten()[:1].tolist())"
+    code += "print(compiled(x, 'sum', **kwargs)[0].flatten()[:1].tolist())"  # 2.14 gives a tuple
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == pytest.approx([8.7616], abs=1e-3)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from io import StringIO
+from itertools import islice
 from typing import Any
 from unittest import mock
 
@@ -192,7 +193,8 @@ def _check_release() -> None:
     if importlib.util.find_spec("torch_tensorrt") is None:
         raise InputError(f"Torch-TensorRT is not installed. {_remedy()}")
     for name in DISTRIBUTIONS:
-        for found in importlib.metadata.distributions(name=name):
+        # One that is earlier on the path, as after ``pip install --target``, hides the others.
+        for found in islice(importlib.metadata.distributions(name=name), 1):
             if _release(found.version) != _release(torch.__version__):
                 problem = f"Torch-TensorRT {found.version} does not fit torch {torch.__version__}."
                 raise InputError(f"{problem} {_remedy()}")
