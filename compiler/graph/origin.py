@@ -5,7 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 FRAME = re.compile(r'^ *File "(.*)", line (\d{1,9}), in (.*)(?:\n(?! *File ")(.*))?', re.MULTILINE)
-INSIDE_TORCH = re.compile(r"(^|-packages[/\\]|pytorch[/\\])torch[/\\]|^<")
+INSIDE_TORCH = re.compile(
+    r"(^|-packages[/\\]|pytorch[/\\])torch[/\\]|^<|[/\\]torch[/\\]nn[/\\]modules[/\\]"
+)
 TORCH_PASS = re.compile(r"[/\\]torch[/\\]fx[/\\]")
 """Where torch makes nodes of its own, such as those that read a size."""
 INSTALLED = re.compile(r"-packages[/\\]")

@@ -22,6 +22,10 @@ PARAMETERS = ("weight", "bias", "running_mean", "running_var")
 STEPS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 LARGEST_SCALE = 1024
 """A kernel that is multiplied by more might overflow fp16."""
+TOO_LARGE = f"It scales a channel by more than {LARGEST_SCALE:,}, which might overflow the kernel."
+TOO_FAR = (
+    f"A mean is over {LARGEST_OFFSET} deviations from 0, so folding would lose too many digits."
+)
 
 
 def fold_batch_norm(program: Program) -> None:
@@ -30,10 +34,22 @@ def fold_batch_norm(program: Program) -> None:
 
 
 def _fold(program: Program, norm: fx.Node) -> fx.Node | None:
-    conv = arguments(norm)["input"]
-    if not (_is_low(program, conv) and _is_foldable(conv) and (folded := _scale_and_shift(norm))):
-        return None
-    return _fused(program, conv, *folded)
+    given = arguments(norm)
+    conv = given["input"]
+    if why := _obstacle(conv):
+        return program.leave(norm, why)
+    if not _is_low(program, conv):
+        return program.leave(norm, "In fp32, TensorRT folds it by itself.")
+    if given["training"] or not _are_constant(*(given[name] for name in PARAMETERS)):
+        return program.leave(norm, "It is in training mode, or its parameters are not constants.")
+    try:
+        weights = [weight_of(given[name]) for name in PARAMETERS]
+        folded = folded_statistics(weights, given["eps"], is_low=True)
+    except WeightsMissing:
+        return program.leave(norm, "Its weights cannot be read.")
+    if folded is None:
+        return program.leave(norm, TOO_FAR)
+    return _fused(program, conv, *folded) or program.leave(norm, TOO_LARGE)
 
 
 def _is_low(program: Program, conv: fx.Node) -> bool:
@@ -45,7 +61,11 @@ def _fold_frozen(program: Program, product: fx.Node) -> None:
     steps = [product]
     while (before := _stepped_from(steps[0])) and len(before.users) == 1 and _stepped_from(before):
         steps.insert(0, before)
-    if not (conv := _stepped_from(steps[0])) or not _is_foldable(conv):
+    if not (conv := _stepped_from(steps[0])):
+        return
+    if why := _obstacle(conv):
+        if base_name(conv.target).startswith("conv"):  # elsewhere it is no norm, but any product
+            program.leave(product, why)
         return
     while len(steps[-1].users) == 1 and _stepped_from(after := next(iter(steps[-1].users))):
         steps.append(after)
@@ -57,6 +77,10 @@ def _fold_frozen(program: Program, product: fx.Node) -> None:
         with program.rewriting(steps[-1]):
             if fused := _fused(program, conv, scale, shift):
                 program.replace(steps[-1], fused)
+            else:
+                program.leave(product, TOO_LARGE)
+    else:
+        program.leave(product, TOO_FAR)
 
 
 def _stepped_from(node: fx.Node) -> fx.Node | None:
@@ -107,24 +131,19 @@ def _fused(
     return fused
 
 
-def _is_foldable(conv: fx.Node) -> bool:
-    if conv.op != "call_function" or base_name(conv.target) not in CONVOLUTIONS:
-        return False
+def _obstacle(conv: fx.Node) -> str:
+    """Why nothing can be folded into this node; empty if it can."""
+    if conv.op != "call_function" or not base_name(conv.target).startswith("conv"):
+        return f"It follows {conv.name}, which is no convolution."
+    if base_name(conv.target) not in CONVOLUTIONS or arguments(conv).get("transposed"):
+        return f"It follows {conv.name}, and only a plain convolution can take it in."
     given = arguments(conv)
+    if len(conv.users) > 1:
+        return f"Other nodes read {conv.name} as it is before the norm."
+    if not _are_constant(given["weight"], given["bias"]):
+        return f"The weights of {conv.name} are not constants."
     is_batched = fake_of(conv).dim() == fake_of(given["weight"]).dim()
-    is_constant = _are_constant(given["weight"], given["bias"])
-    return len(conv.users) == 1 and is_batched and is_constant and not given.get("transposed")
-
-
-def _scale_and_shift(norm: fx.Node) -> tuple[torch.Tensor, torch.Tensor] | None:
-    given = arguments(norm)
-    if given["training"] or not _are_constant(*(given[name] for name in PARAMETERS)):
-        return None
-    weights = [weight_of(given[name]) for name in PARAMETERS]
-    try:
-        return folded_statistics(weights, given["eps"], is_low=True)
-    except WeightsMissing:
-        return None
+    return "" if is_batched else f"The input of {conv.name} has no batch axis."
 
 
 def _are_constant(*nodes: Any) -> bool:

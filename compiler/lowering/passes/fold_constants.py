@@ -4,6 +4,7 @@ import torch
 
 from compiler.lowering.rewriting.constants import ConstantFolder, constant_nodes
 from compiler.lowering.rewriting.repeats import leave_repeats, store_batches_once
+from compiler.lowering.rewriting.unfolded import explain_unfolded
 from compiler.program.program import Program, fake_of, is_erased
 
 
@@ -11,6 +12,7 @@ def fold_constants(program: Program) -> None:
     store_batches_once(program)
     constants, folder = constant_nodes(program), ConstantFolder()
     leave_repeats(constants)
+    explain_unfolded(program, constants)
     for node in constants:
         folder.add(node)
     edge = [

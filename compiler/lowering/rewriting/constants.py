@@ -45,23 +45,32 @@ def constant_nodes(program: Program) -> dict[fx.Node, None]:
 
 def is_foldable(node: fx.Node) -> bool:
     """Whether it can be folded, if all that it reads is constant."""
+    return not obstacle_to_folding(node)
+
+
+def obstacle_to_folding(node: fx.Node) -> str:
+    """Why it cannot be folded even if all that it reads is constant; empty if it can."""
     results = as_list(fake_of(node))
     if not results or not all(map(_is_fixed_tensor, results)):
-        return False
+        return "Its result is not a tensor of fixed shape."
     if node.target is operator.getitem:
-        return True
-    if not _is_foldable_op(node.target) or draws_numbers(node) or written_by(node):
-        return False
-    inputs = sum(_elements(fake_of(source)) for source in node.all_input_nodes)
-    return _elements(results) <= max(HUGE, inputs) and not has_symbolic_argument(node)
+        return ""
+    if is_quantization(node.target):
+        return "TensorRT must see it, to compute in the quantized type."
+    if not _is_foldable_op(node.target):
+        return "Only torch's own dense ops that run on the CPU are folded."
+    if draws_numbers(node) or written_by(node):
+        return "It draws random numbers." if draws_numbers(node) else "It writes to a tensor."
+    if _elements(results) > max(HUGE, sum(_elements(fake_of(x)) for x in node.all_input_nodes)):
+        return f"Its result has over {HUGE:,} elements, and more than its inputs together."
+    return "It depends on a dynamic size." if has_symbolic_argument(node) else ""
 
 
 @cache
 def _is_foldable_op(op: Any) -> bool:
-    """A user's op may have effects of its own. TensorRT must see Q/DQ. A weight is dense."""
+    """A user's op may have effects of its own. A weight is dense."""
     name = base_name(op)
-    is_special = is_quantization(op) or "sparse" in name
-    return bool(name) and not is_special and runs_on_cpu(op)
+    return bool(name) and "sparse" not in name and runs_on_cpu(op)
 
 
 def _is_fixed_tensor(fake: Any) -> bool:

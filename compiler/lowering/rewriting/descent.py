@@ -11,7 +11,7 @@ from compiler.graph.snapshot import Snapshot
 from compiler.lowering.rewriting.body_inputs import BodyInputs
 from compiler.program.bodies import OpenBody, close_bodies, holders_in, open_bodies
 from compiler.program.capture import SnapshotRecorder
-from compiler.program.program import Program
+from compiler.program.program import Program, is_erased
 
 Apply = Callable[[Program], None]
 
@@ -58,6 +58,12 @@ class _Descent:
             self._warn(body.warnings)
         if changed:
             close_bodies(program, bodies, graphs)
+        # A trace follows the nodes of the model's own graph, so the holder speaks for its bodies.
+        left = [
+            pair for body in bodies for pair in body.left_alone.items() if not is_erased(pair[0])
+        ]
+        if left:
+            program.leave(holder, " ".join(f"Inside it, {node.name}: {why}" for node, why in left))
 
     def _with_own_names(self, body: OpenBody, graph: Snapshot) -> Snapshot:
         """A pass names its nodes within one graph, and may choose a name that another has."""
