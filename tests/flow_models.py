@@ -82,7 +82,7 @@ def branches(m, flow, x):
         with torch.no_grad():
             return m.no(t).tanh(), (t > -1).to(torch.uint8)
 
-    return flow.cond(x.sum() > 0, then, otherwise, (x,))
+    return flow.cond(x.sum().item() > 0, then, otherwise, (x,))
 
 
 @flowing(rows(3), number(4), dynamic=(ROWS, None), inner=nn.Linear(4, 4))
@@ -142,3 +142,13 @@ def unsupported(m, flow, x):
         return flow.cond(t.sum() > 30, torch.lgamma, torch.cos, (t,))
 
     return flow.cond(x.sum() > 0, deeper, torch.sin, (x * 2,)) + 1
+
+
+@flowing(rows(3))
+def waves(m, flow, x):
+    """The second branch overflows in fp16."""
+
+    def row(r):
+        return flow.cond(r.sum() < 9, torch.sin, lambda t: (t * 4).exp().log(), (r,))
+
+    return flow.map(row, x)

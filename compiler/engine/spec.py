@@ -14,7 +14,7 @@ from compiler.convert.network import Network
 from compiler.device.gpus import allows_tf32, target_gpu
 from compiler.device.library import Library
 from compiler.engine.volumes import check_volumes
-from compiler.graph.bodies import bodies_within
+from compiler.graph.bodies import bodies_within, inner_ops
 from compiler.graph.edits.traits import numbered_symbols
 from compiler.graph.ranges import Range, Ranges, axis_range, range_of
 from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
@@ -42,6 +42,12 @@ class EngineSpec:
     @cached_property
     def boundary(self) -> Boundary:
         return boundary_of(self.snapshot, self.names)
+
+    @cached_property
+    def layer_names(self) -> tuple[str, ...]:
+        """The nodes that its layers are named after: the block's, then those in their bodies."""
+        inner = (node.name for name in self.names for node in inner_ops(self.snapshot[name]))
+        return (*self.names, *inner)
 
     def network(self) -> Network:
         inputs, _, outputs = self.boundary

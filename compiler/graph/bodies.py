@@ -102,6 +102,11 @@ def held_back_by(holder: Node, inner: Node, reason: Reason) -> Reason:
     return reason._replace(message=f"{message} {reason.message}")
 
 
+def blames(reason: Reason, inner: Node) -> bool:
+    """Whether a reason from ``held_back_by`` names this node."""
+    return f"since it holds {inner.name} (" in reason.message
+
+
 def renamed(graph: Snapshot, names: Mapping[str, str]) -> Snapshot:
     """The graph with some of its nodes under new names."""
 

@@ -74,7 +74,8 @@ def _folded(
     """The node for a region, its results, and whatever export put among them that reads those."""
     entering = [node for node in nodes if node.op == ENTER]
     leaving = [node for node in nodes if node.op == LEAVE]
-    inside, after = _parted([node for node in nodes if node.op not in (ENTER, LEAVE)], leaving)
+    unmarked = (node for node in nodes if node.op not in (ENTER, LEAVE))
+    inside, after = _parted([node for node in unmarked if not _is_stray(graph, node)], leaving)
     read_later |= {source for node in after for source in node.inputs}
     # What does not depend on the mapped axis can be read later with no mark.
     unmapped = [node for node in inside if node.name in read_later]
@@ -97,6 +98,11 @@ def _folded(
     origin = begin.origin._replace(nodes=(name,), ops=(VMAP,))
     holder = Node(name, "op", VMAP, args, (), referenced(args), value, origin)
     return [holder, *(_item(holder, index, node) for index, node in enumerate(given)), *after]
+
+
+def _is_stray(graph: Snapshot, node: Node) -> bool:
+    """Export also records how a mark moves or adds the axis, on a tensor that may not exist."""
+    return node.short_op in ("permute", "expand") and not graph.users[node.name]
 
 
 def _parted(nodes: list[Node], leaving: list[Node]) -> tuple[list[Node], list[Node]]:

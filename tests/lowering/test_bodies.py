@@ -3,11 +3,12 @@ import torch
 
 from compiler.graph.bodies import every_graph, every_op
 from compiler.lowering import pipeline
+from compiler.program import bounded
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 from tests import flow_models as models
 from tests.flow_models import number, rows
-from tests.support import assert_matches, compiled
+from tests.support import assert_matches, compiled, session_of
 
 
 def split(model, **chosen):
@@ -97,3 +98,16 @@ def test_what_a_loop_carries_stays_in_fp32_but_for_its_products():
     assert [node.short_op for node in own if node.value.dtype == "float16"] == ["linear"]
     assert module(rows(3), number(40.0))[0] == 40
     assert_matches(module, partition, model, *model.inputs)
+
+
+def test_verify_leaves_out_made_up_inputs_on_which_a_loop_does_not_end(monkeypatch):
+    def model(x):
+        """It ends only from a whole number, which no made-up float is."""
+        start = (x[0, 0] * 1, x + 1)
+        return torch.while_loop(lambda n, _: n != 2, lambda n, y: (n + 1, y.sin()), start)
+
+    monkeypatch.setattr(bounded, "MOST_TRIPS", 50)
+    with session_of(model, rows(3) - 0.5, dynamic=[models.ROWS]) as session:
+        verification = session.verify()
+    assert verification.passed
+    assert "A loop does not end within 50 trips." in verification.warnings[0]

@@ -11,7 +11,8 @@ from compiler.base.errors import InputError
 from compiler.lowering.passes.inline_vmap import batching
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
-from tests.support import assert_matches, check_converts, compiled, export
+from tests.support import Function, assert_matches, check_converts, compiled, export, save
+from trtviz.session.session import Session
 
 ROWS = {0: Dim("rows", min=1, max=20)}
 
@@ -57,6 +58,15 @@ def test_within_a_branch_where_export_drops_some_marks():
     path = export(lambda x: torch.cond(x.sum() > 0, twice, lambda t: t.sum(1), (x,)), x)
     partition, module = compiled(path, Settings(require_full_compilation=True))
     assert_matches(module, partition, twice, x)
+
+
+def test_other_out_dims_which_only_a_strict_export_takes():
+    model, x = Function(vmap(lambda a: a.cumsum(0) * 2, 2, 1)), randn(3, 4, 5)
+    path = save(torch.export.export(model, (x,), strict=True))
+    with Session(path, Settings(require_full_compilation=True), in_process=True) as session:
+        assert not session.partition().warnings
+        assert session.verify().passed
+    assert_matches(*reversed(compiled(path, Settings(min_block_size=1))), model, x)
 
 
 def test_marks_that_do_not_pair_up_are_damage(tmp_path):

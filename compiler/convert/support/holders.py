@@ -26,5 +26,6 @@ def verdict_of_holder(
     for node, verdict in sorted(inner, key=lambda pair: not pair[1].converter_failed):
         if verdict.reason:
             reason = held_back_by(holder, node, verdict.reason)
-            return plain._replace(reason=reason, converter_failed=verdict.converter_failed)
+            plain = plain._replace(reason=reason, converter_failed=verdict.converter_failed)
+            return plain._replace(blamed=verdict.blamed or node.name)
     return plain

@@ -1,4 +1,4 @@
-"""In a branch or a loop, keep a number that ``item()`` reads as a tensor.
+"""In a branch or a loop, or for a branch's test, keep a number that ``item()`` reads as a tensor.
 
 ``x[i.item()]`` is how a loop walks a tensor. In the top graph such a number costs one more engine.
 In a body it would keep the whole loop in PyTorch.
@@ -9,22 +9,26 @@ from typing import Any
 import torch
 from torch import fx, ops
 
+from compiler.graph.bodies import COND
 from compiler.graph.expressions import is_data_dependent
 from compiler.lowering.rewriting.asserts import NumberTensors
 from compiler.lowering.rewriting.building import arange, cast, expand, reshape, tensor_fake
 from compiler.lowering.rewriting.sizes import compute_sizes
-from compiler.program.bodies import OpenBody
+from compiler.program.bodies import OpenBody, holders_in
 from compiler.program.fakes import value_of
 from compiler.program.ops import arguments, base_name
-from compiler.program.program import Program, fake_of
+from compiler.program.program import Program, fake_of, is_op
 
 aten = ops.aten
 ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge", "remainder")
 
 
 def index_by_tensor(program: Program) -> None:
+    rewriter = _Rewriter(program)
+    for holder in holders_in(program):
+        if is_op(holder, COND):
+            rewriter.test(holder)
     if isinstance(program, OpenBody):
-        rewriter = _Rewriter(program)
         program.rewrite(rewriter.row, aten.select.int, aten.select_copy.int)
         program.rewrite(rewriter.row_written, aten.select_scatter.default)
         program.rewrite(rewriter.arithmetic, *(f"aten.{name}" for name in ARITHMETIC))
@@ -35,6 +39,12 @@ def index_by_tensor(program: Program) -> None:
 class _Rewriter:
     def __init__(self, program: Program) -> None:
         self.program = program
+
+    def test(self, cond: fx.Node) -> None:
+        with self.program.rewriting(cond):
+            if (test := self._tensor(cond.args[0])) is not None:
+                cond.update_arg(0, test)
+                self.program.sweep()
 
     def row(self, program: Program, node: fx.Node) -> fx.Node | None:
         x, axis, index = arguments(node).values()

@@ -9,9 +9,10 @@ import torch
 from torch import fx
 
 from compiler.base.errors import CheckFailed
-from compiler.graph.bodies import COND, FORMS, WHILE_LOOP, every_op
+from compiler.graph.bodies import COND, FORMS, WHILE_LOOP
 from compiler.graph.snapshot import Snapshot
 from compiler.program.bodies import OpenBody, bodies_of
+from compiler.program.bounded import Bounded
 from compiler.program.interpret import Interpreter, Values
 from compiler.program.load import load_snapshot
 from compiler.program.ops import op_name
@@ -98,12 +99,9 @@ def _without_weights(body: OpenBody, operands: Operands) -> list[Any]:
 
 
 def _can_run(body: Body, operands: Operands) -> bool:
-    """A loop in it might never end on values that were not meant for it."""
-    if any(node.op == WHILE_LOOP for node in every_op(body.snapshot)):
-        return False
     try:
         with torch.random.fork_rng([]):
-            Interpreter().run(body.program, operands)
+            Bounded().run(body.program, operands)
     except CheckFailed:
         return False
     return True

@@ -8,6 +8,7 @@ import torch
 from compiler.base import cache
 from compiler.base.errors import CheckFailed, first_line
 from compiler.engine.spec import EngineSpec
+from compiler.graph.bodies import every_op
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.subgraph import subgraph
 from compiler.program.compare import TOLERANCES, Tolerance, allowed_errors
@@ -64,7 +65,7 @@ class _Block:
             self.graph, lambda node: spec.nodes[node.name].meta["weight"], None
         )
         self.chooses = _chooses(self.graph)
-        dtypes = {part.dtype for node in self.graph.ops for part in node.value.parts()}
+        dtypes = {part.dtype for node in every_op(self.graph) for part in node.value.parts()}
         lowest = next((low for low in ("bfloat16", "float16") if low in dtypes), "tf32")
         self.tolerance = TOLERANCES[lowest]
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from compiler.device.gpus import pick_runner
 from compiler.engine.builder import build_engine
 from compiler.engine.spec import EngineSpec
+from compiler.graph.laid_out import with_bodies_laid_out
 from compiler.graph.origin import NO_ORIGIN
 from compiler.graph.snapshot import Node, Ref, Snapshot, output_node, referenced
 from compiler.graph.values import Value
@@ -51,8 +52,9 @@ def fused_graph(
     engine = GpuEngine(spec.name, spec.library, build_engine(spec).plan, [], spec.key)
     producers = {f"input{index}": name for index, name in enumerate(spec.boundary.inputs)}
     nodes = [Node(n, "input", "input", value=spec.snapshot[n].value) for n in producers.values()]
+    lowered = with_bodies_laid_out(spec.snapshot).snapshot
     for index, layer in enumerate(fused_layers(engine, spec)):
-        nodes.append(_node(f"layer_{index}", layer, producers, spec.snapshot))
+        nodes.append(_node(f"layer_{index}", layer, producers, lowered))
         producers.update(dict.fromkeys(layer.outputs, nodes[-1].name))
     results = (producers.get(f"output{index}") for index in range(len(spec.boundary.outputs)))
     return Snapshot(f"{block.name}.engine", (*nodes, output_node(Ref(n) for n in results if n)))
@@ -63,7 +65,7 @@ def fused_layers(engine: GpuEngine, spec: EngineSpec) -> Iterator[FusedLayer]:
     inspector.execution_context = engine.context
     text = inspector.get_engine_information(spec.library.trt.LayerInformationFormat.JSON)
     # An engine from the cache may have been built for an identical block with other names.
-    renamed = dict(zip(build_engine(spec).layer_names, spec.names))
+    renamed = dict(zip(build_engine(spec).layer_names, spec.layer_names))
     for layer in json.loads(text, strict=False)["Layers"]:
         # Other compilers give only a layer's name, which holds the names of its nodes.
         details: Any = {"Name": layer, "Metadata": layer} if isinstance(layer, str) else layer
@@ -87,7 +89,7 @@ def _node(name: str, layer: FusedLayer, producers: dict[str, str], lowered: Snap
     args = tuple(Ref(producers[tensor]) for tensor in layer.inputs if tensor in producers)
     values = tuple(layer.outputs.values())
     value = values[0] if len(values) == 1 else Value("tuple", items=values)
-    origins = [lowered[fused].origin for fused in layer.nodes]
+    origins = [lowered[fused].origin for fused in layer.nodes if fused in lowered]
     exported = tuple({node: None for origin in origins for node in origin.nodes})
     origin = origins[0]._replace(nodes=exported, made_by="build") if origins else NO_ORIGIN
     kwargs = (("kernel", layer.name), ("fuses", layer.nodes))

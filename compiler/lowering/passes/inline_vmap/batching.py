@@ -11,10 +11,11 @@ from compiler.graph.snapshot import short_op
 from compiler.lowering.passes.decompose.tracing import Untraceable, trace
 from compiler.lowering.rewriting.building import tensor_fake
 from compiler.lowering.rewriting.inlining import inline
+from compiler.lowering.rewriting.noops import CASTS
 from compiler.lowering.rewriting.sizes import SYMBOLIC
 from compiler.program.bodies import bodies_of
 from compiler.program.fakes import value_of
-from compiler.program.ops import as_list, draws_numbers, op_name
+from compiler.program.ops import as_list, base_name, draws_numbers, op_name
 from compiler.program.program import Program, fake_of, is_op, origin_of
 
 aten = ops.aten
@@ -86,6 +87,9 @@ class _Batcher:
         def copy(step: fx.Node, given: Any, named: Any) -> fx.Node:
             given, named = fx.node.map_aggregate((given, named), self._own_size)
             op = AS_RESHAPE.get(step.target, step.target)
+            if base_name(op) in CASTS and not isinstance(given[0], fx.Node):  # torch wraps numbers
+                op, given = aten.scalar_tensor.default, given[:1]
+                named = {"dtype": fake_of(step).dtype}
             name = f"{node.name}_{short_op(op_name(op))}"
             made.append(self._add(node, op, given, dict(named), self._own(fake_of(step)), name))
             return made[-1]
