@@ -35,7 +35,7 @@ def build_engine(spec: EngineSpec, keep: bool = True) -> Built:
         return found
     start = time.perf_counter()
     plan, log = (spec.other_builder(spec), ()) if spec.other_builder else _build(spec)
-    built = Built(plan, False, time.perf_counter() - start, log, spec.names)
+    built = Built(plan, False, time.perf_counter() - start, log, spec.layer_names)
     if keep:
         cache.store("engines", spec.key, built.plan)
         cache.store(

@@ -41,6 +41,8 @@ class Verdict(NamedTuple):
     """The converter raised an error, crashed or hung, as opposed to declining."""
     has_effects: bool = False
     """It acts outside the graph, so it must run after the earlier nodes that do."""
+    blamed: str = ""
+    """For a branch or a loop that has a reason, the node within it that the reason is about."""
 
 
 class Stage(NamedTuple):

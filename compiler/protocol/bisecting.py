@@ -59,6 +59,8 @@ class Suspect(NamedTuple):
     """Autocast put it in low precision."""
     out_of_range: bool = False
     """It reads or gives values that its precision cannot hold."""
+    holder: str = ""
+    """The branch or loop of the model's own graph that it is within, if any."""
 
 
 class Span(NamedTuple):

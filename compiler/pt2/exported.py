@@ -95,7 +95,10 @@ class Exported:
 
     @property
     def has_weights(self) -> bool:
-        return all(stored.device != "meta" for stored in self.weights.values())
+        """Exporting a ``vmap`` can leave a constant with no content, which nothing reads."""
+        graph = self.snapshot
+        unread = {n.args for n in graph.nodes if n.op == "constant" and not graph.users[n.name]}
+        return all(x.device != "meta" or (path,) in unread for path, x in self.weights.items())
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from compiler.graph.bodies import FORMS
 from compiler.protocol.bisecting import Finding, Probe
 from trtviz.bisection.asking import Asker, Explanation, in_order, trial_of
 from trtviz.bisection.fusion import wrong_fusion
@@ -76,7 +77,8 @@ class Explainer:
             times = 0 if asker.is_fixing else (repeats - 1) * min(len(group.culprits), 2)
             yield from asker.confirm(trial_of(group.subgraph, opening.fix, failure), failure, times)
             groups.append(group)
-            pool = rest = tuple(name for name in rest if name not in group.culprits)
+            settled = (*group.culprits, *_around_culprits(failure, group))
+            pool = rest = tuple(name for name in rest if name not in settled)
             if not (self._finds_all and rest and (yield from fails(rest, rest))):
                 break
         if not groups:
@@ -88,3 +90,9 @@ class Explainer:
         """If every trial is bad, a search ends at the first node, which is then innocent."""
         probe, purpose = trial_of((), opening.fix, failure), self.asker.purpose("search")
         return (yield from self.asker.ask(Question(probe, purpose, (), failure))).verdict == "bad"
+
+
+def _around_culprits(failure: Finding, group: CulpritGroup) -> Nodes:
+    """The branches and loops that a culprit may be within, which would fail on its account."""
+    holders = {s.holder for s in failure.suspects if s.name in group.culprits} - {""}
+    return (*holders, *(s.name for s in failure.suspects if s.holder in holders and s.op in FORMS))

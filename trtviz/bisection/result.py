@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from compiler.graph.bodies import every_graph, inner_ops
 from compiler.graph.snapshot import Snapshot
 from compiler.protocol.bisecting import Finding, Fix, NodeError, with_fix
 from compiler.protocol.results import Cause, Fault
@@ -137,7 +138,7 @@ def summarise(
         engines_after=known.passing.engines if known.passing else None,
         runner=failure.runner,
         failure=failure,
-        subgraph=first.groups[0].subgraph if first.groups else (),
+        subgraph=_outermost(first.groups[0].subgraph, graphs) if first.groups else (),
         fix_entries=known.fix,
         later_faults=tuple(map(sentences.titled, known.later)),
         is_scoped=bool(trials) and trials[0].question.probe.kind == "nodes",
@@ -150,7 +151,16 @@ def summarise(
     )
 
 
+def _outermost(names: Sequence[str], graphs: Sequence[Snapshot]) -> tuple[str, ...]:
+    """With each branch or loop in the place of the nodes within it, which cannot be cut out."""
+    holders = {
+        inner.name: node.name for g in graphs[-1:] for node in g.ops for inner in inner_ops(node)
+    }
+    return tuple({holders.get(name, name): None for name in names})
+
+
 def _culprits(known: Conclusion, graphs: Sequence[Snapshot]) -> Iterator[Culprit]:
+    graphs = [*graphs, *(body for graph in graphs[-1:] for body in every_graph(graph))]
     values = {node.name: node for node in known.values}
     for group in known.first.groups:
         for name in group.culprits:

@@ -199,3 +199,6 @@ def _diff_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:
             yield f"- {node_line(change.before)}"
         if change.after:
             yield f"+ {node_line(change.after)}"
+        if change.before and change.after:
+            for old, new in zip(change.before.bodies, change.after.bodies):
+                yield from (f"    {line}" for line in _diff_lines(old, new) if old != new)

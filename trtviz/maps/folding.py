@@ -32,8 +32,8 @@ def framed(subject: Subject, groups: list[BoxGroup], likeness: Likeness | None) 
     """The groups inside their blocks' frames. Those of equal ``likeness`` fold, if it is given."""
     if subject.partition is None:
         return list(_fold(subject, [Unit([group]) for group in groups], likeness))
-    block_of = subject.partition.block_of
-    blocks = groupby(groups, lambda group: block_of[group.key].name)
+    block_of, holders = subject.partition.block_of, subject.holders
+    blocks = groupby(groups, lambda group: block_of[holders.get(group.key, group.key)].name)
     return list(_fold(subject, [Unit(list(run), name) for name, run in blocks], likeness))
 
 

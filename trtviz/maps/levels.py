@@ -75,6 +75,7 @@ def _fitted(
 def _is_fragmented(subject: Subject) -> bool:
     """Of a large model that is badly split, the blocks are the story."""
     partition = subject.partition
-    if partition is None or not MOST_BOXES < len(subject.nodes) == partition.summary.nodes:
+    own = len(subject.nodes) - len(subject.holders)
+    if partition is None or not MOST_BOXES < own == partition.summary.nodes:
         return False
     return len(partition.blocks) > FEW_BLOCKS or len(partition.reasons) > FEW_NODES

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from compiler.base.text import percent
+from compiler.graph.laid_out import with_bodies_laid_out
 from compiler.graph.snapshot import Node
 from compiler.graph.values import DATA_TYPES
 from compiler.partition.result import Partition
@@ -121,6 +122,8 @@ class TimeOverlay(Overlay):
 def profile_mismatch(profile: Profile, partition: Partition) -> str:
     """A warning if the times were not measured on this partition."""
     block_of = {name: block.name for name, block in partition.block_of.items()}
+    holders = with_bodies_laid_out(partition.snapshot).holders
+    block_of |= {name: block_of[holder] for name, holder in holders.items()}
     timed = ((name, layer.block) for layer in profile.layers for name in layer.nodes)
     if all(block_of.get(name) == block for name, block in timed):
         return ""

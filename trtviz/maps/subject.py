@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from compiler.base.errors import InputError, did_you_mean
+from compiler.graph.bodies import blames
 from compiler.graph.diff import Change, diff
+from compiler.graph.laid_out import with_bodies_laid_out
 from compiler.graph.lowered import Reason
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition.costs import CostModel
@@ -36,13 +38,15 @@ class Subject:
     """The modules to open, each named by its path or by the end of that."""
     since: ModelComparison | None = None
     """Given if the changes are those between two versions of the model."""
+    holders: Mapping[str, str] = field(default_factory=dict)
+    """For each node within a branch or a loop, the node of the model that holds it."""
 
     def expansions_around(self, path: str) -> tuple[str, ...]:
         """The expanded modules that are the one at ``path``, or hold it."""
         return tuple(name for name in self.expanded if f".{name}." in f".{path}.")
 
     def block_of(self, name: str) -> Block | None:
-        return self.partition.block_of.get(name) if self.partition else None
+        return self.partition.block_of.get(self.holders.get(name, name)) if self.partition else None
 
     def reason(self, node: Node) -> Reason | None:
         return self.partition.reasons.get(node.name) if self.partition else None
@@ -50,8 +54,10 @@ class Subject:
     def look(self, node: Node) -> str:
         if self.changes:
             return self.changes[node.name].status
-        if reason := self.reason(node):
-            return "stranded" if reason.code == "small_block" else "blocker"
+        outer = self.snapshot[self.holders[node.name]] if node.name in self.holders else node
+        if reason := self.reason(outer):
+            is_innocent = outer is not node and not blames(reason, node)
+            return "stranded" if reason.code == "small_block" or is_innocent else "blocker"
         return "tensorrt" if self.partition else "plain"
 
     def link_look(self, source: str, target: str) -> str:
@@ -72,22 +78,26 @@ def stage_subject(session: Session, stage: str, progress: Progress) -> Subject:
             session.sizes().graph(partitioned_graph(partition)),
             CostModel(session.lowering(), session.ranges()),
         )
-        return Subject("partition", snapshot, snapshot.ops, partition, cost_model)
+        return with_bodies(Subject("partition", snapshot, snapshot.ops, partition, cost_model))
     snapshot = session.snapshot(stage, progress)
     snapshot = session.sizes().graph(snapshot)
     if is_block(snapshot.name):
         return block_subject(stage_subject(session, "partitioned", progress), stage)
     graph = f"{stage} graph" if stage in ("exported", "lowered") else f"after {stage}"
-    return Subject(
-        stage if "." in stage else graph, snapshot, snapshot.ops, is_model="." not in stage
-    )
+    title = stage if "." in stage else graph
+    return with_bodies(Subject(title, snapshot, snapshot.ops, is_model="." not in stage))
+
+
+def with_bodies(whole: Subject) -> Subject:
+    snapshot, holders = with_bodies_laid_out(whole.snapshot)
+    return replace(whole, snapshot=snapshot, nodes=snapshot.ops, holders=holders)
 
 
 def block_subject(whole: Subject, name: str) -> Subject:
     if whole.partition is None:
         raise InputError("Only the partitioned stage has blocks. Drop --stage or --block.")
     block = whole.partition.block(name)
-    nodes = tuple(whole.snapshot[name] for name in block.nodes)
+    nodes = tuple(node for node in whole.snapshot.ops if whole.block_of(node.name) is block)
     return replace(whole, title=f"block {block.short_name}", nodes=nodes)
 
 

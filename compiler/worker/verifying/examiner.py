@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from compiler.base.batch_sources import RANDOM
 from compiler.base.errors import CheckFailed, InputError
+from compiler.graph.bodies import WHILE_LOOP, every_op
 from compiler.program.batches import Batch
+from compiler.program.bounded import Bounded
 from compiler.program.compare import Tolerance
 from compiler.program.interpret import Interpreter, Outcome
 from compiler.protocol.results import BlockComparison, Comparison
@@ -38,6 +41,8 @@ class Examiner:
         self._ties = None if self.other else TieBreaker(model, settings, module.runner)
 
     def examine(self, batch: Batch) -> Examined:
+        if batch.source.startswith(RANDOM):
+            self._require_an_end(batch.values)
         expected, eager = self.expected(batch.values)
         actual, seen = self.actual(batch.values)
         review = Review(self.judge, self.exported, self._graph, batch.values, eager)
@@ -59,6 +64,13 @@ class Examiner:
             return self.other.run(self.interpreter, inputs) if self.other else outcome, seen
         except (CheckFailed, InputError) as error:
             raise Unusable from error
+
+    def _require_an_end(self, inputs: list[Any]) -> None:
+        if any(node.op == WHILE_LOOP for node in every_op(self._graph)):
+            try:
+                watched_run(Bounded(self.module.device), self.exported, inputs)
+            except CheckFailed as error:
+                raise Unusable from error
 
     def actual(self, inputs: list[Any]) -> tuple[Outcome, dict[str, Any]]:
         names = self.blocks.leaving if self.blocks else ()

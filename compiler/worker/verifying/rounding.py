@@ -8,7 +8,8 @@ from torch import fx
 
 from compiler.graph.bodies import every_graph
 from compiler.graph.snapshot import Snapshot
-from compiler.program.interpret import Interpreter, Values
+from compiler.program.bounded import Bounded
+from compiler.program.interpret import Values
 from compiler.program.ops import may_alias, mutates
 
 FP32_BITS = 23
@@ -35,7 +36,7 @@ def bits_of(op: str, dtypes: set[str], in_tf32: bool) -> int:
     return min([own, *(MANTISSA_BITS[dtype] for dtype in dtypes & MANTISSA_BITS.keys())])
 
 
-class Rounding(Interpreter):
+class Rounding(Bounded):
     """Every value has fp32's range, so nothing overflows. Nodes not in ``bits`` are exact."""
 
     def __init__(self, bits: Mapping[str, int]) -> None:

@@ -32,6 +32,11 @@ class PrecisionPair:
         self.cutter = Cutter(model.partition(settings))
         self.batch = model.tested_batch(settings)
         self.interpreter = Interpreter(device_of(runner))
+        self.opened: dict[str, Callable[[ValuesByName], Any]] = {}
+        """How to run each branch or loop in which only some nodes are chosen."""
+
+    def precise_node(self, name: str) -> fx.Node | None:
+        return self._precise.get(name)
 
     def low_dtype(self, name: str) -> torch.dtype | None:
         """The precision that autocast lowered a node to, if it did."""
@@ -84,7 +89,9 @@ class PrecisionPair:
                 if piece.outputs is not None:
                     values |= engine(piece, values)
                 for name in piece.nodes:
-                    if piece.outputs is None and name in chosen:
+                    if name in self.opened:
+                        values[name] = self.opened[name](values)
+                    elif piece.outputs is None and name in chosen:
                         values[name] = self.lowered(name, values)
                     elif piece.outputs is None:
                         values[name] = self._recalled(name, values, exact, kept)

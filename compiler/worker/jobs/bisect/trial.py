@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from compiler.runtime.engines import RunFailed
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.batches import has_choice, run_set
+from compiler.worker.jobs.bisect.body_pairs import heads_of, open_holders, suspects_within
 from compiler.worker.jobs.bisect.eager import eager_run
 from compiler.worker.jobs.bisect.grades import grade, noise, strain
 from compiler.worker.jobs.bisect.node_errors import measure, out_of_range
@@ -95,6 +97,7 @@ class _Trial:
             self.pieces = list(cutter.pieces(self.chosen))
         else:
             self.chosen, self.pieces = set(cutter.snapshot.by_name), list(cutter.blocks())
+        self.in_bodies = open_holders(self.pair, {*self.chosen, *probe.nodes}, self._run_engine)
         self.base = Finding(
             runner=runner,
             engines=len(cutter.partition.engines),
@@ -104,6 +107,7 @@ class _Trial:
             suspects=tuple(self._suspects()) if probe.survey else (),
         )
         self.finding = self.base
+        self._heads: dict[Piece, tuple[str, ...]] = {}
         self.candidates: dict[Piece, PieceEngine] = {}
 
     def carry_out(self, fresh: bool = False, outputs: Path | None = None) -> Finding:
@@ -114,6 +118,8 @@ class _Trial:
         self.cutter.partition.check()
         engines = [piece for piece in self.pieces if piece.outputs is not None]
         self.candidates = {p: PieceEngine(self.model, self.settings, p, fresh) for p in engines}
+        for piece, pair in self.in_bodies.items():
+            self.candidates[piece] = PieceEngine(self.model, self.settings, piece, fresh, pair.body)
         phases, finding = self.probe.phases, self.base
         if self.runner == "gpu" and "run" in phases:
             phases = ("build", "run")
@@ -156,7 +162,8 @@ class _Trial:
         try:
             self._begin("Running", "run")
             kept = precise_values(model, settings, runner)
-            actual = self.pair.run(self.pieces, self.chosen, self._run_engine, kept)
+            run_engine = partial(self._run_engine, self.pair)
+            actual = self.pair.run(self.pieces, self.chosen, run_engine, kept)
         except (ConversionFailed, RunFailed):
             raise
         except CheckFailed as error:
@@ -208,13 +215,13 @@ class _Trial:
         trial = _Trial(self.model, self.progress, self.settings, emulated, "emulator")
         return trial.carry_out().fault is None
 
-    def _run_engine(self, piece: Piece, values: ValuesByName) -> ValuesByName:
+    def _run_engine(self, pair: PrecisionPair, piece: Piece, values: ValuesByName) -> ValuesByName:
         candidate = self.candidates[piece]
         self._begin("Loading", "run", piece)
         engine = candidate.load(self.runner)
         self._begin("Running", "run", piece)
         try:
-            results = engine(*(self.pair.read(name, values) for name in candidate.inputs))
+            results = engine(*(pair.read(name, values) for name in candidate.inputs))
             if self.runner == "gpu":
                 torch.cuda.synchronize()  # so that a kernel's error is this engine's
         except RuntimeError as error:
@@ -225,7 +232,10 @@ class _Trial:
     def _begin(self, doing: str, phase: Phase, piece: Piece | None = None) -> None:
         heads = self.base.nodes
         if piece and not heads:
-            heads = tuple(name for name in piece.nodes if self.cutter.head(name) == name)
+            heads = self._heads.get(piece) or tuple(
+                heads_of(self.in_bodies.get(piece, self.pair), piece)
+            )
+            self._heads[piece] = heads
         self.finding = self.base._replace(phase=phase, nodes=heads)
         limit = self.settings.build_timeout
         if doing == "Running":
@@ -260,7 +270,10 @@ class _Trial:
         """A node in PyTorch can go wrong too, if autocast lowered it."""
         for name in self.cutter.own:
             low = self.pair.low_dtype(name) is not None
-            if name in self.chosen and (low or name not in self.cutter.partition.reasons):
+            is_compiled = name not in self.cutter.partition.reasons
+            inner = suspects_within(self.pair, name) if name in self.chosen else ()
+            yield from (suspect for suspect in inner if suspect.low or is_compiled)
+            if name in self.chosen and (low or is_compiled):
                 yield Suspect(name, self.cutter.snapshot[name].op, low)
 
     def _with_ranges(self, suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:
@@ -279,6 +292,7 @@ class _Trial:
         if not (named := tuple(name for name in failed if name not in unwanted)):
             return None
         message = self.cutter.partition.reasons[named[0]].message
+        named = tuple(verdicts[name].blamed or name for name in named)
         fault = self.model.crashes[named[0]].fault if named[0] in self.model.crashes else "convert"
         return self.base._replace(fault=fault, message=message, phase="build", named=named)
 
