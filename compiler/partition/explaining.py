@@ -32,6 +32,8 @@ def _reasons(lowering: LoweredModel, settings: Settings) -> Reasons:
             # The rewrites are known to help only with our own converters.
             if settings.abilities.is_own and not verdict.converter_failed:
                 reason = _specific(lowering, lowering.lowered[name], reason, data_sizes)
+            if settings.narrow_float64 and reason.remedy == remedies.FLOAT64.text:
+                reason = reason._replace(remedy=remedies.STILL_FLOAT64.text)
             reasons[name] = reason._replace(message=sizes.text(reason.message))
     return reasons
 

@@ -61,6 +61,9 @@ FLOAT64 = _remedy(
     "NumPy needs a .float().",
     ("x.double().softmax(-1).float()", "x.softmax(-1)"),
 )
+STILL_FLOAT64 = _remedy(
+    "", "", "Narrowing leaves inputs, results and custom ops as they are. Make those float32."
+)
 SHORT_INTEGERS = _remedy(
     "",
     "",
@@ -108,10 +111,10 @@ DATA_SIZES = (
     _remedy(
         "repeat_interleave",
         _sized("rows the counts add up to"),
-        "Give one count as an int, or look the rows up for a total that is known or padded to.",
+        "Give one count as an int, or give their total, which must be fixed or follow from sizes.",
         (
             "x.repeat_interleave(counts, 0)",
-            "x[torch.searchsorted(counts.cumsum(0), torch.arange(total), right=True)]",
+            "x.repeat_interleave(counts, 0, output_size=total)",
         ),
     ),
     _remedy(
@@ -240,6 +243,16 @@ OTHERS = (
         "TensorRT has no layer that finds the commonest value.",
         "For ids below n, count each.",
         ("ids.mode().values", "(ids[:, None] == torch.arange(n)).sum(0).argmax()"),
+    ),
+    _remedy(
+        "view",
+        "TensorRT has no layer that reads a tensor's bits as another dtype.",
+        "Do that before or after the exported module, or compute the values with arithmetic.",
+    ),
+    _remedy(
+        "fractional_max_pool2d fractional_max_pool3d",
+        "{op} places its windows at random, and TensorRT pools only on a regular grid.",
+        "Use adaptive max pooling, if the model can bear other windows.",
     ),
     _remedy(
         "to_sparse to_dense sparse_coo_tensor sparse_mm",

@@ -104,6 +104,7 @@ def test_every_family_in_the_table_is_an_op():
         (lambda x: torch.where(x > 0.5), "indices", "fixed number"),
         (lambda x: x.split(x[0, :2].long().tolist())[0], "tolist()", "Python ints"),
         (lambda x: torch.linalg.svdvals(x), "factorises", "make it a buffer"),
+        (lambda x: x.view(torch.int32), "bits", "arithmetic"),
     ],
 )
 def test_other_forms_get_their_true_reason(function, why, remedy):
@@ -126,6 +127,17 @@ def test_the_advice_without_code_holds():
     in_training = reasons_of(Mended(), torch.rand(3, 6)).values()
     assert in_training and all("eval()" in reason.remedy for reason in in_training)
     check_converts(Mended().eval(), torch.rand(3, 6))
+
+
+def test_narrowing_is_suggested_only_while_it_is_off():
+    def function(x):
+        return x.double().cumsum(0).sin().float()
+
+    x = torch.rand(3)
+    assert all("--narrow-float64" in reason.remedy for reason in reasons_of(function, x).values())
+    assert not reasons_of(function, x, narrow_float64=True)
+    [left] = reasons_of(function, x.double(), narrow_float64=True).values()
+    assert "--" not in left.remedy and "inputs" in left.remedy
 
 
 def test_elimination_on_batches_and_singular_matrices():
