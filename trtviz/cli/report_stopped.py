@@ -8,6 +8,7 @@ from compiler.graph.diff import node_line
 from compiler.graph.lowered import FailedPass, LoweredModel
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.stopped import failure_sentence
+from compiler.partition.model_precision import precision_name
 from trtviz.cli.call import Call
 from trtviz.cli.report_data import FORMAT, node_data, stage_data
 from trtviz.cli.report_graphs import graphs_data
@@ -20,8 +21,9 @@ CHANGE_CELLS = 32
 
 def report_stopped(call: Call, stopped: LoweredModel) -> int:
     assert stopped.failure is not None
-    failure, sentence = stopped.failure, failure_sentence(stopped.failure)
-    graph = call.session.sizes().graph(stopped.lowered)
+    sizes = call.session.sizes()
+    failure = stopped.failure._replace(message=sizes.text(stopped.failure.message))
+    graph, sentence = sizes.graph(stopped.lowered), failure_sentence(failure)
     is_searching = not getattr(call.arguments, "no_search", False)
     attempts = search(call.session, stopped, call.progress) if is_searching else []
     data = {
@@ -37,7 +39,8 @@ def report_stopped(call: Call, stopped: LoweredModel) -> int:
         **graphs_data(call.session),
     }
     title = call.settings.abilities.title
-    lines = [f"{call.session.path.name}   {call.settings.precision}   {title}"]
+    precision = precision_name(stopped.stages[0].snapshot, call.settings.precision)
+    lines = [f"{call.session.path.name}   {precision}   {title}"]
     lines += [*_failure_lines(graph, failure), "", "Stages", *stage_lines(stopped)]
     lines += _attempt_lines(attempts) if is_searching else ()
     call.answer(data, [*lines, "", _next_step(call, failure)])
