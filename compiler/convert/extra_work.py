@@ -90,7 +90,11 @@ class Budget(NamedTuple):
             amount, bound = estimate.largest, LARGEST_BYTES * self.scale
             when = " at the largest sizes"
         raise Decline(
-            f"{detour}. That is estimated to cost as much as moving {amount / 2**20:,.0f} MiB"
-            f"{when}, and past {bound / 2**20:,.0f} MiB PyTorch is likely to be the better choice",
+            f"{detour}. That is estimated to cost as much as moving {_spelled(amount)}"
+            f"{when}, and past {_spelled(bound)} PyTorch is likely to be the better choice",
             REMEDY,
         )
+
+
+def _spelled(amount: float) -> str:
+    return f"{amount / 2**20:,.0f} MiB" if amount >= 2**20 else f"{amount:,.0f} bytes"

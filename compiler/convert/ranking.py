@@ -12,6 +12,7 @@ from compiler.convert.numerics import HALVES, extreme, is_nan, where
 from compiler.convert.shaping import along, arange, axis_of, gather, size, sizes, unsqueeze
 from compiler.convert.tensor import Size, Tensor
 from compiler.convert.workarounds.unrolling import cut
+from compiler.device.dtypes import DYNAMIC
 from compiler.program.private_bounds import powers_below
 
 LARGEST_K = 3840
@@ -54,6 +55,8 @@ def taken(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def in_order(x: Tensor, axis: int, descending: bool, stable: bool, longest: int) -> Ranked:
     """A whole axis, of at most ``longest`` elements, sorted."""
+    if x.network.is_in_body and x.shape[axis] == DYNAMIC:  # there, the layer's k must be fixed
+        return _merged(x, axis, descending, piece=min(max(longest, 1), LARGEST_K))
     if longest > LARGEST_K:
         return _merged(x, axis, descending)
     if stable:
@@ -81,13 +84,14 @@ def _precedes(first: Tensor, second: Tensor, descending: bool) -> Tensor:
     return (low < high) | (is_nan(high) & ~is_nan(low))
 
 
-def _merged(x: Tensor, axis: int, descending: bool) -> Ranked:
+def _merged(x: Tensor, axis: int, descending: bool, piece: Size | None = None) -> Ranked:
     """Sorts pieces that the layer can take, and merges them all at once. It is stable."""
     net, last = x.network, shaping.move_axis(x, axis, -1)
     *others, length = sizes(last)
     lines = shaping.product(others)
     count = shaping.larger((length + (LARGEST_K - 1)) // LARGEST_K, 1)
-    piece = shaping.smaller((length + (count - 1)) // count, LARGEST_K)
+    if piece is None:
+        piece = shaping.smaller((length + (count - 1)) // count, LARGEST_K)
     places = shaping.reshape(arange(net, count * piece), [count, piece])
     pieces = gather(shaping.reshape(last, [lines, length]), 1, shaping.smaller(places, length - 1))
     pieces = where(places < length, pieces, _last_in_order(x.dtype, descending))

@@ -17,7 +17,7 @@ from compiler.worker.loaded_model import LoadedModel
 from tests.convert.elementwise_support import SPECIAL, check_table
 from tests.convert.test_checks import assert_fails_as_eager, emulated
 from tests.lowering.lowering_support import Lowering
-from tests.support import assert_matches, compiled, export
+from tests.support import Function, assert_matches, check_converts, compiled, export, save
 
 
 def spy_on(monkeypatch, module, name):
@@ -48,6 +48,14 @@ def test_long_sorts_of_fixed_length():
         "top": lambda x: x.topk(3900)[0],
     }
     check_table(table, with_ties(3901).half())
+
+
+@pytest.mark.slow
+def test_a_sort_of_dynamic_length_builds_in_a_branch():
+    def function(x):
+        return torch.cond(x[0] > 0, lambda t: t.sort().values + 1, lambda t: t - 1, (x,))
+
+    check_converts(function, torch.rand(6), dynamic=[{0: Dim.DYNAMIC}], also=[(torch.rand(9),)])
 
 
 def test_a_stable_sort_does_not_rely_on_how_the_layer_breaks_ties(monkeypatch):
@@ -191,6 +199,14 @@ def test_small_matrices(order):
 def test_a_singular_matrix_fails():
     calls = [(torch.tensor(rows),) for rows in ([[0.0, 1], [2, 0]], [[1.0, 2], [2, 4]])]
     assert_fails_as_eager(torch.inverse, calls)
+
+
+def test_the_check_converts_after_run_decompositions():
+    program = torch.export.export(Function(torch.inverse), (torch.eye(2),)).run_decompositions()
+    partition, module = compiled(save(program), Settings(min_block_size=1, runner="emulator"))
+    assert not partition.reasons
+    with pytest.raises(CheckFailed, match="fails on its matrix"):
+        module(torch.ones(2, 2))
 
 
 def meta(*shape, dtype=torch.float32):

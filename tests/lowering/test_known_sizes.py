@@ -55,6 +55,7 @@ def test_selections_that_are_written_back_or_summed():
         "sum": lambda x, y: y[y > 0].log().sum(),
         "mean": lambda x, y: x[y[:, 0] > 0].mean(),
         "mean of rows": lambda x, y: x[y[:, 0] > 0].mean(0, keepdim=True),
+        "masked_scatter": lambda x, y: x.masked_scatter(y > 0, y[y > 0] * 2),
         "masked_select": lambda x, y: x.masked_select(y > 0).sum(),
     }
     x, y = torch.randn(2, 5, 4)
@@ -86,7 +87,7 @@ def test_a_costly_layer_is_left_to_the_selected_rows():
         x[x[:, 0] > 0] = functional.linear(x[x[:, 0] > 0], weight)
 
     path = export(on_a_copy(write), *torch.empty(2, 4096, 4096, device="meta"))
-    assert "--max-extra-work" in Lowering(path).graph["index_put_"].note
+    assert "--max-extra-work" in str(Lowering(path).stages["mask_selections"].left_alone)
     assert "index" not in Lowering(path, max_extra_work=100).ops
 
 

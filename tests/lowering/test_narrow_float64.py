@@ -35,6 +35,8 @@ def test_inputs_results_and_bits_keep_their_dtypes():
     x = torch.tensor([1.0, 2.5], dtype=torch.float64)
     lowering = lowered(function, x, x.clone(), narrow_float64=True)
     assert lowering.graph["mul"].value.dtype == "float32"
+    reasons = lowering.loaded.partition(Settings(narrow_float64=True)).reasons
+    assert any("inputs and results" in reason.remedy for reason in reasons.values())
 
 
 def test_queries_of_dtypes_go():

@@ -25,6 +25,9 @@ FORMS = {
     "weights on the left": lambda m, x: torch.bmm(m.w.expand(len(x), -1, -1).mT, x),
     "batch second": lambda m, x: x.transpose(0, 1) * m.w[:, None].repeat(1, len(x), 1).sin(),
     "along the batch": lambda m, x: x * m.w.expand(len(x), -1, -1).cumsum(0),
+    "stacked": lambda m, x: x * torch.stack([m.w] * len(x)),
+    "repeated twice": lambda m, x: x * m.w[0].expand(len(x), -1).repeat(64, 1, 1).transpose(0, 1),
+    "filled": lambda m, x: m.w.expand(len(x), -1, -1).masked_fill(x > 0, 2),
     "returned": lambda m, x: (x + 1, m.w.expand(len(x), -1, -1).lgamma()),
 }
 
@@ -39,8 +42,18 @@ def test_what_is_stored_does_not_grow(name):
 
 
 def test_an_op_that_no_engine_could_run_is_still_folded():
-    model = Holder(lambda m, x: x * m.w.repeat(1, 9).lgamma(), w=torch.rand(64, 64))
-    assert lowered(model, torch.randn(64, 576)).ops == ["mul"]
+    model = Holder(lambda m, x: x * m.w.repeat(1, 4, 1).lgamma(), w=torch.rand(4, 16, 64))
+    assert lowered(model, torch.randn(4, 64, 64)).ops == ["mul"]
+
+
+def test_kernels_and_masks_stay_constants():
+    def function(m, x):
+        blurred = functional.conv2d(x, m.w.repeat(512, 1, 1, 1), groups=512).flatten(1, 2)[:, :96]
+        mask = torch.ones(96, 96).tril().bool().expand(2, -1, -1)
+        return functional.scaled_dot_product_attention(blurred, blurred, blurred, mask)
+
+    lowering = lowered(Holder(function, w=torch.rand(1, 1, 3, 3)), torch.randn(2, 512, 4, 4))
+    assert lowering.ops == ["conv2d", "flatten", "slice", "scaled_dot_product_attention"]
 
 
 def test_the_engine_does_not_grow():

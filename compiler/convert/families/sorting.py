@@ -22,7 +22,7 @@ def topk(net: Network, x: Tensor, k: Size, dim: int, largest: bool, is_sorted: b
     if not x.rank:
         return x, net.constant(0)
     most = k if isinstance(k, int) else net.budget.span(fake_of(net.node.args[1])).max
-    if most <= LARGEST_K:
+    if most <= LARGEST_K and (isinstance(k, int) or not net.is_in_body):
         return top(widened(x), k, axis_of(dim, x.rank), largest)
     values, indices = sort(net, x, dim, largest)
     return narrow(values, dim, 0, k), narrow(indices, dim, 0, k)

@@ -11,7 +11,7 @@ from compiler.program.program import Program, fake_of, is_erased
 def fold_constants(program: Program) -> None:
     store_batches_once(program)
     constants, folder = constant_nodes(program), ConstantFolder()
-    leave_repeats(constants)
+    leave_repeats(program, constants)
     explain_unfolded(program, constants)
     for node in constants:
         folder.add(node)

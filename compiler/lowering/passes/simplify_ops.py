@@ -1,5 +1,7 @@
 """Put ops that have several spellings into the one that converts best, and drop dtype queries."""
 
+from typing import Any
+
 import torch
 from torch import fx, ops
 
@@ -24,12 +26,22 @@ def simplify_ops(program: Program) -> None:
     program.rewrite(_drop_query, *QUERIES)
     program.rewrite(_grouped_product, *GROUPED_PRODUCTS)
     program.rewrite(_add_rows, aten.scatter_add.default)
+    program.rewrite(_plain_check, "higher_order.with_effects")
     compute_sizes(program)
 
 
 def _drop_query(program: Program, node: fx.Node) -> list[fx.Node] | None:
     """An empty list of results replaces a node that nothing reads."""
     return None if node.users else []
+
+
+def _plain_check(program: Program, node: fx.Node) -> list[Any] | None:
+    """``run_decompositions`` wraps the check for a singular matrix. Bare, it is kept too."""
+    token, op, *args = node.args
+    if op is not aten._linalg_check_errors.default:
+        return None
+    program.add(op, args, dict(node.kwargs), None)
+    return [token, None]
 
 
 def _grouped_product(program: Program, node: fx.Node) -> fx.Node | None:

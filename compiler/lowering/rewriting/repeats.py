@@ -1,4 +1,8 @@
-"""Constants that repeat a smaller one. Folded as they stand, they would grow with the batch."""
+"""Constants that repeat a smaller one for a batch. Folded as they stand, they would grow with it.
+
+A repeat is taken to be for a batch if it is as long as an input's leading axis. Others, such as a
+causal mask made from ``ones``, are better folded.
+"""
 
 import operator
 from typing import Any
@@ -22,11 +26,40 @@ EXPANSIONS = ("expand", "expand_as", "broadcast_to")
 FILLS = tuple(
     name for kind in ("zeros", "ones", "full") for name in (kind, f"new_{kind}", f"{kind}_like")
 )
-REPEATS = (*EXPANSIONS, *FILLS, "repeat", "tile", "repeat_interleave", "broadcast_tensors")
+REPEATS = (*EXPANSIONS, "repeat", "tile", "repeat_interleave", "cat", "stack")
 UNCHANGED = ("to", "_to_copy", "clone", "contiguous", "alias", "detach", "dropout")
 ALONG_AXES = ("unsqueeze", "select", "slice", "cumsum", "softmax", "cat", "stack")
 RESHAPES = ("reshape", "flatten", "unflatten")
 PRODUCTS = ("matmul", "bmm")
+ATTENTION = "scaled_dot_product_attention"
+
+
+def _batch_sizes(program: Program) -> set[int]:
+    """Of each input's first axis; and of the second, since a sequence may come first."""
+    shapes = [fake.shape for fake in map(fake_of, program.placeholders) if torch.is_tensor(fake)]
+    found = set()
+    for shape in shapes:
+        for size in map(size_of, shape[: 2 if len(shape) == 3 else 1]):
+            if isinstance(size, int) and size <= 1:
+                break
+            if isinstance(size, int):
+                found.add(size)
+    return found
+
+
+def _repeats_for_batch(node: fx.Node, sizes: set[int]) -> bool:
+    """A multiple counts too, as when heads or windows are merged with the batch."""
+    name, fake = base_name(node.target), fake_of(node)
+    if name in FILLS:
+        return bool(fake.dim()) and int(fake.shape[0]) in sizes
+    if name not in REPEATS or not (read := sum(map(_elements, node.all_input_nodes[:1]))):
+        return False
+    return any(_elements(node) % (read * size) == 0 for size in sizes)
+
+
+def _is_a_weight(node: fx.Node) -> bool:
+    """A layer's kernel must stay a constant, even a blur that is repeated for each channel."""
+    return any(arguments(user).get("weight") is node for user in node.users if user.op != "output")
 
 
 def store_batches_once(program: Program) -> None:
@@ -35,7 +68,9 @@ def store_batches_once(program: Program) -> None:
     wanted = [
         node
         for node in batched
-        if fake_of(node).numel() > SMALL and any(user not in batched for user in node.users)
+        if fake_of(node).numel() > SMALL
+        and any(user not in batched for user in node.users)
+        and not _is_a_weight(node)
     ]
     needed = set(wanted)
     for node in reversed(batched):
@@ -58,6 +93,7 @@ def store_batches_once(program: Program) -> None:
 def _batched_constants(program: Program) -> dict[fx.Node, None]:
     """The nodes of fixed shape that read only constants, and do not vary along axis 0."""
     constant, batched = set[fx.Node](), dict[fx.Node, None]()
+    sizes = _batch_sizes(program)
     for node in program.ops:
         sources = node.all_input_nodes
         if not all(source.op == "get_attr" or source in constant for source in sources):
@@ -66,7 +102,7 @@ def _batched_constants(program: Program) -> dict[fx.Node, None]:
             continue
         constant.add(node)
         has_batch = fake_of(node).dim() and fake_of(node).shape[0] > 1
-        if has_batch and (_starts_batch(node, batched) or _keeps_batch(node, batched)):
+        if has_batch and (_starts_batch(node, sizes) or _keeps_batch(node, batched)):
             batched[node] = None
     return batched
 
@@ -75,12 +111,12 @@ def _is_fixed(fake: Any) -> bool:
     return torch.is_tensor(fake) and all(isinstance(size_of(n), int) for n in fake.shape)
 
 
-def _starts_batch(node: fx.Node, batched: dict[fx.Node, None]) -> bool:
+def _starts_batch(node: fx.Node, sizes: set[int]) -> bool:
     name = base_name(node.target)
-    if name not in (*EXPANSIONS, "repeat"):
-        return name in FILLS
-    source, rank = node.all_input_nodes[0], fake_of(node).dim()
-    return _is_stretched(source, rank) or (name in EXPANSIONS and source in batched)
+    if name in (*EXPANSIONS, "repeat"):
+        is_for_batch = any(fake_of(node).shape[0] % size == 0 for size in sizes)
+        return is_for_batch and _is_stretched(node.all_input_nodes[0], fake_of(node).dim())
+    return name in FILLS and _repeats_for_batch(node, sizes)
 
 
 def _is_stretched(operand: fx.Node, rank: int) -> bool:
@@ -98,6 +134,8 @@ def _keeps_batch(node: fx.Node, batched: dict[fx.Node, None]) -> bool:
             fake_of(x).dim() == result.dim() if x in batched else _is_stretched(x, result.dim())
             for x in sources
         )
+    if name in EXPANSIONS:
+        return node.args[0] in batched
     if name == "embedding":
         return given == [node.args[1]]
     if name in ("linear", "layer_norm"):
@@ -129,7 +167,7 @@ def _for_one_sample(program: Program, node: fx.Node, samples: dict[fx.Node, fx.N
     if name in RESHAPES:
         return reshape(program, first, shape)
     if name == "repeat":
-        args = first, [1, *arguments(node)["repeats"][1:]]
+        args = node.args[0], [1, *arguments(node)["repeats"][1:]]
     return program.add(node.target, args, dict(kwargs), fake)  # type: ignore[arg-type]
 
 
@@ -144,7 +182,8 @@ def _broadcast_into(program: Program, user: fx.Node, batch: fx.Node, sample: fx.
     )
     if not has_batch or result.dim() != rank:
         return
-    if is_pointwise(user.target):
+    is_mask = base_name(user.target) == ATTENTION and batch not in user.args[:3]
+    if is_pointwise(user.target) or is_mask:
         user.replace_input_with(batch, sample)
     elif base_name(user.target) in PRODUCTS and rank == 3 and len(user.args) == 2:
         with program.rewriting(user):
@@ -153,19 +192,20 @@ def _broadcast_into(program: Program, user: fx.Node, batch: fx.Node, sample: fx.
             program.replace(user, program.add(aten.matmul.default, args, {}, result))
 
 
-def leave_repeats(constants: dict[fx.Node, None]) -> None:
+def leave_repeats(program: Program, constants: dict[fx.Node, None]) -> None:
     """Take out of ``constants`` those that a repeat has made large, if an engine can make them."""
-    stored: dict[fx.Node, int] = {}
+    stored, sizes = dict[fx.Node, int](), _batch_sizes(program)
     for node in constants:
         read = sum(stored.get(source, _elements(source)) for source in node.all_input_nodes)
         is_repeated = any(source in stored for source in node.all_input_nodes)
-        if (is_repeated or base_name(node.target) in REPEATS) and _elements(node) > read:
+        if (is_repeated or _repeats_for_batch(node, sizes)) and _elements(node) > read:
             stored[node] = read
     for node in reversed(list(stored)):
         is_edge = any(user not in constants for user in node.users)
         is_large = _elements(node) > max(SMALL, 2 * stored[node] - 1)
-        if is_edge and is_large and _converts(node):
+        if is_edge and is_large and _converts(node) and not _is_a_weight(node):
             del constants[node]
+            program.leave(node, "It repeats a smaller constant, which is stored in its place.")
 
 
 def _elements(node: fx.Node) -> int:

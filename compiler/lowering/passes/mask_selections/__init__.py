@@ -30,11 +30,17 @@ from compiler.program.program import Program, fake_of, is_op, producer_of
 aten = ops.aten
 SEARCHES = (aten.where.default, aten.nonzero_numpy)
 TOTALS = (aten.sum.default, aten.sum.dim_IntList, aten.mean.default, aten.mean.dim)
+TOO_COSTLY = (
+    "Computing its values for the unselected elements too is estimated to cost more than it saves. "
+    "Raise --max-extra-work to do so anyway."
+)
+NOT_APART = "Its values are not computed from each element that the same mask selects, by itself."
 
 
 def mask_selections(program: Program) -> None:
     if not any(map(_mask_of, program.ops)):
         return
+    program.rewrite(_as_index_put, aten.masked_scatter.default)
     program.rewrite(_write_back, aten.index_put.default)
     program.rewrite(_total, *TOTALS)
     for node in program.ops:
@@ -42,6 +48,19 @@ def mask_selections(program: Program) -> None:
             program.graph.erase_node(node)
     program.sweep()
     compute_sizes(program)
+
+
+def _as_index_put(program: Program, node: fx.Node) -> fx.Node | None:
+    """The two agree where there is exactly one value for each selected element."""
+    x, mask, values = arguments(node).values()
+    region = region_behind(values) if fake_of(values).dim() == 1 else None
+    if (
+        region
+        and are_equal(region.mask, mask)
+        and same_shape(fake_of(x).shape, fake_of(mask).shape)
+    ):
+        return program.add(aten.index_put.default, (x, [mask], values), {}, fake_of(node))
+    return None
 
 
 def _write_back(program: Program, node: fx.Node) -> fx.Node | None:
@@ -53,10 +72,10 @@ def _write_back(program: Program, node: fx.Node) -> fx.Node | None:
         return None if indices == args[1] else program.add(node.target, args, {}, fake_of(node))  # type: ignore[arg-type]
     shape, region = fake_of(x).shape, region_behind(values)
     trailing, axis = len(shape) - mask.end, selected_axis(values)
-    if region is None or axis is None or fake_of(values).dim() != axis + 1 + trailing:
-        return None
-    if axis > mask.axis or not are_equal(region.mask, mask.node):
-        return None
+    if region is None or axis is None or not are_equal(region.mask, mask.node):
+        return program.leave(node, NOT_APART)
+    if axis > mask.axis or fake_of(values).dim() != axis + 1 + trailing:
+        return program.leave(node, NOT_APART)
     if not (dense := _for_every_element(program, region, node)):
         return None
     own = fake_of(values).shape
@@ -105,11 +124,7 @@ def _for_every_element(program: Program, region: Region, reader: fx.Node) -> fx.
         symbol = str(fake_of(node).shape[selected_axis(node)])
         fakes[node] = substituted(program, fake_of(node), {symbol: everything})
     if not _is_affordable(program, fakes):
-        reader.meta["note"] = (
-            "Computing this for the unselected elements too is estimated to cost more than it "
-            "saves. Raise --max-extra-work to do so anyway."
-        )
-        return None
+        return program.leave(reader, TOO_COSTLY)
     copies: dict[fx.Node, fx.Node] = {}
     for node, fake in fakes.items():
         with program.rewriting(node), program.graph.inserting_before(reader):
