@@ -198,14 +198,15 @@ def leave_repeats(program: Program, constants: dict[fx.Node, None]) -> None:
     for node in constants:
         read = sum(stored.get(source, _elements(source)) for source in node.all_input_nodes)
         is_repeated = any(source in stored for source in node.all_input_nodes)
-        if (is_repeated or _repeats_for_batch(node, sizes)) and _elements(node) > read:
+        # An engine broadcasts at no cost, so a last expansion is left whatever it is for.
+        is_last = base_name(node.target) in EXPANSIONS and constants.keys().isdisjoint(node.users)
+        if (is_repeated or is_last or _repeats_for_batch(node, sizes)) and _elements(node) > read:
             stored[node] = read
     for node in reversed(list(stored)):
         is_edge = any(user not in constants for user in node.users)
         is_large = _elements(node) > max(SMALL, 2 * stored[node] - 1)
         if is_edge and is_large and _converts(node) and not _is_a_weight(node):
             del constants[node]
-            program.leave(node, "It repeats a smaller constant, which is stored in its place.")
 
 
 def _elements(node: fx.Node) -> int:
