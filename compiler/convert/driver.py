@@ -88,12 +88,13 @@ def convert_block(
 
 def convert_body(network: Network, body: OpenBody, operands: Sequence[Any]) -> list[Any]:
     """Add the layers of a branch or of one trip of a loop. Gives its results."""
-    holder = network.node, network.node_name, network.result
+    holder = network.node, network.node_name, network.result, network.is_in_body
     values, prover = _Values(network), Prover(set(body.ops))
+    network.is_in_body = True
     values.update(zip(body.sources, operands, strict=True))
     for node in body.ops:
         values.convert(node, prover)
-    network.node, network.node_name, network.result = holder
+    network.node, network.node_name, network.result, network.is_in_body = holder
     return list(fx.map_arg(body.output.args, values.__getitem__))
 
 

@@ -50,6 +50,8 @@ class Network:
         self.requirements: list[Requirement] = []
         self.barriers: Collection[str] = ()
         """The nodes that a barrier to fusion follows."""
+        self.is_in_body = False
+        """Whether the node is in a branch or a loop."""
         self.unrolls = True
         """Whether the recurrent layers have few enough steps, all together, to be unrolled."""
         self._weights: dict[tuple[str, str], torch.Tensor] = {}

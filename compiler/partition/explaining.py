@@ -65,6 +65,8 @@ def _following(maker: Node) -> Reason:
 
 
 def _for_dtype(snapshot: Snapshot, node: Node, reason: Reason) -> Reason:
+    if node.origin.made_by == "narrow_float64":
+        return reason._replace(remedy="Export the model with inputs and results in float32.")
     values = [node.value, *(snapshot[name].value for name in node.inputs)]
     dtypes = (part.dtype for value in values for part in value.parts())
     found = (remedies.BY_DTYPE[dtype] for dtype in dtypes if dtype in remedies.BY_DTYPE)
