@@ -155,6 +155,8 @@ class Finding(NamedTuple):
     outputs: tuple[str, ...] = ()
     """The labels of the outputs that are wrong."""
     cause: Cause | None = None
+    is_unsteady: bool = False
+    """The model passed when it was run again to find the cause."""
     noise: float = 0.0
     """The mean square error of ``Probe.weighed``, in units of the tolerance."""
     has_others: bool = False

@@ -30,12 +30,17 @@ def fuses(*pairs):
     return is_wrong
 
 
-def simulate_gpu(monkeypatch, is_wrong):
-    """For sessions in this process. ``is_wrong`` takes an engine's specification."""
+def simulate_gpu(monkeypatch, is_wrong, in_tf32=False):
+    """For sessions in this process. ``is_wrong`` takes an engine's specification.
+
+    With ``in_tf32``, all that is wrong with an engine is that it rounds its inputs.
+    """
+    wrong = _Rounding if in_tf32 else _Wrong
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
 
     def engine(spec, *_):
         right = emulated_engine(spec)
-        return _Wrong(spec.name, right.network, right.outputs) if is_wrong(spec) else right
+        return wrong(spec.name, right.network, right.outputs) if is_wrong(spec) else right
 
     real_device_of, real_load = gpus.device_of, PieceEngine.load
     for module in [m for name, m in sys.modules.items() if name.startswith("compiler.")]:
@@ -56,3 +61,8 @@ def simulate_gpu(monkeypatch, is_wrong):
 class _Wrong(EmulatedEngine):
     def __call__(self, *inputs):
         return tuple(result * 1.5 + 0.5 for result in super().__call__(*inputs))
+
+
+class _Rounding(EmulatedEngine):
+    def __call__(self, *inputs):
+        return super().__call__(*(x.half().float() for x in inputs))

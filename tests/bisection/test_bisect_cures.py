@@ -187,6 +187,23 @@ def test_a_wrong_converter_in_every_layer_is_tried_in_all_at_once(stack, plantin
     )
 
 
+def test_a_model_that_passes_while_its_cause_is_sought_is_intermittent(branches, monkeypatch):
+    runs = iter([True])
+    simulate_gpu(monkeypatch, lambda spec: next(runs, False))
+    _, result, _ = searched(branches)
+    assert (result.fault, result.intermittent, result.cause) == ("accuracy", True, None)
+    assert "fusion" not in said(result)
+
+
+def test_simulated_gpu_tf32_rounding_is_reported_with_no_node_blamed(monkeypatch):
+    weight = torch.randn(8, 8, generator=torch.Generator().manual_seed(0))
+    path = export(lambda x: ((x @ weight) * 50).sin(), BATCHES[0])
+    simulate_gpu(monkeypatch, lambda spec: True, in_tf32=True)
+    _, result, _ = searched(path, Settings(min_block_size=1))
+    assert (result.cause, result.culprits, result.fix, result.trials) == ("rounding", (), {}, 1)
+    assert "NVIDIA_TF32_OVERRIDE=0" in said(result)
+
+
 def test_values_that_a_trial_leaves_alone_are_worked_out_once(stack, planting, monkeypatch):
     planting.plant("wrong", "aten.sub.Tensor", "sub")
     evaluated, real = [], PrecisionPair.precise

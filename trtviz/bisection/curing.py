@@ -57,6 +57,8 @@ class Curer:
             explanation = yield from self._explain(draft, trial)
 
     def _explain(self, draft: Draft, trial: Trial) -> Asking[Explanation]:
+        if trial.finding.inputs in self.asker.batches:  # trials of some nodes run on the first
+            self.asker.batches = tuple(dict.fromkeys((trial.finding.inputs, *self.asker.batches)))
         found = yield from self.explainer.explain(draft, trial.question.probe, failure_of(trial))
         if _kind(found) not in map(_kind, (self.known.first, *self.known.later)):
             self.known.later.append(found)
@@ -169,7 +171,7 @@ class Curer:
         if asker.plan.check or not self._has_others:
             known.unseen = 0
             return False
-        asker.batches = asker.batches or (known.passing.inputs,)
+        asker.batches = asker.batches or (known.passing.inputs or known.first.failure.inputs,)
         question = Question(Probe("rest", fix=known.fix), "unseen")
         trial = yield from asker.once(question)
         if trial.verdict == "good":

@@ -27,6 +27,7 @@ class Explainer:
             named = failure.named[: None if self._finds_all else 1]
             return Explanation(failure, tuple(CulpritGroup((n,), (n,)) for n in named))
         failure = failure._replace(cause=passes.cause)
+        self.known.intermittent |= passes.is_unsteady
         if failure.cause in ("rounding", "ties"):
             return (yield from self._explain_rounding(draft, opening, failure))
         is_tensorrts = failure.cause == "tensorrt"

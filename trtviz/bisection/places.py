@@ -85,8 +85,9 @@ class Places:
         for name in module_names(node.origin.modules):
             if self._instances[name] != 1 and not set(name) & set(":@[?"):
                 globs |= {name, self.starred(name)}
+        ops = dict.fromkeys(map(short_op, (node.op, *node.origin.ops)))
         for glob in sorted(globs):
-            yield from (glob, f"{glob}:{node.short_op}")
+            yield from (glob, *(f"{glob}:{op}" for op in ops))
 
     def _least(self, place: str, always: bool) -> int:
         """How many nodes a place must stand for, to be worth saying."""

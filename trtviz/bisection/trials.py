@@ -89,6 +89,8 @@ class Trial(NamedTuple):
             return ""
         if finding.pass_name:
             return f"{finding.pass_name} fails"
+        if finding.is_unsteady:
+            return "all right; now the model passes"
         if kind == "passes":
             return f"all right; cause: {finding.cause}" if finding.cause else "all right"
         why = finding.why or (FAILURES[finding.fault] if finding.fault else "builds")

@@ -74,7 +74,7 @@ def probe(
             whole = probe._replace(kind="model", phases=("run",))
             with suppress(CheckFailed):  # the search can go on without a cause
                 found = _Trial(model, progress, settings, whole, runner).carry_out()
-                return finding._replace(cause=found.cause)
+                return finding._replace(cause=found.cause, is_unsteady=found.fault is None)
         return finding
     if probe.kind == "values":
         return Finding(values=tuple(measure(model, progress, on_batch, probe.nodes).nodes.values()))
