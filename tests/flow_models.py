@@ -152,3 +152,8 @@ def waves(m, flow, x):
         return flow.cond(r.sum() < 9, torch.sin, lambda t: (t * 4).exp().log(), (r,))
 
     return flow.map(row, x)
+
+
+@flowing(torch.ones(2, 3, 12, 7).half())
+def reduced_rows(m, flow, x):
+    return flow.map(lambda row: (row @ row.mT).logsumexp(2), x)

@@ -15,6 +15,7 @@ from compiler.convert.network import Network
 from compiler.convert.shaping import reshape
 from compiler.convert.tensor import Size, Tensor
 from compiler.convert.workarounds.hazards import Hazards, Padding
+from compiler.convert.workarounds.unrolling import cut
 from compiler.convert.workarounds.view_guard import isolated
 from compiler.device.dtypes import DYNAMIC
 
@@ -95,7 +96,9 @@ class Loop:
 
     def stack(self, value: Tensor) -> Tensor:
         """The value of each trip of a counted loop, along a new first axis."""
-        layer = self._output(self._from_inside(_wide(value)).trt, "CONCATENATE")
+        # The builder fails if an fp16 reduction writes straight into the stack.
+        apart = (isolated if value.rank else cut)(self._from_inside(_wide(value)))
+        layer = self._output(apart.trt, "CONCATENATE")
         layer.set_input(1, self.net.tensor(self._count, torch.int64).trt)
         length = self._count if isinstance(self._count, int) else DYNAMIC
         return _result(layer, value, (length, *value.shape), _hazards_of(value))

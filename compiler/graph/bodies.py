@@ -96,6 +96,8 @@ def rows_of(holder: Node, graph: Snapshot) -> SizeExpression:
 
 def held_back_by(holder: Node, inner: Node, reason: Reason) -> Reason:
     """Why a whole branch or loop runs in PyTorch, given why one node in it cannot be converted."""
+    if reason.message.startswith(f"All of {inner.name} "):  # it names a node further in
+        return reason._replace(message=reason.message.replace(inner.name, holder.name, 1))
     source = inner.origin.source or holder.origin.source
     what = f"{inner.op}, {source.short}" if source else inner.op
     message = f"All of {holder.name} runs in PyTorch, since it holds {inner.name} ({what})."

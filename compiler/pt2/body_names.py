@@ -65,7 +65,8 @@ def _placed(node: Node, outer: Origin, paths: Paths) -> Node:
     """Where export records no module, the weights that the node reads tell which it is."""
     modules = node.origin.modules
     if not modules:
-        owners = {paths[name].rpartition(".")[0] for name in node.inputs if name in paths}
+        read = () if holds_bodies(node) else node.inputs  # a holder only passes weights on
+        owners = {paths[name].rpartition(".")[0] for name in read if name in paths}
         owners -= {"", outer.module}
         modules = (*outer.modules, (owners.pop(), "")) if len(owners) == 1 else outer.modules
     stack = node.origin.stack or outer.stack

@@ -65,6 +65,10 @@ def test_a_check_that_fails_in_a_later_trip_ends_the_loop(trips):
         module(rows(5), number(trips))
 
 
+def test_an_fp16_reduction_as_a_row_builds():
+    build_engine(spec_of(models.reduced_rows))
+
+
 def test_a_wrong_kernel_in_a_loop_is_mended():
     assert "a dropped bias in linear" in build_engine(spec_of(models.mapped)).log[0]
 

@@ -36,11 +36,19 @@ def test_no_two_nodes_share_a_name(name):
     assert len(set(names)) == len(names)
 
 
+def test_a_node_is_in_the_module_whose_weights_it_reads():
+    nodes = nodes_of(split(models.nested)).values()
+    assert [node.short_op for node in nodes if node.origin.module == "inner"] == ["linear"]
+
+
 def test_an_unsupported_node_keeps_all_around_it_in_pytorch():
     partition, module = compiled(models.unsupported.path, Settings(min_block_size=1))
     reason = partition.reasons["cond"]
     assert reason.code == "no_converter"
-    assert "holds lgamma (aten.lgamma.default, flow_models.py:" in reason.message
+    said = (
+        "All of cond runs in PyTorch, since it holds lgamma (aten.lgamma.default, flow_models.py:"
+    )
+    assert reason.message.startswith(said)
     for x in (rows(3), rows(3) / 9, -rows(3)):
         assert_matches(module, partition, models.unsupported, x)
 
