@@ -174,7 +174,7 @@ class _Maker:
             return plain
         partition = self.session.partition(self.settings, self.progress)
         heads = [n for n in nodes if self.graph[n].op != GETITEM]
-        low = {suspect.name for suspect in self.result.failure.suspects if suspect.low}
+        low = {s.holder or s.name for s in self.result.failure.suspects if s.low}
         fell_back = partition.reasons.keys() - set(self.result.failure.named)
         precise = [glob.escape(n) for n in heads if n not in low & self.core]
         barred = barred_nodes(self.session.lowering(self.settings, self.progress), self.settings)

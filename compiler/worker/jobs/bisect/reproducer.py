@@ -10,9 +10,11 @@ from torch.export import Dim, ExportedProgram
 
 from compiler.base.errors import CheckFailed, first_line
 from compiler.base.files import replacing
+from compiler.graph.bodies import FORMS, WHILE_LOOP
 from compiler.graph.origin import Origin
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.subgraph import Boundary
+from compiler.program.bodies import bodies_of
 from compiler.program.interpret import Interpreter
 from compiler.program.program import Program, is_op, origin_of
 from compiler.protocol.bisecting import in_own_precision
@@ -54,7 +56,7 @@ def export_cut(
     )[1]
     module = _Excerpt(program, nodes, boundary, seen, anonymous)
     excerpt = _export(module, snapshot, dynamic)
-    _restore_names(excerpt, nodes, anonymous)
+    _restore_names(excerpt, excerpt.graph, nodes, anonymous)
     with replacing(folder / "model.pt2") as scratch, scratch.open("wb") as stream:
         torch.export.save(excerpt, stream)
     with replacing(folder / "inputs.pt") as scratch, scratch.open("wb") as stream:
@@ -117,6 +119,15 @@ class _Tracer(Interpreter):
     def read(self, node: Any, values: dict[fx.Node, Any]) -> Any:
         return values[node] if node in values else super().read(node, values)
 
+    def evaluate(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+        """Export must see a branch or a loop as torch's own op."""
+        if not is_op(node, *FORMS):
+            return super().evaluate(node, values)
+        args = [tuple(x) if isinstance(x, list) else x for x in self._bind(node.args, values)]
+        if is_op(node, WHILE_LOOP):
+            args[0] = lambda *operands, test=args[0]: test(*operands)[0]
+        return node.target(*args)  # type: ignore[operator]
+
 
 def _hidden(value: Any, is_read_out: bool, random: torch.Generator) -> Any:
     """A stand-in for a value that enters the excerpt. A size is no secret, and must fit.
@@ -146,9 +157,11 @@ def _export(module: _Excerpt, snapshot: Snapshot, dynamic: bool) -> ExportedProg
         raise CheckFailed(f"torch.export refused the subgraph: {first_line(error)}") from error
 
 
-def _restore_names(exported: ExportedProgram, nodes: Sequence[fx.Node], anonymous: bool) -> None:
+def _restore_names(
+    exported: ExportedProgram, graph: fx.Graph, nodes: Sequence[fx.Node], anonymous: bool
+) -> None:
     """Give each node its old name, which settings and the bug report use, and its source line."""
-    made = [node for node in exported.graph.nodes if node.op == "call_function"]
+    made = [node for node in graph.nodes if node.op == "call_function"]
     waiting, originals = list(nodes), {}
     for node in made:
         if original := next((other for other in waiting if other.target == node.target), None):
@@ -161,13 +174,20 @@ def _restore_names(exported: ExportedProgram, nodes: Sequence[fx.Node], anonymou
         node.meta = {"val": node.meta.get("val"), **_provenance(origin), **_bindings(node)}
         if node in originals:
             _rename(exported, node, originals[node].name)
-    for node in exported.graph.nodes:
+        bodies = iter(bodies_of(originals[node]) if node in originals else ())
+        for held in (x for x in node.all_input_nodes if x.op == "get_attr"):
+            inner = body.program.ops if (body := next(bodies, None)) else ()
+            _restore_names(
+                exported, getattr(graph.owning_module, str(held.target)).graph, inner, anonymous
+            )
+    for node in graph.nodes:
         if node.op != "call_function":
             node.meta = {"val": node.meta.get("val")}
 
 
 def _rename(exported: ExportedProgram, node: fx.Node, name: str) -> None:
-    exported.graph_signature.replace_all_uses(node.name, name)
+    if node.graph is exported.graph:
+        exported.graph_signature.replace_all_uses(node.name, name)
     node.name = name
 
 
