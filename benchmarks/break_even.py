@@ -73,6 +73,17 @@ def regions(ratio, count, channels, side):
     return model, torch.randn(1, channels, side, side), boxes
 
 
+def transforms(lines, points):
+    return between_layers(lambda m, x: torch.fft.rfft(x).abs()), torch.randn(lines, points)
+
+
+def spectrograms(samples, points, hop):
+    def run(m, x):
+        return torch.stft(x, points, hop, window=m.window, return_complex=True).abs()
+
+    return between_layers(run, window=torch.hann_window(points)), torch.randn(1, samples)
+
+
 def selected_rows(rows, width):
     def run(m, x):
         x = x.clone()
@@ -85,6 +96,12 @@ def selected_rows(rows, width):
 EXPERTS = [(16, 8, 256, 512), (512, 8, 512, 1024), (4096, 8, 1024, 2048), (8, 128, 512, 768)]
 REAL_EXPERTS = [(8, 128, 2048, 1536), (1024, 128, 2048, 1536), (16, 8, 4096, 14336)]
 REGIONS = [(10, 32, 32), (100, 256, 50), (1000, 256, 200)]
+SPECTROGRAMS = [
+    (16_000, 400, 160),
+    (480_000, 400, 160),
+    (220_500, 1024, 256),
+    (441_000, 4096, 1024),
+]
 KINDS = {
     "experts": (experts, "rows, experts, depth, width", EXPERTS + REAL_EXPERTS),
     "edges": (edges, "nodes, edges, width", [(n, 4 * n, 64) for n in (100, 2500, 10_000, 50_000)]),
@@ -92,6 +109,8 @@ KINDS = {
     "bags": (bags, "bags, ids, width", [(n, 40 * n, 64) for n in (16, 256, 1024, 4096)]),
     "sort": (sorting, "lines, length", [(1, 4096), (1, 50_257), (16, 16_384), (1, 250_000)]),
     "inverse": (inverses, "batch, order", [(4, 3), (4, 8), (4, 16), (10_000, 4)]),
+    "fft": (transforms, "lines, points", [(64, 64), (4096, 256), (16, 2048), (16, 4096)]),
+    "stft": (spectrograms, "samples, points, hop", SPECTROGRAMS),
     "selection": (selected_rows, "rows, width", [(256, 256), (4096, 1024), (16_384, 2048)]),
     "roi_align": (partial(regions, 2), "boxes, channels, side", REGIONS),
     "adaptive_roi_align": (partial(regions, 0), "boxes, channels, side", REGIONS),

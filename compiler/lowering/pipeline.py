@@ -19,6 +19,7 @@ from compiler.lowering.passes.inline_vmap import inline_vmap
 from compiler.lowering.passes.inline_wrappers import inline_wrappers
 from compiler.lowering.passes.mask_selections import mask_selections
 from compiler.lowering.passes.narrow_float64 import narrow_float64
+from compiler.lowering.passes.pair_complex import pair_complex
 from compiler.lowering.passes.quantization import attach_quantization, unify_quantization
 from compiler.lowering.passes.remove_casts import remove_casts
 from compiler.lowering.passes.remove_mutation import remove_mutation
@@ -65,6 +66,7 @@ PASSES = [
     Pass(index_by_tensor),
     Pass(slice_assignment),
     Pass(drop_unused_indices),
+    Pass(pair_complex),
     Pass(unify_quantization),
     Pass(decompose),
     Pass(fold_constants),

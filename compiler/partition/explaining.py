@@ -7,6 +7,7 @@ from compiler.graph.lowered import Code, LoweredModel, Reason
 from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.partition import remedies
+from compiler.partition.complex_reasons import complex_reason
 from compiler.settings.options import Settings
 
 ASKS_FOR_A_CONVERTER = "converter"
@@ -46,6 +47,8 @@ def _specific(lowering: LoweredModel, node: Node, reason: Reason, data_sizes: Da
     is_check = node.value.kind == "none"
     if maker and maker.kind == "op" and (reason.code == "shape" or is_check):
         return _following(maker) if lowering.verdicts[maker.name].reason else reason
+    if reason.code in ("dtype", "no_converter") and (found := complex_reason(lowering, node)):
+        return found
     if reason.code == "dtype":
         return _for_dtype(lowering.lowered, node, reason)
     if ASKS_FOR_A_CONVERTER not in reason.remedy or not (remedy := remedies.for_op(node)):

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from compiler.graph.snapshot import Node
 
-PREFIXES = ("_", "linalg_", "special_", "native_", "modified_bessel_")
+PREFIXES = ("_", "linalg_", "special_", "native_")
 SUFFIXES = ("_on_copies", "_", "_ex", "_like")
 SMALL_LINALG = "examples/small_linalg.py"
-ANGLES = "t = (torch.arange(32) + 0.5) * torch.pi / 32"
 
 
 class Rewrite(NamedTuple):
@@ -212,28 +211,7 @@ OTHERS = (
         ),
     ),
     _remedy(
-        "digamma psi",
-        NO_FUNCTION,
-        "Use its asymptotic series, for x > 0.",
-        (
-            "torch.digamma(x)",
-            "z = x + 4; y = z.log() - 0.5 / z - 1 / (12 * z**2) + 1 / (120 * z**4) "
-            "- sum(1 / (x + i) for i in range(4))",
-        ),
-    ),
-    _remedy(
-        "i0 i0e i1 i1e",
-        NO_FUNCTION,
-        "Average its integral over 32 angles, for x within ±50.",
-        ("torch.i0(x)", f"{ANGLES}; y = (x[..., None] * t.cos()).exp().mean(-1)"),
-        (
-            "torch.special.i1(x)",
-            f"{ANGLES}; y = ((x[..., None] * t.cos()).exp() * t.cos()).mean(-1)",
-        ),
-    ),
-    _remedy(
-        "polygamma zeta igamma igammac gammainc gammaincc bessel_j0 bessel_j1 bessel_y0 bessel_y1 "
-        "k0 k1 airy_ai spherical_bessel_j0",
+        "polygamma zeta igamma igammac gammainc gammaincc airy_ai",
         NO_FUNCTION,
         "Approximate it with a polynomial or a table over the range that the model needs, or "
         "write a converter: `trtviz scaffold` starts one.",

@@ -11,7 +11,12 @@ from torch import fx
 
 from compiler.graph.bodies import VMAP
 from compiler.graph.snapshot import engine_op
-from compiler.program import grouped_product, own_ops, quantized_ops  # noqa: F401  (registered)
+from compiler.program import (  # noqa: F401  (registered)
+    fourier_ops,
+    grouped_product,
+    own_ops,
+    quantized_ops,
+)
 from compiler.program.op_sources import (
     TORCH_MODULES,
     UnknownOp,

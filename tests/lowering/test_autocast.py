@@ -264,7 +264,7 @@ HARD = {
     "from integers": (lambda x: x + (x > 9).float() + x.argmax() / 3, "default dtype"),
     "own casts": (lambda x: x.sin().bfloat16().cos().float().tanh(), "own cast"),
     "float64": (lambda x: x.sin().double().cumsum(0), "fp64: as the model wrote it"),
-    "complex": (lambda x: torch.fft.rfft(x.sin()).abs(), "as the model wrote it"),
+    "complex": (lambda x: torch.fft.rfft(x.sin()).abs(), "parts of complex64"),
     "bits": (lambda x: x.view(torch.int32), "reinterprets bits"),
     "random": (lambda x: x + torch.rand_like(x), "random numbers"),
     "tiny scalar": (lambda x: x * 1e-9, "outside the range of fp16"),

@@ -3,6 +3,7 @@
 import torch
 from torch import fx
 
+from compiler.lowering.rewriting.complex_precision import why_complex_is_fp32
 from compiler.program.ops import base_name, may_alias
 from compiler.program.program import fake_of
 
@@ -18,7 +19,7 @@ def why_only_fp32(node: fx.Node) -> str:
         return "histc counts its values, and rounding could move one to another bin"
     if any(map(_holds_counts, node.all_input_nodes)):
         return "it reads the counts of histc, which low precision would round"
-    return ""
+    return why_complex_is_fp32(node)
 
 
 def _passes_on(node: fx.Node) -> bool:
