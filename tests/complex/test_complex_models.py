@@ -76,6 +76,13 @@ def test_it_is_one_engine(name, tmp_path):
     assert_one_engine(MODELS[name](), tmp_path, ["fp16"] if name in QUICK else ["fp32", "fp16"])
 
 
+def test_quiet_audio_keeps_its_log_mel_in_fp16():
+    model, inputs, *_ = log_mel()
+    partition, module = compiled(export(model, *inputs), Settings(precision="fp16"))
+    assert partition.snapshot["conv1d"].value.dtype == "float16"
+    assert_matches(module, partition, model, inputs[0] * 2e-5)
+
+
 def blockers(model, *inputs, **settings):
     """Why each node stays in PyTorch, once the split model has matched eager."""
     partition, module = compiled(export(model, *inputs), Settings(min_block_size=1, **settings))

@@ -172,7 +172,7 @@ def _wanted_by(node: fx.Node) -> str:
 def _given_by(source: fx.Node) -> str:
     if source.op == "call_function":
         return f"a complex tensor from {_label(producer_of(source))}, which stays in PyTorch"
-    return f"{source.name}, a complex tensor that the model is given"
+    return f"{source.name}, a complex tensor that the model is given or keeps"
 
 
 def _label(node: fx.Node) -> str:
