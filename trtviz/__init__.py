@@ -64,6 +64,7 @@ _HOMES = {
         "TrialUnderway",
     ),
     "compiler.protocol.progress": ("Step",),
+    "compiler.protocol.quantized": ("QuantizedProduct",),
     "compiler.protocol.results": (
         "Verification",
         "BlockComparison",
@@ -121,6 +122,7 @@ if TYPE_CHECKING:
         TrialUnderway,
     )
     from compiler.protocol.progress import Step
+    from compiler.protocol.quantized import QuantizedProduct
     from compiler.protocol.results import (
         BlockComparison,
         Case,
@@ -185,6 +187,7 @@ __all__ = [
     "Port",
     "Profile",
     "Program",
+    "QuantizedProduct",
     "Range",
     "Reason",
     "Ref",

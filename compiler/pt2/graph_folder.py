@@ -1,6 +1,7 @@
 """The folder that ``torch.compile`` saves its graphs in: a .pt2 for each, and a manifest."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,7 +91,7 @@ def node_prefix(number: int) -> str:
 
 
 def is_graph_folder(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    return os.path.isfile(path / MANIFEST)  # noqa: PTH113  (Path raises on too long a name)
 
 
 def read_graph_folder(folder: Path) -> GraphFolder:

@@ -62,7 +62,9 @@ def test_steps_past_the_limit_of_a_whole_engine_become_loops(monkeypatch):
     check(model, x)
 
 
-def test_a_dynamic_length():
+def test_a_dynamic_length(monkeypatch):
+    # torch's patch is hidden by what any earlier export of an LSTM left in this cache.
+    monkeypatch.setattr(torch.ops.aten.lstm.input, "_dispatch_cache", {})
     model, steps = WithoutStates(nn.LSTM(4, 5, bidirectional=True)), {0: Dim.DYNAMIC(min=2, max=40)}
     others = [(randn(2, 2, 4),), (randn(19, 2, 4),)]
     with torch.backends.mkldnn.flags(enabled=False), register_lstm_while_loop_decomposition():

@@ -203,7 +203,7 @@ def test_a_size_follows_its_float_into_pytorch(excluded):
 
 
 def with_mask(x):
-    return (x[x.sin() > 0.8] * 2).sum() + x
+    return (x[x.sin() > 0.8] * 2).cumsum(0).sum() + x
 
 
 def with_float_item(x):

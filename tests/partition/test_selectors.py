@@ -143,10 +143,10 @@ def test_a_name_that_another_compiler_gave_holds_for_one_graph():
         opened(Net(edited=True)).by_name(settings)
 
 
-def test_another_compiler_is_told_the_op_of_a_selector():
+def test_another_compiler_is_told_the_node_of_a_selector():
     session = opened(Net(), precision="fp16", fp32_nodes="pow_1")
     options = autocast_options(session.exported.snapshot, session.lasting())
-    assert options["autocast_excluded_ops"] == {"torch.ops.aten.pow.Tensor_Scalar"}
+    assert options["autocast_excluded_nodes"] == {"^pow_1$"}
 
 
 def test_typed_names_and_patterns_keep_their_meaning():

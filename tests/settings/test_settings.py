@@ -51,7 +51,7 @@ def test_spellings(file, content):
     [
         ("min_blok_size = 3", "no setting 'min_blok_size'. Did you mean min_block_size"),
         ('partitioner = "globl"', "not 'globl'. Did you mean global"),
-        ('decline_dtypes = "int46"', "no dtype 'int46'. Did you mean int64"),
+        ('decline_dtypes = "int46"', "no dtype 'int46'. Did you mean .*int64"),
         ("min_block_size = 0", "min_block_size must be a whole number, 1 or more, not 0"),
         ("min_block_size = true", "min_block_size must be a whole number"),
         ("min_block_size = inf", "min_block_size must be a whole number"),

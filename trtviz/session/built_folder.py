@@ -1,5 +1,6 @@
 """Verifying a built folder: its own engines and weights, against the model that it came from."""
 
+import os
 from pathlib import Path
 
 from compiler.base.errors import InputError
@@ -15,7 +16,7 @@ JUDGING = ("inputs", "metrics", "atol", "rtol", "reference", "imports", "trust",
 
 
 def is_built_folder(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    return os.path.isfile(path / MANIFEST)  # noqa: PTH113  (Path raises on too long a name)
 
 
 def verify_folder(folder: Path, settings: Settings, progress: Progress = silent) -> Verification:
