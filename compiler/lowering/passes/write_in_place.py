@@ -59,9 +59,9 @@ def _writes(value: Any, is_start: Callable[[fx.Node], bool]) -> list[Write]:
 
 
 def _last_writes(node: fx.Node) -> list[Write]:
-    if node.kwargs or _has_mask(node):
+    if node.kwargs:
         return []
-    if node.target in INDEXED:
+    if node.target in INDEXED and not _has_mask(node):
         return [((INDEXED[node.target], *node.args[1:]),)]
     if node.target not in VIEWS:
         return []
