@@ -41,6 +41,15 @@ def test_what_is_stored_does_not_grow(name):
     assert not {"embedding", "lgamma", "linear"} & set(lowering.ops)
 
 
+def test_a_repeat_that_is_left_also_feeds_a_folded_node():
+    def function(m, x):
+        repeated = m.w.repeat(len(x), 1).view(x.shape)
+        return repeated * x + repeated.sum(0).sin()
+
+    lowering = lowered(Holder(function, w=torch.randn(64, 64)), torch.randn(12, 64, 64))
+    assert "repeat" in lowering.ops and "sin" not in lowering.ops
+
+
 def test_an_op_that_no_engine_could_run_is_still_folded():
     model = Holder(lambda m, x: x * m.w.repeat(1, 4, 1).lgamma(), w=torch.rand(4, 16, 64))
     assert lowered(model, torch.randn(4, 64, 64)).ops == ["mul"]

@@ -11,10 +11,10 @@ from compiler.program.program import Program, fake_of, is_erased
 def fold_constants(program: Program) -> None:
     store_batches_once(program)
     constants, folder = constant_nodes(program), ConstantFolder()
+    for node in constants:  # a repeat that is left to the engine may feed a folded node too
+        folder.add(node)
     leave_repeats(program, constants)
     explain_unfolded(program, constants)
-    for node in constants:
-        folder.add(node)
     edge = [
         node
         for node in constants
