@@ -74,7 +74,8 @@ class _Splitter:
 
     def _make(self, node: fx.Node) -> fx.Node:
         memories = _memories(node) & self._shared
-        parents = [source for source in node.all_input_nodes if _memories(source) & memories]
+        sources = node.all_input_nodes if memories else []
+        parents = [source for source in sources if _memories(source) & memories]
         if not parents:
             self.from_core.append(node)
             return self.views.call_method("__getitem__", (self._results, len(self.from_core) - 1))
@@ -92,7 +93,10 @@ def _without_gradient(tensor: torch.Tensor) -> torch.Tensor:
 
 def _memories(node: fx.Node) -> set[Hashable]:
     strided = (x for x in tensors_in(traced_value(node)) if x.layout == torch.strided)
-    return {tensor.untyped_storage() for tensor in strided}
+    try:
+        return {tensor.untyped_storage() for tensor in strided}
+    except NotImplementedError as error:  # vmap and grad wrap their tensors, and hide the memory
+        raise NeedsPyTorch("it may give or change a view within vmap or torch.func") from error
 
 
 def _refuse_reshaping(graph: fx.Graph, visible: set[Hashable]) -> None:

@@ -14,6 +14,8 @@ MAP = "higher_order.map_impl"
 ASSOCIATIVE_SCAN = "higher_order.associative_scan"
 VMAP = "higher_order.vmap"
 """Ours. It takes a size, a randomness, in_dims, out_dims, a body and the operands."""
+HOLDING = "since it holds"
+"""The words by which a reason blames a node within a body."""
 
 
 class Form(NamedTuple):
@@ -100,13 +102,13 @@ def held_back_by(holder: Node, inner: Node, reason: Reason) -> Reason:
         return reason._replace(message=reason.message.replace(inner.name, holder.name, 1))
     source = inner.origin.source or holder.origin.source
     what = f"{inner.op}, {source.short}" if source else inner.op
-    message = f"All of {holder.name} runs in PyTorch, since it holds {inner.name} ({what})."
+    message = f"All of {holder.name} runs in PyTorch, {HOLDING} {inner.name} ({what})."
     return reason._replace(message=f"{message} {reason.message}")
 
 
 def blames(reason: Reason, inner: Node) -> bool:
     """Whether a reason from ``held_back_by`` names this node."""
-    return f"since it holds {inner.name} (" in reason.message
+    return f"{HOLDING} {inner.name} (" in reason.message
 
 
 def renamed(graph: Snapshot, names: Mapping[str, str]) -> Snapshot:

@@ -5,7 +5,7 @@ converter takes it, so every partitioner splits the model there, as dynamo did.
 """
 
 from compiler.graph.lowered import Reason
-from compiler.graph.snapshot import Node
+from compiler.graph.snapshot import GETITEM, Node, Snapshot
 
 GRAPH_BREAK = "trtviz.graph_break.default"
 ARGUMENTS = ("values", "after", "reason", "remedy")
@@ -19,3 +19,10 @@ def break_reason(node: Node) -> Reason:
 def break_place(node: Node) -> str:
     """What tells one break from another. It is empty for any other node."""
     return str(node.origin.source or "") if node.op == GRAPH_BREAK else ""
+
+
+def break_nodes(graph: Snapshot) -> set[str]:
+    """The breaks, and the nodes that unpack their results. None is an op of the model."""
+    breaks = [node.name for node in graph.ops if node.op == GRAPH_BREAK]
+    users = (user for name in breaks for user in graph.users[name])
+    return {*breaks, *(user for user in users if graph[user].op == GETITEM)}

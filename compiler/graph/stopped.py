@@ -1,7 +1,8 @@
 """A lowering that a pass has stopped: the stages so far, with the node at fault marked."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 from compiler.base.errors import CheckFailed, InputError
@@ -64,6 +65,20 @@ def stopped(
     note = f"{FAILED} at {node.name}" if node else FAILED
     last = Stage(failure.name, Snapshot(failure.name, nodes), True, seconds, note, valid=False)
     return LoweredModel((*stages, last), {}, "", failure=failure)
+
+
+def reworded(lowering: LoweredModel, reword: Callable[[str], str]) -> LoweredModel:
+    """A stopped lowering with its error's message changed, also on the node that it marks."""
+    assert lowering.failure is not None
+    failure, (*earlier, last) = lowering.failure, lowering.stages
+    nodes = tuple(
+        node._replace(note=reword(node.note)) if node.name == failure.node else node
+        for node in last.snapshot.nodes
+    )
+    stages = (*earlier, last._replace(snapshot=Snapshot(last.name, nodes)))
+    return replace(
+        lowering, stages=stages, failure=failure._replace(message=reword(failure.message))
+    )
 
 
 def _source_of(node: Node, graph: Snapshot) -> Frame | None:

@@ -6,7 +6,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 from compiler.base.text import listed, plural
-from compiler.graph.breaks import GRAPH_BREAK, break_place
+from compiler.graph.bodies import FORMS, HOLDING
+from compiler.graph.breaks import GRAPH_BREAK, break_nodes, break_place
 from compiler.graph.data_sizes import DataSizes
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Snapshot, short_op
@@ -37,6 +38,8 @@ class Blocker(NamedTuple):
     after: Coverage
     reason: Reason
     sources: tuple[str, ...]
+    freed: int
+    """How many of ``nodes`` are ops of the model, which those of a graph break are not."""
 
     @property
     def op(self) -> str:
@@ -44,7 +47,7 @@ class Blocker(NamedTuple):
 
     @property
     def stranded_returning(self) -> int:
-        return max(self.after.in_tensorrt - self.now.in_tensorrt - len(self.nodes), 0)
+        return max(self.after.in_tensorrt - self.now.in_tensorrt - self.freed, 0)
 
     @property
     def subject(self) -> str:
@@ -54,10 +57,16 @@ class Blocker(NamedTuple):
         if set(self.ops) == {GRAPH_BREAK}:
             places = listed([source.rpartition("/")[2] for source in self.sources], OPS_NAMED)
             return f"the graph {'break' if len(self.ops) == 1 else 'breaks'} at {places}"
-        *others, last = names = list(dict.fromkeys(map(short_op, self.ops)))
+        *others, last = names = list(dict.fromkeys(map(self._in_words, self.ops)))
         if len(names) > OPS_NAMED:
             return listed(names, OPS_NAMED - 1)
         return f"{', '.join(others)} and {last}" if others else last
+
+    def _in_words(self, op: str) -> str:
+        if op == GRAPH_BREAK:
+            return plural(self.ops.count(op), "graph break")
+        is_held_back = op in FORMS and HOLDING in self.reason.message
+        return f"what blocks {short_op(op)}" if is_held_back else short_op(op)
 
     @property
     def pronoun(self) -> str:
@@ -133,11 +142,12 @@ def caveats(settings: Settings) -> list[str]:
 def rank_blockers(lowering: LoweredModel, settings: Settings) -> list[Blocker]:
     blocked = blocked_nodes(lowering, settings)
     now, snapshot = _coverage(lowering, settings, blocked), lowering.lowered
-    blockers = []
+    blockers, breaks = [], break_nodes(snapshot)
     for (op, _), names in _by_op(snapshot, blocked).items():
         after = _coverage(lowering, settings, blocked.keys() - names)
         sources = {str(frame): None for name in names if (frame := snapshot[name].origin.source)}
-        blockers.append(Blocker((op,), tuple(names), now, after, blocked[names[0]], tuple(sources)))
+        reason, freed = blocked[names[0]], len(set(names) - breaks)
+        blockers.append(Blocker((op,), tuple(names), now, after, reason, tuple(sources), freed))
     return sorted(blockers, key=_rank)
 
 
@@ -226,6 +236,7 @@ def _together(members: Sequence[Blocker], after: Coverage) -> Blocker:
         after=after,
         reason=reason,
         sources=tuple(dict.fromkeys(source for member in members for source in member.sources)),
+        freed=sum(member.freed for member in members),
     )
 
 
@@ -249,7 +260,10 @@ def _rank(blocker: Blocker) -> tuple[int, int, str]:
 def _coverage(lowering: LoweredModel, settings: Settings, blocked: Iterable[str]) -> Coverage:
     graph = index_graph(lowering, settings, set(blocked))
     slots = PARTITIONERS[settings.partitioner](graph).slots
-    return _measure(slots, engine_sizes(block_sizes(graph, slots), graph.minimum))
+    engines = engine_sizes(block_sizes(graph, slots), graph.minimum)
+    if breaks := break_nodes(lowering.lowered):
+        slots = [slot for slot, node in zip(slots, lowering.lowered.ops) if node.name not in breaks]
+    return _measure(slots, engines)
 
 
 def _measure(slots: list[int], engines: Collection[int]) -> Coverage:

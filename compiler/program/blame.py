@@ -16,6 +16,7 @@ from typing import NamedTuple
 from torch import fx
 
 from compiler.base.errors import CheckFailed, InputError, TrtvizError, first_line
+from compiler.graph.bodies import holds_bodies, inner_ops
 from compiler.graph.lowered import FailedPass
 from compiler.graph.snapshot import Node
 
@@ -45,6 +46,23 @@ def blame(
     frame, line = _places(error)[-1]
     raised_at = "" if isinstance(error, TrtvizError) else f"{frame.f_code.co_filename}:{line}"
     return FailedPass(name, node, None, first_line(error), raised_at, is_refusal=is_refusal)
+
+
+def points_to_no_node(error: BaseException, graph: fx.Graph) -> bool:
+    """Whether a pass on ``graph`` broke over something else than one of its nodes."""
+    is_verdict = isinstance(error, TrtvizError)
+    return not (is_verdict or any(node.graph is graph for node in _suspects(error)))
+
+
+def naming_inner_node(failure: FailedPass, error: BaseException, holder: Node | None) -> FailedPass:
+    """For a failure in a body, ``holder`` is the node at fault, and the message names the inner."""
+    inner = {node.name: node for node in inner_ops(holder)} if holder else {}
+    suspects = [inner[node.name] for node in _suspects(error) if node.name in inner]
+    if not suspects:
+        return failure
+    node = min(suspects, key=holds_bodies)  # a holder is only on the way to the node
+    place = f"at {node.name}, {node.op}, within {failure.node}"
+    return failure._replace(message=f"{failure.message} ({place})")
 
 
 def _likeliest(suspects: Iterable[Node]) -> str | None:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from compiler.protocol.quantized import QuantizedProduct
 
 Fault = Literal["convert", "build", "crash", "hang", "run", "accuracy"]
-Cause = Literal["rounding", "overflow", "ties", "converter", "tensorrt"]
+Cause = Literal["rounding", "overflow", "ties", "converter", "tensorrt", "reference"]
 REMEDIES: dict[Cause, str] = {
     "rounding": "This model amplifies the precision's rounding, and no node is at fault. Judge it "
     "by its task with --metric, or keep more of it in fp32.",
@@ -15,9 +15,11 @@ REMEDIES: dict[Cause, str] = {
     "ties": "Scores are so near that rounding changes which one wins. Judge it with --metric, such "
     "as top1, or keep the scores in fp32.",
     "converter": "The emulator is wrong too, so a converter or a pass is. `trtviz bisect`, with "
-    "the same flags, finds it and a fix.",
-    "tensorrt": "Only the real engine is wrong. `trtviz bisect`, with the same flags, finds a "
-    "barrier to the fusion at fault, or else the nodes to keep out of it.",
+    "the same settings but no reference, finds it and a fix.",
+    "tensorrt": "Only the real engine is wrong. `trtviz bisect`, with the same settings but no "
+    "reference, finds a barrier to the fusion at fault, or else the nodes to keep out of it.",
+    "reference": "The two exports differ in PyTorch already, before anything is compiled. "
+    "`trtviz compare REFERENCE --with MODEL` shows where.",
 }
 
 

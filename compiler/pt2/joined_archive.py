@@ -1,6 +1,7 @@
 """A folder of ``torch.compile``'s graphs, read as if it were one .pt2."""
 
 import json
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -30,6 +31,18 @@ COPIED = ("archive_format", "archive_version", ".data/version", "byteorder")
 def open_archive(path: Path, program: str = "", join_inputs: JoinInputs | None = None) -> Archive:
     """A .pt2, or a folder of graphs. Only torch can join the example inputs of those."""
     return JoinedArchive(path, join_inputs) if is_graph_folder(path) else Archive(path, program)
+
+
+def require_a_graph(archive: Archive, action: str) -> None:
+    """Refuses a folder with no graph. ``action`` completes "so there is nothing to ..."."""
+    if not isinstance(archive, JoinedArchive) or archive.folder.shown:
+        return
+    failure = next((graph.failure for graph in archive.folder.graphs if graph.failure), "")
+    cause = f" One ran in PyTorch, because {failure.rstrip('.')}." if failure else ""
+    raise InputError(
+        f"torch.compile saved no graph in {archive.path}, so there is nothing to {action}.{cause} "
+        f"`trtviz report {shlex.quote(str(archive.path))}` lists what stood in its way."
+    )
 
 
 class JoinedArchive(MemoryArchive):

@@ -11,6 +11,8 @@ from compiler.device.gpus import pick_runner
 from compiler.device.library import load_library
 from compiler.engine.spec import EngineSpec
 from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.graph.size_names import SizeNames
+from compiler.graph.stopped import PassFailed, error_of, reworded
 from compiler.lowering.driver import Observer
 from compiler.partition.barriers import barred_nodes
 from compiler.partition.result import Partition
@@ -116,7 +118,13 @@ class LoadedModel:
     def lower(
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
     ) -> Lowered:
-        return target_of(settings).lower(self, settings, progress, observers)
+        try:
+            return target_of(settings).lower(self, settings, progress, observers)
+        except PassFailed as error:
+            self.ranges(settings)  # a bad range is no fault of the pass that first reads it
+            graphs = (stage.snapshot for stage in error.lowering.stages)
+            sizes = SizeNames(self.exported.symbols, settings.size_names, graphs)
+            raise error_of(reworded(error.lowering, sizes.text)) from error.__cause__
 
     def partition(self, settings: Settings, progress: Progress = silent) -> Partition:
         return self.lowered(settings, progress).partition(settings, progress)

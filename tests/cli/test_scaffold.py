@@ -113,6 +113,19 @@ def test_the_test_fails_until_the_converter_is_written_and_right(trtviz):
     assert outcomes(written, STIRLING) == [None, None]
 
 
+def test_an_op_within_a_branch_is_scaffolded_and_traced(trtviz):
+    def model(x):
+        return torch.cond(x.sum() < 0, lambda t: torch.lgamma(t + 2), torch.sin, (x,))
+
+    path = export(model, torch.rand(3, 5))
+    ran = trtviz("scaffold", path, "lgamma", "--json")
+    assert ran.data["nodes"] == ["lgamma"] and not ran.err
+    assert all("out of tolerance" in error for error in outcomes(ran.data, "return x - 2"))
+    assert outcomes(ran.data, STIRLING) == [None]
+    traced = trtviz("show", path, "--trace", "lgamma", "--json")
+    assert traced.data["node"]["name"] == "cond" and "lgamma is within cond" in traced.err
+
+
 def hostile_copy(path):
     """With the payload in a node's name and in every source line."""
     contents = members(path)

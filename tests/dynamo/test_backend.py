@@ -227,6 +227,22 @@ def test_what_engines_cannot_differentiate_runs_in_pytorch(compile_, function, c
         gradient(compile_(function, require_full_compilation=True))
 
 
+@pytest.mark.filterwarnings("ignore:.*It runs in PyTorch")
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.vmap])
+def test_a_function_transform_gives_what_eager_does(compile_, transform):
+    def function(x):
+        return transform(lambda row: row.sin().sum())(x)
+
+    assert_same(compile_(function)(X), function(X))
+
+
+def test_a_view_from_within_vmap_stays_a_view(compile_):
+    x = X.clone()
+    with pytest.warns(UserWarning, match="within vmap"):
+        compile_(lambda x: torch.vmap(lambda row: row[0])(x))(x).zero_()
+    assert not x[:, 0].any()
+
+
 def test_a_hook_on_a_tensor_is_called(compile_):
     def function(x):
         y = x * 2

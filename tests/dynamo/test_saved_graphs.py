@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import trtviz
+from compiler.targets.torchtrt.archive import load_with_torch
 from tests.tui.driving import in_loop, opened
 from trtviz.backend import BACKEND
 from trtviz.cli.main import main
@@ -91,7 +92,9 @@ def test_advice_ranks_breaks_with_ops(run, folder):
         each["sources"][0]: (each["reason"]["code"], each["engines_after"]) for each in blockers
     }
     assert after[PRINT] == after[BRANCH] == ("graph_break", 3)
-    assert len(blockers) == 3 and blockers[-1]["op"] == "aten.lgamma.default"
+    assert len(blockers) == 3
+    assert sorted(each["in_tensorrt_after"] for each in blockers) == [8, 8, 9]
+    assert not any(each["stranded_returning"] for each in blockers)
     # The two graphs around the print have 4 ops in all. The break itself is no fifth.
     blockers = run("advise", folder, "--min-block-size", 5)["blockers"]
     assert [each["engines_after"] for each in blockers if each["sources"] == [PRINT]] == [0]
@@ -135,6 +138,15 @@ def test_what_needs_a_whole_model_says_so(run, folder, tmp_path):
         session.save(tmp_path)
     refusal = run("show", folder, "-o", folder / "graph_1.pt2", "--force")
     assert "an input of this run" in refusal["error"]
+
+
+def test_a_folder_with_no_graph_says_so(compile_, run, tmp_path):
+    with pytest.warns(UserWarning, match="It runs in PyTorch"):
+        compile_(lambda x: torch.vmap(lambda row: row[0])(x), save=tmp_path)(X)
+    for command in ("snippet", "verify", "bisect"):
+        assert "saved no graph" in run(command, tmp_path)["error"]
+    with trtviz.open(tmp_path) as session, pytest.raises(trtviz.InputError, match="within vmap"):
+        load_with_torch(session.archive, session.exported, [], torch.device("cpu"), False)
 
 
 def test_a_node_of_the_folder_can_be_named_in_the_options(compile_, built):

@@ -2,7 +2,9 @@ import pytest
 import torch
 
 from compiler.graph.bodies import every_graph, every_op
+from compiler.graph.stopped import PassFailed
 from compiler.lowering import pipeline
+from compiler.partition.advice import advise
 from compiler.program import bounded
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
@@ -83,6 +85,25 @@ def test_a_users_pass_reaches_bodies_and_may_fail_there(monkeypatch):
     assert not partition.reasons
     [warning] = partition.warnings
     assert "only_at_the_top was not applied within cond" in warning
+
+
+def test_a_users_pass_that_raises_at_a_node_of_a_body_has_failed(monkeypatch):
+    def no_lgamma(program):
+        program.rewrite(lambda _, node: 1 / 0, "aten.lgamma")
+
+    added = [*pipeline.PASSES, pipeline.Pass(no_lgamma)]
+    monkeypatch.setattr("compiler.lowering.driver.PASSES", added)
+    with pytest.raises(PassFailed) as raised:
+        split(models.unsupported)
+    failure = raised.value.failure
+    assert (failure.name, failure.node) == ("no_lgamma", "cond")
+    assert failure.message.endswith("by zero (at lgamma, aten.lgamma.default, within cond)")
+
+
+def test_advice_is_to_mend_what_a_branch_holds_and_not_to_drop_it():
+    settings = Settings(min_block_size=1)
+    lowering = LoadedModel(models.unsupported.path, settings).lowered(settings).lowering
+    assert advise(lowering, settings).first.subject == "what blocks cond"
 
 
 def test_both_branches_get_low_precision_unless_a_setting_names_them():

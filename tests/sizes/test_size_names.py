@@ -16,6 +16,7 @@ from compiler.graph.size_names import SizeNames, brief
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.graph.symbols import input_symbols
 from compiler.graph.values import Value
+from compiler.lowering import driver, pipeline
 from compiler.pt2.partners import with_partners
 from compiler.settings.options import Settings
 from tests.support import export
@@ -216,3 +217,23 @@ def test_which_guards_make_partners(guard, are_partners):
     symbols = symbols_of(x=("s1",), y=("s2",), z=("s3",))
     first, *_ = with_partners(symbols, Snapshot("", ()), [guard])
     assert first.partners == (("s2",) if are_partners else ())
+
+
+def test_networkx_graphs_and_ports_name_their_sizes(detector):
+    with Session(detector, in_process=True) as session:
+        shape = session.graph("exported").nodes["image"]["shape"]
+        ports = [port for built in session.build() for port in (*built.inputs, *built.outputs)]
+    assert shape == ("image.0", 3, "image.2", 6)
+    assert "f32[image.0,3,image.2,6]" in [port.value for port in ports]
+    assert not TORCH_SYMBOL.search(str(ports))
+
+
+def test_the_error_of_a_failed_pass_names_its_sizes(detector, monkeypatch):
+    def quoting(program):
+        program.rewrite(lambda _, node: int(str(api.fake_of(node).shape)), "aten.mul")
+
+    monkeypatch.setattr(driver, "PASSES", [pipeline.Pass(quoting)])
+    with Session(detector, Settings(size_names="batch=image.0"), in_process=True) as session:
+        with pytest.raises(api.PassFailed, match=r"\[batch, 3, image.2, 6\]"):
+            session.lowering()
+        assert "[batch, 3," in session.lowering_so_far().lowered["mul"].note

@@ -97,6 +97,34 @@ def test_view_only_is_suggested_with_a_command_that_takes_it(trtviz, in_multiple
         assert trtviz(*shlex.split(suggested))[0] == 0
 
 
+def test_view_only_is_suggested_for_the_model_of_a_built_folder(
+    trtviz, in_multiples, tmp_path, monkeypatch
+):
+    def refuse(*_):
+        raise InputError("Pass --trust if you trust the file, or open it with --view-only.")
+
+    assert trtviz("build", in_multiples, "-o", tmp_path)[0] == 0
+    monkeypatch.setattr(Session, "run", refuse)
+    said = trtviz("verify", tmp_path, "--reference", in_multiples)[1]
+    [suggested] = re.findall(r"`trtviz (.*)`", said)
+    assert trtviz(*shlex.split(suggested))[0] == 0
+
+
+def test_a_reference_that_differs_is_not_left_to_bisect_which_refuses_it(trtviz):
+    model, other = (export(function, torch.rand(4)) for function in (lambda x: x + 1, lambda x: -x))
+    status, said = trtviz("verify", model, "--reference", other)
+    assert status == 1 and "[reference]" in said and "bisect" not in said
+    [suggested] = re.findall(r"`trtviz (compare .*)`", said)
+    words = [{"REFERENCE": other, "MODEL": model}.get(word, word) for word in suggested.split()]
+    assert "outputs DIFFER" in trtviz(*words)[1]
+
+
+def test_a_bad_range_is_not_blamed_on_the_pass_that_reads_it(trtviz):
+    path = export(lambda x: x[x > 0].sum(), torch.rand(4), dynamic=[{0: Dim("n", max=8)}])
+    status, said = trtviz("report", path, "--shape-range", "*.0=2:99")
+    assert status == 2 and "was exported for sizes" in said and "pass" not in said
+
+
 COMMANDS = ["report", "show", "advise", "build", "verify", "bisect", "snippet", "export -o map.dot"]
 
 

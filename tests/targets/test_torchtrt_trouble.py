@@ -12,6 +12,7 @@ from torch.export import Dim
 from compiler.base.errors import InputError
 from compiler.device.gpus import gpu_problem
 from compiler.graph.stopped import PassFailed
+from compiler.targets.torchtrt.shared_writes import shared_write
 from tests.support import save
 from tests.targets.test_torchtrt import ROOT, TORCHTRT, installed
 from trtviz.cli.snippet import SNIPPET
@@ -129,3 +130,22 @@ def test_that_script_runs_as_pasted_on_the_file_itself(session, script):
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == pytest.approx([8.7616], abs=1e-3)
+
+
+class TwoNames(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = [torch.zeros(4)]
+        self.register_buffer("cache", self.layers[0], persistent=False)
+
+    def forward(self, x):
+        self.layers[0][:2].add_(x)
+        return self.layers[0] * 2
+
+
+def test_a_write_to_a_tensor_with_two_names_is_found():
+    path = save(torch.export.export(TwoNames(), (torch.ones(2),)))
+    found = shared_write(torch.export.load(path))
+    assert found.node == "add_" and "cache" in found.cause
+    plain = torch.export.export(Awkward(), (torch.ones(4), ""), {"step": torch.ones(1, 2, 1, 4)})
+    assert shared_write(plain) is None

@@ -11,6 +11,7 @@ from compiler.partition.pieces import Cutter
 from compiler.protocol.bisecting import Finding
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.requests import StampImports
+from compiler.pt2.joined_archive import require_a_graph
 from compiler.settings.options import Settings
 from trtviz.bisection.forecast import Forecast, time_left
 from trtviz.bisection.journal import Journal, JournalEntry, entry_of
@@ -45,6 +46,7 @@ class Bisector:
         """
         self.session, self.settings = session, settings or session.settings
         refuse_reference(self.settings)
+        require_a_graph(session.archive, "bisect")
         if jobs is not None and jobs < 1:
             raise InputError(f"jobs must be 1 or more, not {jobs}.")
         self.plan = plan or Plan()

@@ -54,7 +54,7 @@ def _lines(
     if failed:
         untouched = f", so {folder} was left as it was" if folder else ""
         yield f"{plural(len(failed), 'engine')} failed{untouched}."
-        yield "`trtviz bisect`, with the same flags, finds the node."
+        yield "`trtviz bisect`, with the same settings, finds the node."
     elif folder:
         yield f"Wrote {plural(len(built), 'engine')} to {folder}."
         yield f"Run the model with trtviz.load({str(folder)!r})."

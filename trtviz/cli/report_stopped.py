@@ -22,7 +22,7 @@ CHANGE_CELLS = 32
 def report_stopped(call: Call, stopped: LoweredModel) -> int:
     assert stopped.failure is not None
     sizes = call.session.sizes()
-    failure = stopped.failure._replace(message=sizes.text(stopped.failure.message))
+    failure = stopped.failure
     graph, sentence = sizes.graph(stopped.lowered), failure_sentence(failure)
     is_searching = not getattr(call.arguments, "no_search", False)
     attempts = search(call.session, stopped, call.progress) if is_searching else []

@@ -8,6 +8,7 @@ from compiler.base.errors import InputError, did_you_mean
 from compiler.base.files import fill, replacing_together
 from compiler.base.outputs import FileKind
 from compiler.base.text import listed, plural
+from compiler.graph.bodies import blames, every_graph, every_op
 from compiler.graph.snapshot import GETITEM, Node, Snapshot
 from compiler.partition.matching import OpMatcher, op_key, op_spellings
 from compiler.partition.result import Partition
@@ -55,30 +56,35 @@ def _nodes_meant(call: Call) -> tuple[Settings, list[Node]]:
         if nodes := _calls_of(typed, session.lowering(whole, call.progress).lowered):
             call.warn(f"{typed} needs no converter: lowering breaks it into ops that have one.")
             return whole, nodes
-    elif not nodes and typed in graph and graph[typed].kind == "op":
-        nodes = [producer_of(graph, graph[typed])]
+    elif not nodes:
+        holding = (part for part in every_graph(graph) if typed in part)
+        nodes = [producer_of(part, part[typed]) for part in holding if part[typed].kind == "op"]
     if not nodes:
         raise _no_such_op(call, partition)
-    blockers = set(partition.blockers)
-    if blockers.isdisjoint(node.name for node in nodes):
+    held_back = [partition.reasons[name] for name in partition.blockers]
+    blockers = {node.name for node in nodes if any(blames(why, node) for why in held_back)}
+    blockers.update(partition.blockers)
+    # A branch or a loop names only the first node that holds it back.
+    is_certain = all(node.name in graph for node in nodes)
+    if is_certain and blockers.isdisjoint(node.name for node in nodes):
         call.warn(f"{nodes[0].op} has a converter already. Yours will replace it.")
     return call.settings, sorted(nodes, key=lambda node: node.name not in blockers)
 
 
 def _calls_of(typed: str, graph: Snapshot) -> list[Node]:
     key = op_key(typed)
-    return [node for node in graph.ops if key in op_spellings(node.op) and node.op != GETITEM]
+    return [node for node in every_op(graph) if key in op_spellings(node.op) and node.op != GETITEM]
 
 
 def _no_such_op(call: Call, partition: Partition) -> InputError:
     typed, graph = call.arguments.op, partition.snapshot
     matches = OpMatcher([typed]).matches
-    if made := {node.op: None for node in graph.ops if matches(node) and node.op != GETITEM}:
+    if made := {node.op: None for node in every_op(graph) if matches(node) and node.op != GETITEM}:
         return InputError(f"Lowering turns {typed} into {listed(made)}. Name one of those.")
-    if any(map(matches, call.session.exported.snapshot.ops)):
+    if any(map(matches, every_op(call.session.exported.snapshot))):
         return InputError(f"Lowering removes every {typed}, so it needs no converter.")
     blockers = {producer_of(graph, graph[name]).short_op: None for name in partition.blockers}
-    hint = did_you_mean(typed, {node.short_op for node in graph.ops})
+    hint = did_you_mean(typed, {node.short_op for node in every_op(graph)})
     known = f" Those in PyTorch are {listed(blockers, 8)}." if blockers else ""
     return InputError(f"The model has no op or node {typed!r}.{hint}{known}")
 

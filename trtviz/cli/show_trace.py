@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from compiler.base.errors import InputError, did_you_mean
+from compiler.graph.bodies import inner_ops
 from compiler.graph.diff import node_line
 from compiler.graph.lowered import LoweredModel
 from compiler.graph.snapshot import Node
@@ -19,6 +20,8 @@ def show_trace(call: Call, name: str) -> None:
     lowering = call.session.lowering_so_far(call.progress)
     partition = None if lowering.failure else call.session.partition(progress=call.progress)
     node = _node_named(lowering, name)
+    if node.name != name:
+        call.warn(f"{name} is within {node.name}, so this is the trace of {node.name}.")
     named = call.session.sizes().node
     steps = [
         step._replace(nodes=step.nodes and list(map(named, step.nodes)))
@@ -40,6 +43,9 @@ def _node_named(lowering: LoweredModel, name: str) -> Node:
     for graph in graphs:
         if name in graph:
             return graph[name]
+    for holder in (node for graph in graphs for node in graph.ops):
+        if any(inner.name == name for inner in inner_ops(holder)):
+            return holder
     hint = did_you_mean(name, [*graphs[0].by_name, *graphs[-1].by_name])
     raise InputError(f"No stage has a node {name!r}.{hint or ' `trtviz show` lists them.'}")
 

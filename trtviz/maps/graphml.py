@@ -21,10 +21,6 @@ def graphml_of(session: Session, subject: Subject, stage: str) -> bytes:
             kept = {block.name for name in kept if (block := subject.block_of(name))}
         read = {source for name in kept for source in graph.predecessors(name)}
         graph.remove_nodes_from(set(graph) - kept - read)
-    sizes = session.sizes()
-    for name, shape in graph.nodes(data="shape"):
-        if shape:
-            graph.nodes[name]["shape"] = tuple(sizes.formula(str(size)) for size in shape)
     for *_, attributes in (*graph.nodes(data=True), *graph.edges(data=True)):
         attributes.update({key: _scalar(value) for key, value in attributes.items()})
     file = BytesIO()

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from compiler.graph.size_names import SizeNames
+from compiler.graph.snapshot import Snapshot
 from compiler.partition.result import Block
 from compiler.protocol.events import BuildFinished, BuildStarted
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Build
-from compiler.protocol.results import EngineResult
+from compiler.protocol.results import EngineResult, Port
 from trtviz.session.executors import WorkerLost
 
 
@@ -37,3 +39,13 @@ def build_each(
             block = lost.during.block
             failed = EngineResult(block.name, fault=lost.fault, message=str(lost), log=lost.log)
             finish(block, failed)
+
+
+def with_named_sizes(result: EngineResult, graph: Snapshot, sizes: SizeNames) -> EngineResult:
+    """The builder knows dynamic sizes only by torch's symbols."""
+
+    def named(ports: Sequence[Port]) -> tuple[Port, ...]:
+        return tuple(p._replace(value=str(sizes.value(graph[p.node].value))) for p in ports)
+
+    inputs, outputs = named(result.inputs), named(result.outputs)
+    return result._replace(inputs=inputs, outputs=outputs, message=sizes.text(result.message))

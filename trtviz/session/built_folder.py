@@ -21,7 +21,7 @@ def is_built_folder(path: Path) -> bool:
 
 def verify_folder(folder: Path, settings: Settings, progress: Progress = silent) -> Verification:
     unused = [OPTIONS[name].flag for name in settings.differences() if name not in JUDGING]
-    model = Path(settings.reference) if settings.reference else _model_of(folder)
+    model = Path(settings.reference) if settings.reference else model_of(folder)
     with Session(model, settings.replace(reference="")) as session:
         result = session.run(VerifyBuilt(folder), progress)
     if not unused:
@@ -30,7 +30,7 @@ def verify_folder(folder: Path, settings: Settings, progress: Progress = silent)
     return result._replace(warnings=(*result.warnings, warning))
 
 
-def _model_of(folder: Path) -> Path:
+def model_of(folder: Path) -> Path:
     """A folder records only the name of its model, which is looked for beside it and here."""
     name = Path(read_manifest(folder).model).name
     for path in (folder.resolve().parent / name, Path(name)):

@@ -7,17 +7,18 @@ import networkx
 
 from compiler.graph.lowered import LoweredModel, Stage
 from compiler.graph.ranges import Ranges
+from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import GETITEM, Node, Snapshot
 from compiler.partition.costs import CostModel
 from compiler.partition.result import Block, Partition
 
 
 def node_digraph(
-    snapshot: Snapshot, ranges: Ranges, partition: Partition | None = None
+    snapshot: Snapshot, ranges: Ranges, sizes: SizeNames, partition: Partition | None = None
 ) -> networkx.DiGraph:
     """A node for each of the snapshot's, and an edge to it from each one that it reads."""
     graph, costs = networkx.DiGraph(name=snapshot.name), _cost_model(snapshot, ranges)
-    for node in snapshot.nodes:
+    for node in sizes.graph(snapshot).nodes:
         graph.add_node(node.name, **_facts(node), **_placement(node.name, partition))
     for node in snapshot.nodes:
         for source in node.inputs:
@@ -51,7 +52,7 @@ def _facts(node: Node) -> dict[str, Any]:
         "kind": node.kind,
         "op": node.op,
         "dtype": node.value.dtype,
-        "shape": node.value.shape,
+        "shape": tuple(n if isinstance(n, int) else str(n) for n in node.value.shape),
         "module": node.origin.module,
         "source": str(node.origin.source or ""),
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 from compiler.base.errors import InputError
 from compiler.pt2.archive import Archive
 from compiler.pt2.graph_folder import MANIFEST, GraphFolder, is_graph_folder, read_graph_folder
-from compiler.pt2.joined_archive import JoinedArchive
+from compiler.pt2.joined_archive import JoinedArchive, require_a_graph
 from compiler.settings.file import settings_from
 from compiler.settings.options import OPTIONS, Settings
 
@@ -41,7 +41,8 @@ def require_whole_model(archive: Archive, action: str) -> None:
     """``action`` completes "so trtviz cannot ..."."""
     if (folder := folder_of(archive)) is None:
         return
-    example = archive.path / next((graph.file for graph in folder.shown), "graph_0.pt2")
+    require_a_graph(archive, "ship")
+    example = archive.path / folder.shown[0].file
     raise InputError(
         f"{archive.path} holds the graphs of torch.compile without the Python code between them, "
         f"so trtviz cannot {action}. Give one graph, such as {example}; or remove the breaks "

@@ -38,10 +38,11 @@ from compiler.protocol.requests import Job, Request, Result
 from compiler.protocol.results import EngineResult, Verification
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported, read_exported
+from compiler.pt2.joined_archive import require_a_graph
 from compiler.settings.options import Settings
 from trtviz.session import lowering_cache
 from trtviz.session.batch_check import check_once
-from trtviz.session.builds import build_each
+from trtviz.session.builds import build_each, with_named_sizes
 from trtviz.session.executors import Executor, InProcess, Worker
 from trtviz.session.fatal_converters import FatalConverters
 from trtviz.session.fatal_passes import lower_in_worker
@@ -258,7 +259,8 @@ class Session:
         snapshot = self.snapshot(stage, progress)
         is_lowered = stage != EXPORTED and not self.stopped()
         is_placed = is_lowered and not is_layers(full_name(stage, self.stage_names()))
-        return node_digraph(snapshot, self.ranges(), self.partition() if is_placed else None)
+        placed = self.partition() if is_placed else None
+        return node_digraph(snapshot, self.ranges(), self.sizes(), placed)
 
     @on_current_weights
     def snapshot_before(self, name: str, progress: Progress = silent) -> Snapshot:
@@ -292,6 +294,7 @@ class Session:
         results = {name: r._replace(cached=True) for name, r in known.items() if r and not r.fault}
 
         def record(block: Block, result: EngineResult) -> None:
+            result = with_named_sizes(result, blocks.snapshot, self.sizes(settings))
             results[block.name] = self._engines[self._engine_key(settings, block)] = result
 
         pending = [block for block in blocks.engines if block.name not in results]
@@ -300,6 +303,7 @@ class Session:
 
     @on_current_weights
     def verify(self, settings: Settings | None = None, progress: Progress = silent) -> Verification:
+        require_a_graph(self.archive, "verify")
         self.partition(settings, progress).check()
         return self.run(requests.Verify(), progress, settings)
 

@@ -20,6 +20,7 @@ from compiler.base.errors import InputError, first_line
 from compiler.graph.expressions import FUNCTIONS, INFIX, SYMBOL
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Exported
+from compiler.pt2.joined_archive import require_a_graph
 from compiler.pt2.memory_archive import MemoryArchive
 
 WORDS = {
@@ -39,6 +40,7 @@ LEAF: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
 def load_with_torch(
     archive: Archive, exported: Exported, inputs: Sequence[Any], device: torch.device, trust: bool
 ) -> Any:
+    require_a_graph(archive, "give to Torch-TensorRT")
     if not exported.has_weights:
         raise InputError(
             "Torch-TensorRT needs real weights, and this model was exported on the meta device."

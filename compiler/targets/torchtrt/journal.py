@@ -18,6 +18,7 @@ from compiler.protocol.progress import Progress, Step
 from compiler.settings.options import Settings
 from compiler.targets.torchtrt.options import DECOMPOSITIONS, SET_UP, UPDATE_METADATA, pass_names
 from compiler.targets.torchtrt.package import GraphPass
+from compiler.targets.torchtrt.shared_writes import SYMPTOM, SharedWrite
 from compiler.targets.torchtrt.snapshots import Recorder, first_name
 
 REMEDY = "`trtviz report` tries settings that may get past it."
@@ -69,7 +70,7 @@ class Journal:
         return tuple(self._stages)
 
     @contextmanager
-    def keeping_stages(self) -> Iterator[None]:
+    def keeping_stages(self, suspect: SharedWrite | None) -> Iterator[None]:
         """Turns an error of the running step into one that keeps the stages, and names the node."""
         try:
             yield
@@ -80,6 +81,9 @@ class Journal:
                     half_done = self._recorder.capture(self._module, self._step)
             if (failure := blame(self._step, error, self._locate)) is None:
                 raise
+            if suspect and SYMPTOM in failure.message:
+                message = f"{failure.message}. {suspect.cause}"
+                failure = failure._replace(node=suspect.node, message=message)
             ran = {self._step, *(stage.name for stage in self._stages)}
             skippable = tuple(name for name in self._names if name in ran)
             failure = failure._replace(remedy=REMEDY, skippable=skippable)

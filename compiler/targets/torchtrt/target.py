@@ -32,6 +32,7 @@ from compiler.targets.torchtrt.archive import load_with_torch
 from compiler.targets.torchtrt.blocks import ENGINE_PREFIX, read_blocks, with_stranded
 from compiler.targets.torchtrt.journal import Journal
 from compiler.targets.torchtrt.package import NAME, load_torchtrt
+from compiler.targets.torchtrt.shared_writes import shared_write
 from compiler.targets.torchtrt.snapshots import attribute
 from compiler.targets.torchtrt.verdicts import judge
 
@@ -66,7 +67,7 @@ class TorchTensorRTLowering:
         if arguments.get("autocast_excluded_nodes"):
             _name_modules_after_nodes(program.graph)
         journal = Journal(exported.snapshot, settings, progress)
-        with journal.keeping_stages():
+        with journal.keeping_stages(shared_write(program)):
             self.module, self._its_settings = self.torchtrt.lower(
                 program, inputs, arguments, journal.wrap
             )

@@ -73,7 +73,7 @@ class Cases:
     def _add_made_up(self, example: list[Any], ranges: Ranges) -> None:
         sources = []
         if self._only_nan or is_zeros(example):
-            fault = "give nothing but NaN" if self._only_nan else "are all zeros"
+            fault = "give nothing but NaN" if self._only_nan else "are all zeros, or one of them is"
             self.warnings.append(f"The example inputs {fault}, so made-up ones were tried too.")
             sources.append(self.sets.typical(ranges))
         ends = self.sets.range_ends(ranges)

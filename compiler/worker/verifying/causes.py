@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from compiler.base.errors import CheckFailed
-from compiler.device.gpus import allows_tf32
+from compiler.device.gpus import allows_tf32, device_of
 from compiler.program.compare import allowed_errors
 from compiler.program.interpret import Interpreter, Outcome
 from compiler.protocol.bisecting import in_own_precision
@@ -59,7 +59,18 @@ class Diagnosis:
             return "ties" if self._is_tipped(label) else "rounding"
         if self.runner == "gpu" and not self._fails_emulated(label, self.settings):
             return "tensorrt"
-        return "overflow" if self._is_overflow(label) else "converter"
+        if self._is_overflow(label):
+            return "overflow"
+        return "reference" if label in self._failing_uncompiled else "converter"
+
+    @cached_property
+    def _failing_uncompiled(self) -> set[str]:
+        """The outputs in which the model as exported differs from another export."""
+        if not self.settings.reference:
+            return set()
+        interpreter = Interpreter(device_of(self.runner))
+        program = self.model.exported_program(self.settings)
+        return self.failing(watched_run(interpreter, program, self.inputs)[0])
 
     def _is_rounding(self, label: str) -> bool:
         if self._exact is None or self._rounded is None:

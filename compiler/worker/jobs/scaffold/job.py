@@ -1,7 +1,7 @@
 """The job behind ``trtviz scaffold``."""
 
 import io
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,17 @@ from torch import fx
 from compiler.base.errors import InputError
 from compiler.convert.support.judge import unfit_reason
 from compiler.device.gpus import device_of, pick_runner
+from compiler.graph.bodies import every_graph
+from compiler.graph.breaks import GRAPH_BREAK
 from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import Snapshot, short_op
+from compiler.lowering.rewriting.body_inputs import Recording
+from compiler.program.bodies import bodies_of, holders_in
 from compiler.program.fakes import value_of
 from compiler.program.interpret import Interpreter
 from compiler.program.ops import OnCopies, draws_numbers, mutates, op_name
 from compiler.program.private import parameters
-from compiler.program.program import Program, fake_of, signature, weight_of
+from compiler.program.program import Body, Program, fake_of, signature, weight_of
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Skeleton
 from compiler.settings.options import Settings
@@ -35,7 +39,9 @@ def scaffold(
     model: LoadedModel, progress: Progress, settings: Settings, names: tuple[str, ...], folder: Path
 ) -> Skeleton:
     lowered = model.lowered(settings, progress)
-    convertible = _convertible([lowered.nodes[name] for name in names], lowered.lowering.lowered)
+    programs = [lowered.program, *(body.program for body in _bodies_in(lowered.program))]
+    known = {node.name: node for program in programs for node in program.ops}
+    convertible = _convertible([known[name] for name in names], lowered.lowering.lowered)
     distinct = list({_likeness(node): node for node in reversed(convertible)}.values())
     nodes = sorted(distinct, key=convertible.index)[:MOST_CASES]
     progress(Step("Running the model, for the op's real arguments"))
@@ -44,7 +50,7 @@ def scaffold(
     calls: dict[Any, list[fx.Node]] = {}
     for node in nodes:
         name = identifier(f"test_{node.name}", [case.name for case in cases])
-        cases.append(Case(name, node, values, ranges))
+        cases.append(Case(name, node, values[node], ranges))
         calls.setdefault(node.target, []).append(node)
     module = identifier(f"{short_op(op_name(nodes[0].target)).strip('_')}_converter")
     stored, content = f"test_{module}.pt", io.BytesIO()
@@ -70,6 +76,8 @@ def _convertible(nodes: Sequence[fx.Node], graph: Snapshot) -> list[fx.Node]:
 
 
 def _obstacle(node: fx.Node, graph: Snapshot) -> str:
+    if op_name(node.target) == GRAPH_BREAK:
+        return "It is a graph break, and no op. `trtviz advise` says what to do about it."
     if isinstance(node.target, OnCopies) or mutates(node.target):
         return "It writes to its arguments. Make the op return new tensors instead."
     if parameters(node.target) is None:
@@ -78,7 +86,8 @@ def _obstacle(node: fx.Node, graph: Snapshot) -> str:
         return "It draws random numbers. Pass those in as an input."
     if fake_of(node) is None or not node.users:
         return "It has no result that the model reads. Take it out of the model."
-    reason = unfit_reason(graph[node.name], graph)
+    holding = next(p for p in every_graph(graph) if node.name in p and p[node.name].kind == "op")
+    reason = unfit_reason(holding[node.name], holding)
     return f"{reason.message} {reason.remedy}" if reason else ""
 
 
@@ -92,14 +101,38 @@ def _likeness(node: fx.Node) -> Hashable:
 
 def _real_values(
     model: LoadedModel, settings: Settings, program: Program, nodes: Sequence[fx.Node]
-) -> dict[str, Any]:
+) -> dict[fx.Node, dict[str, Any]]:
     """Made-up values could be outside the op's domain: indices, sorted rows, definite matrices."""
     inputs = model.tested_batch(settings).values
     if not settings.inputs and is_zeros(inputs):  # on which many wrong converters would be right
         sets = model.input_sets(settings)
         inputs = next(sets.batches([sets.typical(model.ranges(settings))])).values
-    sources = {source for node in nodes for source in node.all_input_nodes}
-    interpreter = Interpreter(device_of(pick_runner(settings)))
+    recording = Recording(device_of(pick_runner(settings)))
+    found = _arguments(recording, program, inputs, nodes)
+    for body in _bodies_in(program):
+        operands = next(iter(recording.calls[body]), recording.offered.get(body))
+        if operands is not None and any(node.graph is body.program.graph for node in nodes):
+            found |= _arguments(recording, body.program, list(operands), nodes)
+    if missed := [node.name for node in nodes if node not in found]:
+        raise InputError(f"The inputs never reach {missed[0]}. Give some that do, with --inputs.")
+    return found
+
+
+def _arguments(
+    interpreter: Interpreter, program: Program, inputs: list[Any], nodes: Sequence[fx.Node]
+) -> dict[fx.Node, dict[str, Any]]:
+    """What those of the nodes that are in this graph read. Names hold only within a graph."""
+    own = [node for node in nodes if node.graph is program.graph]
+    sources = {source for node in own for source in node.all_input_nodes}
     _, values = watched_run(interpreter, program, inputs, {source.name for source in sources})
     weights = {source.name: weight_of(source) for source in sources}
-    return values | {name: weight.tensor() for name, weight in weights.items() if weight}
+    values |= {name: weight.tensor() for name, weight in weights.items() if weight}
+    return dict.fromkeys(own, values)
+
+
+def _bodies_in(program: Program) -> Iterator[Body]:
+    """Those of its branches and loops, each before the ones within it."""
+    for holder in holders_in(program):
+        for body in bodies_of(holder):
+            yield body
+            yield from _bodies_in(body.program)
