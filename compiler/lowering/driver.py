@@ -14,7 +14,7 @@ from compiler.lowering.pipeline import PASSES, Pass, position
 from compiler.lowering.repair import Repair
 from compiler.lowering.rewriting.descent import in_every_graph
 from compiler.lowering.validation import Validator
-from compiler.program.blame import blame
+from compiler.program.blame import blame, naming_inner_node
 from compiler.program.capture import SnapshotRecorder
 from compiler.program.program import Program, is_erased
 from compiler.protocol.events import PassStarted
@@ -92,7 +92,7 @@ def _keeping(
         if failure is None:
             raise
         ran = PASSES[: PASSES.index(step) + 1]
-        failure = failure._replace(
+        failure = naming_inner_node(failure, error, known.get(failure.node or ""))._replace(
             remedy="" if failure.is_refusal else step.remedy,
             skippable=tuple(other.name for other in ran if not other.required),
         )

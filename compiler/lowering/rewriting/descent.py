@@ -9,6 +9,7 @@ from compiler.base.errors import first_line
 from compiler.graph.bodies import claim_name, every_op, renamed
 from compiler.graph.snapshot import Snapshot
 from compiler.lowering.rewriting.body_inputs import BodyInputs
+from compiler.program.blame import points_to_no_node
 from compiler.program.bodies import OpenBody, close_bodies, holders_in, open_bodies
 from compiler.program.capture import SnapshotRecorder
 from compiler.program.program import Program, is_erased
@@ -21,6 +22,10 @@ def in_every_graph(program: Program, before: Snapshot, apply: Apply, is_ours: bo
     _Descent(program, apply, is_ours).visit(program, before)
 
 
+class _NotForBodies(Exception):
+    """A user's pass raised in a body, but not at any of its nodes."""
+
+
 class _Descent:
     def __init__(self, top: Program, apply: Apply, is_ours: bool) -> None:
         self.top, self.apply, self.is_ours = top, apply, is_ours
@@ -29,19 +34,26 @@ class _Descent:
     def visit(self, program: Program, before: Snapshot) -> None:
         """The outer graph goes first, so that what it folds reaches the bodies as weights."""
         inputs = BodyInputs(program, before)
-        self.apply(program)
+        self._apply(program)
         holders = holders_in(program)
         if holders and program is self.top:
             self._taken = {*program.by_name(), *(node.name for node in every_op(before))}
         for holder in holders:
             try:
                 self._visit_bodies(program, holder, inputs)
-            except Exception as error:
-                if self.is_ours:
-                    raise
-                # A user's pass may look for nodes that only the whole model has.
+            except _NotForBodies as error:
                 left = f"The pass {program.current_pass} was not applied within {holder.name}"
-                self._warn([f"{left}, where it raised {first_line(error)}"])
+                self._warn([f"{left}, where it raised {error}"])
+
+    def _apply(self, program: Program) -> None:
+        try:
+            self.apply(program)
+        except Exception as error:
+            is_users_in_body = not self.is_ours and program is not self.top
+            # Such a pass may look for nodes that only the whole model has.
+            if is_users_in_body and points_to_no_node(error, program.graph):
+                raise _NotForBodies(first_line(error)) from error
+            raise
 
     def _visit_bodies(self, program: Program, holder: fx.Node, inputs: BodyInputs) -> None:
         bodies, graphs, changed = open_bodies(holder, program), [], False
