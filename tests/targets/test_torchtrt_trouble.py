@@ -12,7 +12,9 @@ from torch.export import Dim
 from compiler.base.errors import InputError
 from compiler.device.gpus import gpu_problem
 from compiler.graph.stopped import PassFailed
+from compiler.targets.torchtrt.archive import load_with_torch
 from compiler.targets.torchtrt.shared_writes import shared_write
+from tests.pt2.archives import members, zipped
 from tests.support import save
 from tests.targets.test_torchtrt import ROOT, TORCHTRT, installed
 from trtviz.cli.snippet import SNIPPET
@@ -149,3 +151,13 @@ def test_a_write_to_a_tensor_with_two_names_is_found():
     assert found.node == "add_" and "cache" in found.cause
     plain = torch.export.export(Awkward(), (torch.ones(4), ""), {"step": torch.ones(1, 2, 1, 4)})
     assert shared_write(plain) is None
+
+
+def test_a_pickled_weight_is_refused_as_such(tmp_path):
+    contents = members(save(torch.export.export(nn.Linear(2, 2), (torch.ones(2),))))
+    [index] = (name for name in contents if name.endswith("weights_config.json"))
+    config = json.loads(contents[index])
+    config["config"]["bias"]["use_pickle"] = True
+    path = zipped(tmp_path / "pickled.pt2", contents | {index: json.dumps(config)})
+    with Session(path) as opened, pytest.raises(InputError, match="unpickle the weight 'bias'"):
+        load_with_torch(opened.archive, opened.exported, [], torch.device("cpu"), False)

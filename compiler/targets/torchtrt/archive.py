@@ -34,6 +34,7 @@ EXPRESSION = re.compile(r"(?:[A-Za-z0-9_ (),='+*/<>-]|\.\d)*")
 QUOTABLE = re.compile(r"[^'\"\\\x00-\x1f{}]*")
 KEPT_METADATA = ("stack_trace", "nn_module_stack", "torch_fn")
 COPIED = ("archive_format", "archive_version", ".data/version", "byteorder")
+WAY_ON = "Use --target trtviz, or pass --trust if you trust the file."
 LEAF: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
 
 
@@ -72,7 +73,12 @@ def _members(
         index = f"data/{folder}/{archive.program}_{folder}_config.json"
         entries = archive.read_json(index)["config"] if archive.member(index) else {}
         for path, entry in entries.items():
-            clean.check(path, QUOTABLE.fullmatch(path) and not entry["use_pickle"])
+            clean.check(path, QUOTABLE.fullmatch(path))
+            if entry["use_pickle"] and not clean.trust:
+                raise InputError(
+                    f"Torch-TensorRT needs torch.export.load, which would unpickle the weight "
+                    f"{path[:60]!r}, and that can run any code. {WAY_ON}"
+                )
         yield f"data/{folder}/model_{folder}_config.json", json.dumps({"config": clean(entries)})
         for name in {entry["path_name"] for entry in entries.values()}:
             yield f"data/{folder}/{name}", archive.read(f"data/{folder}/{name}")
@@ -132,7 +138,7 @@ class _Cleaner:
         if not (is_safe or self.trust):
             raise InputError(
                 f"Torch-TensorRT needs torch.export.load, which could run {text[:60]!r} in this "
-                "file as code. Use --target trtviz, or pass --trust if you trust the file."
+                f"file as code. {WAY_ON}"
             )
 
 
