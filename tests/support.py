@@ -29,11 +29,17 @@ __all__ = [
     "save",
     "session_of",
     "sole_source",
+    "unless_torch_is_old",
 ]
 
 needs_dot = pytest.mark.skipif(
     not shutil.which("dot") and os.environ.get("CI") != "true", reason="needs Graphviz"
 )
+
+
+def unless_torch_is_old(fault):
+    """For what torch 2.11 itself cannot do, and 2.13 can."""
+    return pytest.mark.skipif(torch.__version__ < "2.13", reason=f"this torch {fault}")
 
 
 def session_of(model, *inputs, dynamic=None, **settings):

@@ -66,6 +66,8 @@ def resynthesised(x, points=16, hop=4, width=None, length=None, **options):
     return torch.istft(changed, points, hop, width, window, length=length, **options)
 
 
+LENGTHS = (20,) if torch.__version__ < "2.13" else (20, 90)
+"""torch 2.11 cannot export an ``istft`` that pads."""
 SHORT_TIME = {
     "centred": lambda x: torch.view_as_real(spectra(x)),
     "options": lambda x: spectra(x[0], 15, 7, 10, center=False, normalized=True).imag,
@@ -73,7 +75,7 @@ SHORT_TIME = {
     "as pairs": lambda x: torch.stft(x, 8, window=torch.ones(8), return_complex=False),
     "inverse": resynthesised,
     "uneven": lambda x: resynthesised(x[0], 14, 4, 11, normalized=True, onesided=False),
-    "lengths": lambda x: [resynthesised(x, length=n, center=False) for n in (20, 90)],
+    "lengths": lambda x: [resynthesised(x, length=n, center=False) for n in LENGTHS],
 }
 
 

@@ -17,7 +17,15 @@ from compiler.worker.loaded_model import LoadedModel
 from tests.convert.elementwise_support import SPECIAL, check_table
 from tests.convert.test_checks import assert_fails_as_eager, emulated
 from tests.lowering.lowering_support import Lowering
-from tests.support import Function, assert_matches, check_converts, compiled, export, save
+from tests.support import (
+    Function,
+    assert_matches,
+    check_converts,
+    compiled,
+    export,
+    save,
+    unless_torch_is_old,
+)
 
 
 def spy_on(monkeypatch, module, name):
@@ -201,6 +209,7 @@ def test_a_singular_matrix_fails():
     assert_fails_as_eager(torch.inverse, calls)
 
 
+@unless_torch_is_old("drops the check as it decomposes")
 def test_the_check_converts_after_run_decompositions():
     program = torch.export.export(Function(torch.inverse), (torch.eye(2),)).run_decompositions()
     partition, module = compiled(save(program), Settings(min_block_size=1, runner="emulator"))

@@ -126,7 +126,7 @@ def test_inputs_and_buffers_are_written(compile_, built):
             assert_same(
                 (compiled(x), x, model.state_dict()), (eager(same), same, eager.state_dict())
             )
-    assert built == [1] * 4
+    assert list(filter(None, built)) == [1] * 4  # torch 2.11 also makes graphs with no op
 
 
 def test_views_outlast_a_break(compile_, built):

@@ -11,8 +11,18 @@ from compiler.base.errors import InputError
 from compiler.lowering.passes.inline_vmap import batching
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
-from tests.support import Function, assert_matches, check_converts, compiled, export, save
+from tests.support import (
+    Function,
+    assert_matches,
+    check_converts,
+    compiled,
+    export,
+    save,
+    unless_torch_is_old,
+)
 from trtviz.session.session import Session
+
+saves_vmap = unless_torch_is_old("cannot save a vmap")
 
 ROWS = {0: Dim("rows", min=1, max=20)}
 
@@ -30,12 +40,14 @@ def many_forms(x, y):
     return distances, columns, unmapped, vmap(torch.dot)(x, x.tanh()), vmap(written)(x)
 
 
+@saves_vmap
 def test_mapped_functions_are_one_engine():
     y = randn(2, 4)
     others = [(randn(1, 4), y), (randn(7, 4), y)]
     check_converts(many_forms, randn(3, 4), y, dynamic=[ROWS, None], also=others)
 
 
+@saves_vmap
 def test_unlowered_they_run_in_pytorch_and_an_op_with_no_rule_becomes_a_loop(monkeypatch):
     def model(x):
         return vmap(lambda a: a.outer(a).softmax(0), in_dims=1)(x)
@@ -50,6 +62,7 @@ def test_unlowered_they_run_in_pytorch_and_an_op_with_no_rule_becomes_a_loop(mon
         assert_matches(module, partition, model, x)
 
 
+@saves_vmap
 def test_within_a_branch_where_export_drops_some_marks():
     def twice(t):
         return vmap(vmap(torch.mul))(t, t).sum(1) + vmap(torch.dot)(t, t)
@@ -60,6 +73,7 @@ def test_within_a_branch_where_export_drops_some_marks():
     assert_matches(module, partition, twice, x)
 
 
+@saves_vmap
 def test_other_out_dims_which_only_a_strict_export_takes():
     model, x = Function(vmap(lambda a: a.cumsum(0) * 2, 2, 1)), randn(3, 4, 5)
     path = save(torch.export.export(model, (x,), strict=True))
@@ -69,6 +83,7 @@ def test_other_out_dims_which_only_a_strict_export_takes():
     assert_matches(*reversed(compiled(path, Settings(min_block_size=1))), model, x)
 
 
+@saves_vmap
 def test_marks_that_do_not_pair_up_are_damage(tmp_path):
     source, damaged = export(vmap(torch.sin), randn(3)), tmp_path / "damaged.pt2"
     with zipfile.ZipFile(source) as given, zipfile.ZipFile(damaged, "w") as made:
@@ -106,7 +121,11 @@ def pointwise_scan(*pair):
 
 @pytest.mark.parametrize(
     ("model", "dynamic", "lengths"),
-    [(generic_scan, None, [5]), (pointwise_scan, None, [5]), (pointwise_scan, ROWS, [1, 8, 9])],
+    [
+        pytest.param(generic_scan, None, [5], marks=saves_vmap),
+        (pointwise_scan, None, [5]),
+        (pointwise_scan, ROWS, [1, 8, 9]),
+    ],
 )
 def test_associative_scans(model, dynamic, lengths):
     path = export(model, randn(5, 3), randn(5, 3), dynamic=dynamic and [dynamic] * 2)

@@ -158,7 +158,8 @@ def test_operands_that_no_kernel_takes_together():
         )
         signed = levels.float() * (scales[:, :1] - 0.01)
         unsigned = (levels.view(torch.uint8).int() - 100).float() * scales[:, 1:]
-        rounded = x.to(FP8).float(), torch.fake_quantize_per_tensor_affine(x, 0.03, 0, -128, 127)
+        in_fp8 = x.clamp(-448, 448).to(FP8).float()
+        rounded = in_fp8, torch.fake_quantize_per_tensor_affine(x, 0.03, 0, -128, 127)
         return [functional.linear(a, w) for a in rounded for w in (grouped, signed, unsigned)]
 
     assert len(built(export(mixed, randn(4, 32))).quantized) == 6
