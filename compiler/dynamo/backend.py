@@ -26,7 +26,7 @@ class Backend:
     ) -> Callable[..., Any]:
         options, names = read_options(**arguments), Names(traced_frame())
         record = self._recording(options).add_graph(traced, names.function)
-        compiled = CompiledGraph(traced, examples, names, options.settings, record)
+        compiled = CompiledGraph(traced, examples, names, options, record)
         return compiled.__call__
 
     def reset(self) -> None:

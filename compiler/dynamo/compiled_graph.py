@@ -16,11 +16,11 @@ from compiler.dynamo.builds import Build
 from compiler.dynamo.captured import CapturedGraph
 from compiler.dynamo.gradients import wants_gradient, with_gradients
 from compiler.dynamo.naming import Names
+from compiler.dynamo.options import Options
 from compiler.dynamo.recording import GraphRecord
 from compiler.dynamo.weight_sets import RESTLESS, WeightSets
 from compiler.program.layouts import laid_out
 from compiler.program.private_dynamo import example_size, last_grad_mode
-from compiler.settings.options import Settings
 
 KEPT_BUILDS = 8
 """For one set of weights. They differ in their ranges of sizes, or in the floats that they hold."""
@@ -34,10 +34,10 @@ class CompiledGraph:
         traced: fx.GraphModule,
         examples: Sequence[Any],
         names: Names,
-        settings: Settings,
+        options: Options,
         record: GraphRecord,
     ) -> None:
-        self._eager, self._settings, self._record = traced.forward, settings, record
+        self._eager, self._settings, self._record = traced.forward, options.settings, record
         self._grad_mode = last_grad_mode(traced.graph)
         self._lock, self._warned = threading.RLock(), set[str]()
         self._obstacle = ""
@@ -49,7 +49,8 @@ class CompiledGraph:
         except NeedsPyTorch as cause:
             self._obstacle = str(cause)
             return
-        self._weights, self._floats = WeightSets(self._graph.weights), self._graph.floats
+        self._weights = WeightSets(self._graph.weights, options.watch)
+        self._floats = self._graph.floats
         self._orders = [_memory_order(fake) for fake in self._graph.results]
         self._gives_gradients = any(map(wants_gradient, self._graph.results))
         self._needs_gradients = self._gives_gradients

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compiler.base.errors import InputError, did_you_mean
+from compiler.dynamo.weight_watch import CONTENTS, WATCHES
 from compiler.graph.ranges import UNBOUNDED_FACTOR, UNBOUNDED_FLOOR, resolve_ranges
 from compiler.graph.symbols import Symbol, with_names
 from compiler.partition.selectors import NODE_SETTINGS, SELECTOR, node_names
@@ -14,7 +15,7 @@ from compiler.pt2.graph_folder import node_prefix
 from compiler.settings.options import OPTIONS, Settings, option_named
 from compiler.worker.loaded_model import LoadedModel
 
-SAVE = "save"
+SAVE, WATCH = "save", "watch"
 OF_ONE_GRAPH = re.compile(r"g\d+_")
 FOR_VERIFYING = ("inputs", "metrics", "reference", "program")
 """These are about a whole model's file, and change no engine."""
@@ -26,6 +27,8 @@ class Options(NamedTuple):
     settings: Settings
     folder: Path | None
     """Where the graphs are saved."""
+    watch: str
+    """How a change of the weights is noticed."""
 
 
 def read_options(options: Mapping[str, Any] | None = None, mode: str | None = None) -> Options:
@@ -41,9 +44,12 @@ def read_options(options: Mapping[str, Any] | None = None, mode: str | None = No
     folder = given.pop(SAVE, None)
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
         raise InputError(f"The option save must be the path of a folder, not {folder!r}.")
+    if (watch := given.pop(WATCH, CONTENTS)) not in WATCHES:
+        raise InputError(f"The option watch must be {' or '.join(WATCHES)}, not {watch!r}.")
     settings = Settings().replace(**{_setting(key): value for key, value in given.items()})
     settings = settings.replace(**{name: OPTIONS[name].default for name in FOR_VERIFYING})
-    return Options(settings, None if folder is None else Path(folder).expanduser().absolute())
+    path = None if folder is None else Path(folder).expanduser().absolute()
+    return Options(settings, path, watch)
 
 
 class GraphSettings:
@@ -104,9 +110,9 @@ def _setting(key: object) -> str:
     try:
         return option_named(str(key)).name
     except InputError:
-        hint = did_you_mean(str(key), [*OPTIONS, SAVE])
+        hint = did_you_mean(str(key), [*OPTIONS, SAVE, WATCH])
         raise InputError(
-            f"The trtviz backend has no option {key!r}.{hint} Its options are save and the "
+            f"The trtviz backend has no option {key!r}.{hint} Its options are save, watch and the "
             "settings, which `trtviz report --help` lists."
         ) from None
 

@@ -20,7 +20,7 @@ from compiler.dynamo.options import Options
 from compiler.graph.origin import Frame, Origin
 from compiler.program.exporting import is_torchs
 from compiler.program.private_dynamo import BreakEvent, final_break, traced_value
-from compiler.program.private_writes import version_of
+from compiler.program.private_versions import version_of
 from compiler.pt2.graph_folder import GraphFolder, SavedGraph, Wire
 from compiler.pt2.memory_archive import MemoryArchive
 from compiler.settings.file import settings_text

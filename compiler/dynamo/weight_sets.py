@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from compiler.dynamo.builds import Build
+from compiler.dynamo.weight_watch import Stamp, stamp_of
 from compiler.program.live_tensors import digest_of
 
 RESTLESS = 3
@@ -21,6 +22,8 @@ RESTLESS = 3
 class WeightSet(NamedTuple):
     digests: dict[int, str]
     """By the weight's position among the graph's arguments."""
+    stamp: Stamp
+    """Far quicker to take again than the digests are."""
     builds: list[Build]
     watchers: list[weakref.ref[Any]]
 
@@ -28,21 +31,27 @@ class WeightSet(NamedTuple):
 class WeightSets:
     """A set lasts as long as its parameters' memory does, so a deleted model frees its engines."""
 
-    def __init__(self, positions: Sequence[int]) -> None:
+    def __init__(self, positions: Sequence[int], watch: str) -> None:
         self.positions = list(positions)
         """Of the arguments that are built in."""
+        self._watch = watch
         self._sets: dict[Hashable, WeightSet] = {}
         self._outdated: Mapping[int, str] = {}
         self._changes = Counter[int]()
 
     def builds_for(self, values: Sequence[Any]) -> list[Build]:
         """The caller adds to the list."""
-        digests = {position: digest_of(values[position]) for position in self.positions}
         # The parameters tell one model from another. A buffer may be a new tensor at each call.
         own = [values[n] for n in self.positions if isinstance(values[n], torch.nn.Parameter)]
         memories = [parameter.untyped_storage() for parameter in own]
         key = (*map(id, memories), *(parameter.storage_offset() for parameter in own))
-        if (known := self._sets.get(key)) and known.digests == digests:
+        stamp = stamp_of((values[n] for n in self.positions), self._watch)
+        if (known := self._sets.get(key)) and stamp.matches(known.stamp):
+            digests = known.digests
+        else:
+            digests = {position: digest_of(values[position]) for position in self.positions}
+        if known and known.digests == digests:
+            self._sets[key] = known._replace(stamp=stamp.after(known.stamp))
             self._changes.clear()
             return known.builds
         self._retire(key)
@@ -51,7 +60,7 @@ class WeightSets:
             return self.builds_for(values)
         same = (other.builds for other in list(self._sets.values()) if other.digests == digests)
         watchers = [weakref.ref(memory, lambda _: self._retire(key)) for memory in memories]
-        self._sets[key] = found = WeightSet(digests, next(same, []), watchers)
+        self._sets[key] = found = WeightSet(digests, stamp, next(same, []), watchers)
         return found.builds
 
     def make_inputs(self, positions: set[int]) -> None:

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 import trtviz
-from compiler.program import live_tensors, private_writes
 
 SETTINGS = trtviz.Settings(min_block_size=1, runner="emulator")
 Pair = namedtuple("Pair", "first second")
@@ -162,22 +161,3 @@ class Branching(nn.Module):
 def test_a_failed_export_says_where(model, example, said):
     with pytest.raises(trtviz.InputError, match=said):
         trtviz.open(model, example_inputs=example)
-
-
-def test_a_marked_tensor_is_read_again_only_after_a_write(monkeypatch):
-    """This is how weights on a GPU are watched."""
-    weight, reads = nn.Parameter(torch.randn(8, 8)), []
-    address, read = weight.data_ptr(), live_tensors._read_digest
-    monkeypatch.setattr(live_tensors, "_read_digest", lambda x: reads.append(x) or read(x))
-    digests = [live_tensors.remembered_digest(weight)]
-    nn.functional.linear(torch.ones(8), weight)
-    assert live_tensors.remembered_digest(weight) == digests[0] and len(reads) == 1
-    for write in (lambda: weight.data[3].zero_(), lambda: weight.data.mul_(2)):
-        write()
-        digests.append(live_tensors.remembered_digest(weight))
-    assert len(set(digests)) == 3 and private_writes.is_marked(weight)
-    assert weight.data_ptr() == address
-    view = weight.detach().numpy()
-    before = live_tensors.remembered_digest(weight)
-    view[0] = 7
-    assert live_tensors.remembered_digest(weight) != before

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import trtviz
-from compiler.dynamo import builds
+from compiler.dynamo import builds, weight_sets
 from compiler.engine.builder import build_engine
 from compiler.worker import assemble
 
@@ -41,6 +41,7 @@ def test_torch_finds_the_backend_by_its_name(built):
         ({"presicion": "fp16"}, "no option 'presicion'. Did you mean precision"),
         ({"sav": "graphs"}, "Did you mean save"),
         ({"save": True}, "must be the path of a folder"),
+        ({"watch": False}, "must be contents or versions"),
         ({"min_block_size": 0}, "1 or more"),
     ],
 )
@@ -49,24 +50,49 @@ def test_bad_options_are_named(compile_, options, said):
         compile_(torch.sin, **options)(X)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @torch.no_grad()
-def test_changed_weights_are_never_served_stale(compile_, built):
-    net = Net()
-    compiled = compile_(net)
+def test_changed_weights_are_never_served_stale(compile_, built, device):
+    net, x = Net().to(device), X.to(device)
+    compiled, lent = compile_(net), torch.from_dlpack(net.shift)
     changes = [
         lambda: None,
         lambda: net.first.weight.mul_(2),
         lambda: net.first.weight.data[1, 2].add_(1),
-        lambda: setattr(net.last.bias, "data", torch.ones(2)),
-        lambda: setattr(net.last, "weight", nn.Parameter(torch.randn(2, 4))),
-        lambda: net.shift.numpy().fill(3),
+        lambda: setattr(net.last.bias, "data", x.new_ones(2)),
+        lambda: setattr(net.last, "weight", nn.Parameter(torch.randn_like(x))),
+        lambda: lent.fill_(3),
         lambda: net.load_state_dict(Net().state_dict()),
     ]
     for change in changes:
         change()
         for _ in range(2):
-            assert_same(compiled(X), net(X))
+            assert_same(compiled(x), net(x))
     assert built == [1] * len(changes)
+
+
+@pytest.mark.parametrize("watch", ["contents", "versions"])
+@torch.no_grad()
+def test_weights_are_hashed_only_after_a_change(compile_, built, monkeypatch, watch):
+    hashed, digest_of = [], weight_sets.digest_of
+    monkeypatch.setattr(weight_sets, "digest_of", lambda x: hashed.append(x) or digest_of(x))
+    net = Net()
+    compiled = compile_(net, watch=watch)
+    changes = [
+        lambda: None,
+        lambda: net.load_state_dict(Net().state_dict()),
+        lambda: setattr(net.last.bias, "data", torch.ones(2)),
+        lambda: setattr(net, "shift", net.shift + 1),
+    ]
+    for change in changes:
+        change()
+        assert_same(compiled(X), net(X))
+        hashed.clear()
+        assert_same(compiled(X), net(X))
+        assert not hashed
+    net.first.bias.data.add_(1)
+    compiled(X)
+    assert len(built) == len(changes) + (watch == "contents")
 
 
 @torch.no_grad()
@@ -301,3 +327,29 @@ def test_on_a_gpu(compile_, device):
     for _ in range(2):
         assert_same(compiled(x), net(x), atol=5e-3)
         net.last.weight.data.mul_(2)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_write_by_a_replayed_cuda_graph_is_seen(compile_):
+    net, x, step = Net().cuda(), X.cuda(), torch.cuda.CUDAGraph()
+    compiled = compile_(net, runner="gpu")
+    with torch.cuda.graph(step):
+        net.last.bias.add_(1)
+    for _ in range(2):
+        assert_same(compiled(x), net(x), atol=5e-3)
+        step.replay()
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_it_can_be_captured_into_the_callers_graph(compile_, built):
+    net, x, graph = Net().cuda(), X.cuda(), torch.cuda.CUDAGraph()
+    compiled = compile_(net, runner="gpu")
+    compiled(x)
+    with torch.cuda.graph(graph):
+        result = compiled(x)
+    x.normal_()
+    graph.replay()
+    assert_same((result, compiled(x)), (net(x), net(x)), atol=5e-3)
+    assert built == [1]
