@@ -3,13 +3,13 @@
 from typing import Any
 
 from compiler.base.errors import CheckFailed
-from compiler.program.interpret import Interpreter
 from compiler.program.program import Body
+from compiler.program.rehearsal import Rehearsing
 
 MOST_TRIPS = 20_000
 
 
-class Bounded(Interpreter):
+class Bounded(Rehearsing):
     """Gives up after so many runs of a body, over all branches and loops."""
 
     _trips = 0

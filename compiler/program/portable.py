@@ -1,10 +1,33 @@
-"""Ops whose kernels take other dtypes on a GPU than on the CPU, in forms that run on both."""
+"""Running an op on either device, though their kernels differ in what they take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, ops
+from torch import Tensor, fx, ops
+
+from compiler.program.ops import Op, mutates
+
+
+def run_op(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], device: torch.device) -> Any:
+    """Where a GPU has no kernel, as for a product of integers, the CPU's stands in."""
+    function = PORTABLE.get(op, op)
+    try:
+        return function(*args, **kwargs)
+    except NotImplementedError:
+        if device.type == "cpu" or mutates(op):
+            raise
+    args, kwargs = _moved((args, dict(kwargs)), torch.device("cpu"))
+    return _moved(function(*args, **kwargs), device)
+
+
+def _moved(values: Any, device: torch.device) -> Any:
+    def move(value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return device
+        return value.to(device) if isinstance(value, Tensor) else value
+
+    return fx.node.map_aggregate(values, move)
 
 
 def _histc(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

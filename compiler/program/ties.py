@@ -22,8 +22,9 @@ from compiler.program.choices import (
     base_op,
 )
 from compiler.program.compare import Tolerance, within_tolerance
-from compiler.program.interpret import Interpreter, Outcome, Values
+from compiler.program.interpret import Outcome, Values
 from compiler.program.ops import arguments, op_name
+from compiler.program.rehearsal import Rehearsing
 from compiler.program.tipped_levels import (
     Rounded,
     chooses_zero_points,
@@ -81,7 +82,7 @@ def _result_of(lowered: Snapshot, node: Node, operand: Node) -> str:
     return node.name if jumps and "float" in operand.value.dtype else ""
 
 
-class TieFollower(Interpreter):
+class TieFollower(Rehearsing):
     """Runs the exported program. ``seen`` has the compiled model's values of ``names_to_watch``."""
 
     def __init__(

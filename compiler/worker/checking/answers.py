@@ -12,6 +12,7 @@ from compiler.graph.bodies import every_op
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.subgraph import subgraph
 from compiler.program.compare import TOLERANCES, Tolerance, allowed_errors
+from compiler.program.full_precision import full_precision
 from compiler.program.load import load_snapshot
 from compiler.program.program import Program
 from compiler.program.ties import choices_in
@@ -38,7 +39,8 @@ FRAGILE_BITS = 1
 def known_answers(spec: EngineSpec) -> KnownAnswers:
     if (kept := cache.fetch("engines", f"{spec.key}-answers")) is not None:
         return decode_tests(bytes(kept))[""]
-    test = _worked_out(spec)
+    with full_precision():
+        test = _worked_out(spec)
     cache.store("engines", f"{spec.key}-answers", encode_tests({"": test}))
     return test
 

@@ -8,7 +8,8 @@ from compiler.graph.bodies import WHILE_LOOP, every_op
 from compiler.program.batches import Batch
 from compiler.program.bounded import Bounded
 from compiler.program.compare import Tolerance
-from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.interpret import Outcome
+from compiler.program.rehearsal import Rehearsing
 from compiler.protocol.results import BlockComparison, Comparison
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
@@ -32,7 +33,7 @@ class Examiner:
         blocks: Blocks | None = None,
     ) -> None:
         self.module, self.blocks = module, blocks
-        self.interpreter = Interpreter(module.device)
+        self.interpreter = Rehearsing(module.device)
         self.exported = model.exported_program(settings)
         self.judge = Judge(model.exported, self.exported, settings, tolerance)
         self.other = OtherExport(model.exported, settings) if settings.reference else None

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.program.full_precision import full_precision
 from compiler.program.interpret import Interpreter, Outcome
 from compiler.program.program import Program
 
@@ -29,14 +30,11 @@ def watched_run(
 
 @contextmanager
 def exact_eager() -> Iterator[None]:
-    """The same random numbers on each run, and full fp32 in PyTorch's own GPU kernels."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices):
-            torch.manual_seed(0)
-            yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+    """The same random numbers on each run, and full fp32 in PyTorch's own kernels."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with full_precision(), torch.random.fork_rng(gpus):
+        # ``torch.manual_seed`` would also seed the other GPUs, and a CUDA that has yet to start.
+        torch.default_generator.manual_seed(0)
+        if gpus:
+            torch.cuda.manual_seed(0)
+        yield

@@ -10,7 +10,7 @@ from compiler.device.gpus import device_of
 from compiler.graph.snapshot import Ref, Snapshot, output_node
 from compiler.partition.views import executable_graph
 from compiler.program.compare import Tolerance
-from compiler.program.interpret import Interpreter
+from compiler.program.rehearsal import Rehearsing
 from compiler.program.ties import Choice, TieFollower, choices_in, names_to_watch
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
@@ -36,7 +36,7 @@ class TieBreaker:
         if self._revealing is None:
             return None
         device, names = self._revealing.device, names_to_watch(self._choices)
-        outcome = Interpreter(device).run(self._revealing.program, inputs)
+        outcome = Rehearsing(device).run(self._revealing.program, inputs)
         results, seen = outcome.results[: -len(names)], outcome.results[-len(names) :]
         follower = TieFollower(device, self._choices, dict(zip(names, seen)), tolerance)
         follower.revealed = outcome._replace(results=results)

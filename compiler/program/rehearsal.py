@@ -1,0 +1,46 @@
+"""Running a model on a GPU with inputs that it may refuse.
+
+Where the CPU raises, as for an index out of range, a GPU's kernel asserts. That error comes late,
+names no node, and fails every later use of the GPU in the process.
+"""
+
+from typing import Any
+
+import torch
+from torch import fx
+
+from compiler.base.errors import CheckFailed
+from compiler.program.interpret import CPU, Interpreter, Values
+from compiler.program.ops import base_name
+
+_ASSERTING = (
+    "index index_select index_put index_put_impl index_add index_copy index_fill index_reduce "
+    "unsafe_index unsafe_index_put gather take take_along_dim put one_hot scatter scatter_add "
+    "scatter_reduce masked_scatter embedding embedding_renorm embedding_bag "
+    "embedding_bag_forward_only max_unpool2d max_unpool3d repeat_interleave segment_reduce "
+    "nll_loss nll_loss_nd nll_loss_forward nll_loss2d nll_loss2d_forward cross_entropy_loss "
+    "binary_cross_entropy multi_margin_loss multilabel_margin_loss multinomial bernoulli poisson "
+    "assert_async functional_assert_async"
+)
+ASSERTING = frozenset(_ASSERTING.split())
+"""The ops whose kernels check their operands' values, without the underscores around them."""
+
+
+class Rehearsing(Interpreter):
+    """Tries each op that could assert on the CPU first, with copies of its operands."""
+
+    def evaluate(self, node: fx.Node, values: Values) -> Any:
+        if self.device != CPU and base_name(node.target).strip("_") in ASSERTING:
+            _rehearse(node, values)
+        return super().evaluate(node, values)
+
+
+def _rehearse(node: fx.Node, values: Values) -> None:
+    on_cpu = Interpreter()
+    copies = {x: on_cpu.copy(values[x]) for x in node.all_input_nodes if x in values}
+    try:
+        with torch.random.fork_rng([]):
+            on_cpu.evaluate(node, copies)
+    except CheckFailed as error:
+        if not isinstance(error.__cause__, NotImplementedError):  # the CPU lacks only the dtype
+            raise
