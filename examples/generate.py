@@ -42,7 +42,8 @@ def main(text, count=12):
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
     prompt = tokenizer(text, return_tensors="pt").input_ids
     expected = model.generate(prompt, max_new_tokens=count, do_sample=False)
-    step = trtviz.compile(export_step(model, cache_length=128))
+    settings = trtviz.Settings(shape_profiles="input_ids.1=1:1")
+    step = trtviz.compile(export_step(model, cache_length=128), settings)
     tokens = generate(step, prompt, expected.shape[1] - prompt.shape[1])
     print(f"trtviz ({step.runner}):", tokenizer.decode(tokens[0]))
     print("transformers:", tokenizer.decode(expected[0]))

@@ -38,11 +38,11 @@ def verdict_on(spec, runner):
         return f"untested: {test.missing}", worked_out, 0.0
     engine = engine_for(spec, runner)
     start = time.perf_counter()
-    fault = test.fault(lambda inputs: engine(*inputs))
+    fault = test.fault(engine)
     ran = time.perf_counter() - start
     if fault and runner == "gpu":
         try:
-            fault += f"; {check_engine(spec, cuda_graphs=False).note}"
+            fault += f"; {check_engine(spec).note}"
         except WrongEngine:
             fault += "; not cured"
     return f"caught: {fault}" if fault else "passed", worked_out, ran

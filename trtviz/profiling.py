@@ -23,18 +23,29 @@ PROFILE_FILE = FileKind("a profile", lambda path: b'"eager"' in head(path) and r
 
 
 def profile(
-    session: Session, settings: Settings | None = None, progress: Progress = silent
+    session: Session,
+    settings: Settings | None = None,
+    progress: Progress = silent,
+    *,
+    torch_compile: bool = False,
 ) -> Profile:
-    """Measure, and keep the result for ``saved_profile``. Needs a GPU."""
+    """Measure, and keep the result for ``saved_profile``. Needs a GPU.
+
+    ``torch_compile`` also times that, which first takes its own minutes to compile.
+    """
     settings = settings or session.settings
     session.partition(settings, progress).check()
-    measured = session.run(MeasureProfile(), progress, settings)
+    measured = session.run(MeasureProfile(torch_compile), progress, settings)
     keep_profile(session, settings, measured)
     return measured
 
 
 def tune(
-    session: Session, settings: Settings | None = None, progress: Progress = silent
+    session: Session,
+    settings: Settings | None = None,
+    progress: Progress = silent,
+    *,
+    torch_compile: bool = False,
 ) -> tuple[Settings, Profile]:
     """The fastest block size and partitioner that verifies, and its profile."""
     settings = settings or session.settings
@@ -55,7 +66,8 @@ def tune(
     best = settings.replace(
         partitioner=candidates[0].partitioner, min_block_size=candidates[0].min_block_size
     )
-    measured = profile(session, best, progress)._replace(candidates=tuple(candidates))
+    measured = profile(session, best, progress, torch_compile=torch_compile)
+    measured = measured._replace(candidates=tuple(candidates))
     keep_profile(session, best, measured)
     return best, measured
 

@@ -22,8 +22,10 @@ from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.barrier import behind_barrier
 from compiler.device.dtypes import DYNAMIC
 from compiler.device.library import Library
+from compiler.device.output_names import output_name
 from compiler.graph.ranges import Ranges
 from compiler.program.bodies import OpenBody
+from compiler.program.cache_update import UPDATE_CACHE, is_only_reader
 from compiler.program.fakes import size_of
 from compiler.program.ops import arguments, op_name
 from compiler.program.private import parameters
@@ -65,6 +67,8 @@ def convert_block(
     network, prover = Network(library), Prover(set(nodes))
     network.budget = Budget(ranges)  # whether the extra work is worth it was judged in the trials
     network.barriers, network.unrolls = barriers, can_unroll(nodes)
+    if hasattr(network.definition, "add_kv_cache_update"):
+        network.overwriting = {node: None for node in outputs if _may_overwrite(node, inputs)}
     values = _Values(network)
     for index, node in enumerate(inputs):
         values[node] = network_input(network, f"input{index}", fake_of(node))
@@ -80,10 +84,20 @@ def convert_block(
             raise ConversionFailed(message, node.name) from error
     for index, node in enumerate(outputs):
         network.node_name = node.name
-        _mark_output(network, f"output{index}", values[node])
+        if (updated := network.overwriting.get(node)) is not None:
+            _mark_output(network, output_name(index, inputs.index(node.args[0])), updated)
+        else:
+            _mark_output(network, output_name(index), values[node])
     for name, holds in check_outputs(network).items():
         _mark_output(network, name, holds)
     return network
+
+
+def _may_overwrite(node: fx.Node, inputs: Sequence[fx.Node]) -> bool:
+    if node.target is not UPDATE_CACHE:
+        return False
+    cache = node.all_input_nodes[0]
+    return cache in inputs and is_only_reader(node, cache)
 
 
 def convert_body(network: Network, body: OpenBody, operands: Sequence[Any]) -> list[Any]:

@@ -50,6 +50,8 @@ class Network:
         self.requirements: list[Requirement] = []
         self.barriers: Collection[str] = ()
         """The nodes that a barrier to fusion follows."""
+        self.overwriting: dict[Any, Tensor | None] = {}
+        """The nodes that may write over an input of the network, each with its layer's output."""
         self.is_in_body = False
         """Whether the node is in a branch or a loop."""
         self.unrolls = True

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from compiler.base.errors import InputError, did_you_mean
 from compiler.dynamo.weight_watch import CONTENTS, WATCHES
 from compiler.graph.ranges import UNBOUNDED_FACTOR, UNBOUNDED_FLOOR, resolve_ranges
+from compiler.graph.shape_profiles import resolve_profiles
 from compiler.graph.symbols import Symbol, with_names
 from compiler.partition.selectors import NODE_SETTINGS, SELECTOR, node_names
 from compiler.pt2.graph_folder import node_prefix
@@ -73,7 +74,17 @@ class GraphSettings:
             else:
                 ranges.append(text)
         narrowed = settings.replace(**nodes, size_names=namings, shape_ranges=ranges)
-        return self._calibrated(narrowed)
+        return self._calibrated(narrowed.replace(shape_profiles=list(self._profiles(narrowed))))
+
+    def _profiles(self, settings: Settings) -> Iterator[str]:
+        symbols = self.model.exported.symbols
+        for profile in settings.shape_profiles if symbols else ():
+            try:
+                resolve_profiles(symbols, settings.shape_ranges, settings.size_names, [profile])
+            except InputError as error:
+                self.notes.append(f"The shape profile {profile} is not used here. {error}")
+            else:
+                yield profile
 
     def _own_nodes(self, settings: Settings, setting: str) -> Iterator[str]:
         for entry in getattr(settings, setting):

@@ -25,7 +25,7 @@ from compiler.pt2.graph_folder import GraphFolder, SavedGraph, Wire
 from compiler.pt2.memory_archive import MemoryArchive
 from compiler.settings.file import settings_text
 
-NOT_SAVED = ("imports", "calibration", "shape_ranges", "size_names")
+NOT_SAVED = ("imports", "calibration", "shape_ranges", "shape_profiles", "size_names")
 """They name the user's files, or sizes that the graphs as one model may not have."""
 
 

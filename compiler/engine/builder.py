@@ -97,8 +97,20 @@ def new_configuration(library: Library) -> Any:
 
 
 def _configuration(spec: EngineSpec, network: Network) -> Any:
-    builder, config = spec.library.builder, new_configuration(spec.library)
-    profile, needed = builder.create_optimization_profile(), False
+    config = new_configuration(spec.library)
+    profiles = [_profile(variant, network) for variant in spec.variants]
+    if profiles[0] is not None:
+        for profile in profiles:
+            config.add_optimization_profile(profile)
+    elif spec.library.is_rtx:
+        # NVIDIA asks this for stream capture. With dynamic sizes, 1.6 then crashes as it runs.
+        config.set_flag(spec.library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    return config
+
+
+def _profile(spec: EngineSpec, network: Network) -> Any:
+    """None if no input is dynamic."""
+    profile, needed = spec.library.builder.create_optimization_profile(), False
     for index, name in enumerate(spec.boundary.inputs):
         tensor = network.definition.get_input(index)
         corners = [list(corner) for corner in zip(*spec.profile(name))]
@@ -109,9 +121,4 @@ def _configuration(spec: EngineSpec, network: Network) -> Any:
         else:
             continue
         needed = True
-    if needed:
-        config.add_optimization_profile(profile)
-    elif spec.library.is_rtx:
-        # NVIDIA asks this for stream capture. With dynamic sizes, 1.6 then crashes as it runs.
-        config.set_flag(spec.library.trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
-    return config
+    return profile if needed else None

@@ -1,7 +1,7 @@
 """All that decides what an engine is: a block's nodes, their weights, and the shape profile."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,7 @@ class EngineSpec:
     """Builds in the place of our converters, when the target is another compiler."""
     barriers: Collection[str] = field(default=(), kw_only=True)
     """The nodes that a barrier to fusion follows. Those of other blocks are ignored."""
+    shape_profiles: tuple[Ranges, ...] = field(default=(), kw_only=True)
 
     @cached_property
     def boundary(self) -> Boundary:
@@ -66,6 +67,14 @@ class EngineSpec:
                     label = f"size{numbers.setdefault(size, len(numbers))}"
                     network.definition.get_input(index).set_dimension_name(axis, label)
 
+    @cached_property
+    def variants(self) -> list["EngineSpec"]:
+        """It, then itself with the ranges of each shape profile that narrows one of its inputs."""
+        distinct: dict[str, EngineSpec] = {}
+        for spec in (self, *(replace(self, ranges=ranges) for ranges in self.shape_profiles)):
+            distinct.setdefault(repr(list(map(spec.profile, self.boundary.inputs))), spec)
+        return list(distinct.values())
+
     def profile(self, name: str) -> list[Range]:
         """The range of each axis of a tensor, or of the value of a symbolic int."""
         value = self.snapshot[name].value
@@ -84,10 +93,15 @@ class EngineSpec:
         return tensor_sizes(self.snapshot)
 
     def port(self, name: str) -> Port:
-        spans = self.profile(name)
-        shapes = (f"{word} {list(shape)}" for word, shape in zip(Range._fields, zip(*spans)))
-        is_dynamic = any(span.min != span.max for span in spans)
-        return Port(name, str(self.snapshot[name].value), ", ".join(shapes) if is_dynamic else "")
+        def described(spans: list[Range]) -> str:
+            return ", ".join(
+                f"{word} {[*shape]}" for word, shape in zip(Range._fields, zip(*spans))
+            )
+
+        profiles = [variant.profile(name) for variant in self.variants]
+        is_dynamic = any(span.min != span.max for span in profiles[0])
+        text = "; ".join(map(described, profiles)) if is_dynamic else ""
+        return Port(name, str(self.snapshot[name].value), text)
 
     @cached_property
     def key(self) -> str:
@@ -101,7 +115,7 @@ class EngineSpec:
         return digest(
             [self._call(node, number) for node in records],
             numbered_symbols([*(self.snapshot[name].value for name in number), *in_bodies]),
-            [self.profile(name) for name in inputs],
+            [variant.profile(name) for variant in self.variants for name in inputs],
             [self.nodes[name].meta["weight"].digest for name in weights],
             [number[name] for name in outputs],
             (self.converter_code, self.library.title, target_gpu(), allows_tf32()),

@@ -27,6 +27,7 @@ from compiler.lowering.passes.reshape_batch_size import reshape_batch_size
 from compiler.lowering.passes.settle_sizes import settle_sizes
 from compiler.lowering.passes.simplify_ops import simplify_ops
 from compiler.lowering.passes.slice_assignment import slice_assignment
+from compiler.lowering.passes.update_caches import update_caches
 from compiler.lowering.passes.write_in_place import write_in_place
 from compiler.program.program import Program
 
@@ -77,6 +78,7 @@ PASSES = [
     Pass(reshape_batch_size),
     Pass(remove_casts),
     Pass(clean_up),
+    Pass(update_caches),
     Pass(attach_quantization),
     Pass(autocast, lossy=True),
     Pass(clamp_fp16, lossy=True),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from compiler.graph.edits.edit import GraphEdit
+from compiler.graph.shape_profiles import overrides_in
 from compiler.graph.symbols import Symbol
 from compiler.partition.selectors import NODE_SETTINGS, PART
 from compiler.settings.options import OPTIONS, Settings
@@ -34,10 +35,15 @@ def carry_settings(settings: Settings, edit: GraphEdit, symbols: Sequence[Symbol
         axis, _, span = _sides(entry)
         return (new := _axis(axis, edit, axes)) and f"{new}={span}"
 
+    def profile_entry(entry: str) -> str | None:
+        parts = [range_entry(part) for part in overrides_in(entry)]
+        return ",".join(filter(None, parts)) if all(parts) else None
+
     followers: dict[str, Callable[[str], str | None]] = {
         **dict.fromkeys(NODE_SETTINGS, lambda entry: _node_entry(entry, edit)),
         **dict.fromkeys(MODULE_SETTINGS, lambda entry: _module_entry(entry, edit)),
         "shape_ranges": range_entry,
+        "shape_profiles": profile_entry,
         "size_names": naming_entry,
     }
     changes: dict[str, Any] = {}

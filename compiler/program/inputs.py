@@ -10,6 +10,7 @@ from compiler.base.errors import InputError, first_line
 from compiler.graph.expressions import evaluate, symbols_in
 from compiler.graph.ranges import resolve_ranges
 from compiler.graph.snapshot import Node, Ref, Snapshot
+from compiler.program.cache_update import AXIS
 from compiler.program.contract import InputContract
 from compiler.program.pickles import MAX_PICKLE_BYTES, NeedsTrust, unpickled
 from compiler.program.trees import flatten_call
@@ -21,6 +22,7 @@ LOOKUPS = {
     *("embedding", "embedding_bag", "one_hot", "index", "index_select", "gather", "take"),
     *("take_along_dim", "index_put", "index_add", "index_copy", "index_fill", "scatter"),
     *("scatter_add", "scatter_reduce", "nll_loss", "nll_loss_nd", "cross_entropy_loss"),
+    "update_cache",
 }
 DIVISIONS = {"div", "floor_divide", "remainder", "fmod"}
 SEARCH_LIMIT = 64
@@ -166,6 +168,9 @@ def _table_size(snapshot: Snapshot, lookup: Node, sizes: Mapping[str, int]) -> i
         shape = [int(evaluate(size, sizes)) for size in snapshot[table.name].value.shape] or [1]
     except KeyError:
         return 1
+    if lookup.short_op == "update_cache":
+        count = snapshot[lookup.inputs[-1]].value.shape[AXIS]
+        return shape[AXIS] - int(evaluate(count, sizes)) + 1
     if "embedding" in lookup.short_op:
         return shape[0]
     return shape[second] if isinstance(second, int) else min(shape)

@@ -13,7 +13,7 @@ from compiler.base.errors import CheckFailed, TrtvizError, first_line
 from compiler.program.control_flow import RUNNERS, Function
 from compiler.program.layouts import laid_out, relied_on_layouts
 from compiler.program.ops import op_name, owner_of
-from compiler.program.portable import PORTABLE
+from compiler.program.portable import run_op
 from compiler.program.private import parameters
 from compiler.program.program import Body, Program, origin_of
 from compiler.program.writes import addresses_of, apart_from, write
@@ -68,13 +68,18 @@ class Interpreter:
     ) -> list[Any]:
         """Run with these very placeholder values, which the model may write."""
         written = {node: values[node] for node in values if node.name in program.output.kwargs}
-        for node, order, expired in self.schedule(program):
+        self.run_steps(self.schedule(program), values, observe)
+        return self.finish(program.output, values, written)
+
+    def run_steps(
+        self, steps: Schedule, values: Values, observe: NodeObserver | None = None
+    ) -> None:
+        for node, order, expired in steps:
             values[node] = laid_out(self.evaluate(node, values), order)
             if observe:
                 observe(node, values[node])
             for source in expired:
                 values.pop(source, None)
-        return self.finish(program.output, values, written)
 
     def run_body(self, body: Body, *operands: Any) -> tuple[Any, ...]:
         return tuple(self.run_from(body.program, dict(zip(body.program.placeholders, operands))))
@@ -89,10 +94,11 @@ class Interpreter:
             return results
         # A new value, or a result, may be a view of a tensor that is about to be overwritten.
         addresses = addresses_of(written.values())
-        updates = [self._bind(output.kwargs[node.name], values) for node in written]
-        results, updates = apart_from([results, updates], addresses)
-        for (node, tensor), update in zip(written.items(), updates):
-            write(node.name, tensor, update)
+        updates = {node: self._bind(output.kwargs[node.name], values) for node in written}
+        pending = [node for node in written if updates[node] is not written[node]]
+        results, apart = apart_from([results, [updates[node] for node in pending]], addresses)
+        for node, update in zip(pending, apart):
+            write(node.name, written[node], update)
         return results
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
@@ -103,13 +109,17 @@ class Interpreter:
         try:
             if runner := HIGHER_ORDER.get(op_name(node.target)):
                 return runner(self, node, *args, **kwargs)
-            return PORTABLE.get(node.target, node.target)(*args, **kwargs)  # type: ignore[operator]
+            return self.function_of(node)(*args, **kwargs)
         except TrtvizError:
             raise
         except Exception as error:
             source = origin_of(node).source
             where = f"{node.name} ({op_name(node.target)}{f', {source.short}' if source else ''})"
             raise CheckFailed(f"PyTorch could not run {where}: {first_line(error)}") from error
+
+    def function_of(self, node: fx.Node) -> Any:
+        op: Any = node.target
+        return lambda *args, **kwargs: run_op(op, args, kwargs, self.device)
 
     def read(self, node: Any, values: Values) -> Any:
         if node.op != "get_attr":

@@ -9,25 +9,20 @@ from typing import Any
 import torch
 from torch import fx, ops
 
+from compiler.graph.stretches import READING_STRIDES
 from compiler.program.ops import viewed
 from compiler.program.private import same_size
 from compiler.program.program import Program, fake_of
 
 aten = ops.aten
-READING_STRIDES = frozenset(
-    getattr(aten, name)
-    for name in (
-        *("view", "_unsafe_view", "view_as", "view_as_complex", "_reshape_alias"),
-        *("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter"),
-    )
-)
+STRIDED_OPS = frozenset(getattr(aten, name) for name in READING_STRIDES)
 
 
 def relied_on_layouts(program: Program) -> dict[fx.Node, list[int]]:
     """The memory order of each op's result that a later op reads by its strides."""
     layouts = {}
     for node in program.ops:
-        if getattr(node.target, "overloadpacket", None) not in READING_STRIDES:
+        if getattr(node.target, "overloadpacket", None) not in STRIDED_OPS:
             continue
         chain = viewed(node.all_input_nodes[0])
         tensors = [source for source in chain if isinstance(fake_of(source), torch.Tensor)]

@@ -12,6 +12,7 @@ from torch import fx
 from compiler.graph.bodies import VMAP
 from compiler.graph.snapshot import engine_op
 from compiler.program import (  # noqa: F401  (registered)
+    cache_update,
     fourier_ops,
     grouped_product,
     own_ops,
@@ -66,11 +67,21 @@ ON_COPIES = "_on_copies"
 class Engine:
     """An op that runs a whole block."""
 
+    overwritten: Mapping[int, int] = {}
+    """For each output that is an updated cache, the position of that cache among the inputs."""
+
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         raise NotImplementedError
+
+    def in_place(self, *inputs: Any) -> tuple[Any, ...]:
+        """As a call, but a cache that the engine updates is written over, and given back."""
+        results = list(self(*inputs))
+        for output, position in self.overwritten.items():
+            results[output] = inputs[position].copy_(results[output])
+        return tuple(results)
 
 
 class OnCopies:

@@ -161,6 +161,8 @@ class PickBatch(Job[str]):
 class MeasureProfile(Job[Profile]):
     """Time the model, each block and each fused layer."""
 
+    torch_compile: bool = False
+
 
 @dataclass(frozen=True)
 class TimeCompiled(Job[Timing]):

@@ -44,6 +44,20 @@ class Candidate(NamedTuple):
     """Why it cannot be chosen: it failed to build, or to verify."""
 
 
+class Breakdown(NamedTuple):
+    """Where the milliseconds of a call go. They add up to its median."""
+
+    engines: float
+    pytorch: float
+    copies: float
+    host: float
+    """The time in which the GPU waits for Python, or Python for the GPU's answer."""
+
+    def __str__(self) -> str:
+        labels = "engines", "PyTorch blocks", "copies", "host"
+        return ", ".join(f"{label} {time:.3f} ms" for label, time in zip(labels, self))
+
+
 class Profile(NamedTuple):
     gpu: str
     library: str
@@ -58,6 +72,10 @@ class Profile(NamedTuple):
     """Slowest first."""
     candidates: tuple[Candidate, ...] = ()
     """Fastest first; empty unless it was tuned."""
+    breakdown: Breakdown | None = None
+    """A stored profile need not have one."""
+    torch_compile: Timing | None = None
+    """Only if it was asked for."""
 
     @property
     def speedup(self) -> float:
@@ -83,6 +101,8 @@ def encode_profile(profile: Profile) -> dict[str, Any]:
         "candidates": [
             {**c._asdict(), "timing": c.timing and c.timing._asdict()} for c in profile.candidates
         ],
+        "breakdown": profile.breakdown and profile.breakdown._asdict(),
+        "torch_compile": profile.torch_compile and profile.torch_compile._asdict(),
     }
 
 
@@ -101,4 +121,6 @@ def decode_profile(data: Any) -> Profile:
             Candidate(**{**row, "timing": row["timing"] and Timing(**row["timing"])})
             for row in data["candidates"]
         ),
+        breakdown=Breakdown(**parts) if (parts := data.get("breakdown")) else None,
+        torch_compile=Timing(**peer) if (peer := data.get("torch_compile")) else None,
     )

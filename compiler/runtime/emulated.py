@@ -8,6 +8,7 @@ import torch
 from compiler.base.errors import CheckFailed
 from compiler.convert.network import Network, Requirement
 from compiler.device.dtypes import TORCH_DTYPES
+from compiler.device.output_names import overwritten_inputs
 from compiler.graph.values import Value
 from compiler.program.interpret import CPU
 from compiler.program.ops import Engine
@@ -26,6 +27,8 @@ class EmulatedEngine(Engine):
             InputPort(name, x.name, TORCH_DTYPES[x.dtype.name], network.inferred_shape(x), CPU)
             for x in inputs
         ]
+        results = map(network.definition.get_output, range(network.definition.num_outputs))
+        self.overwritten = overwritten_inputs(result.name for result in results)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         if len(inputs) != len(self._ports):

@@ -11,22 +11,32 @@ from compiler.device.library import Library
 
 
 class Kernels:
-    """TensorRT's runtime cache. ``config`` makes a context that uses it, and must outlive that."""
+    """TensorRT's runtime cache. It must outlive the contexts that it makes."""
 
     def __init__(self, library: Library, engine: Any, key: str, device: torch.device) -> None:
         """With no ``key``, nothing is kept."""
-        self._device = device
+        self._trt, self._device = library.trt, device
         self._entry = key and cache.digest(key, library.title, target_gpu(), allows_tf32())
-        self.config = engine.create_runtime_config()
-        # An engine that can be captured into a CUDA graph allocates nothing itself.
-        strategy = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        self.config.set_execution_context_allocation_strategy(strategy)
-        self._cache = self.config.create_runtime_cache()
+        self._configs = {False: engine.create_runtime_config()}
+        self._cache = self._configs[False].create_runtime_cache()
+        self._engine = engine  # set last, so that it is released after what it made
         self._checksum: int | None = None
         kept = cache.fetch("kernels", self._entry) if self._entry else None
         if kept is not None and self._cache.deserialize(bytes(kept)):
             self._checksum = zlib.crc32(kept)
-        self.config.set_runtime_cache(self._cache)
+        self._configure(self._configs[False])
+
+    def new_context(self, specializes_at_once: bool) -> Any:
+        """A new shape runs on general kernels until its own are ready, unless that is asked for.
+
+        A CUDA graph would keep the general ones for good.
+        """
+        if specializes_at_once not in self._configs:
+            config = self._configs[True] = self._engine.create_runtime_config()
+            strategy = self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            config.dynamic_shapes_kernel_specialization_strategy = strategy
+            self._configure(config)
+        return self._engine.create_execution_context(self._configs[specializes_at_once])
 
     def save(self) -> None:
         """Store the kernels compiled so far, unless the cache has just these."""
@@ -40,3 +50,9 @@ class Kernels:
         if (checksum := zlib.crc32(data)) != self._checksum:
             cache.store("kernels", self._entry, data)
             self._checksum = checksum
+
+    def _configure(self, config: Any) -> None:
+        # An engine that can be captured into a CUDA graph allocates nothing itself.
+        strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        config.set_execution_context_allocation_strategy(strategy)
+        config.set_runtime_cache(self._cache)

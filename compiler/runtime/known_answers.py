@@ -5,7 +5,7 @@ The inputs are only described, so a test is small and holds none of the user's d
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -16,7 +16,7 @@ POOL = 1_000_003
 STRAY_SHARE = 1 / 32
 """So many of the samples may be off, since rounding has outliers and tips near ties."""
 
-Run = Callable[[Sequence[Any]], Sequence[Any]]
+Run = Callable[..., Sequence[Any]]
 
 
 class SeededInput(NamedTuple):
@@ -80,7 +80,7 @@ class Probe(NamedTuple):
     answers: tuple[Answer, ...]
 
     def fault(self, run: Run) -> str:
-        results = run([seeded.value() for seeded in self.inputs])
+        results = run(*(seeded.value() for seeded in self.inputs))
         faults = (answer.fault(result) for answer, result in zip(self.answers, results))
         return next((f"output {index} {fault}" for index, fault in enumerate(faults) if fault), "")
 
@@ -91,12 +91,16 @@ class KnownAnswers(NamedTuple):
     """Why the engine has no test, if it has none."""
 
     def fault(self, run: Run) -> str:
-        """Empty if the engine is right. A near tie can fail one probe, but a fault fails all."""
-        fault = ""
+        """Empty if the engine is right.
+
+        A near tie can fail one probe, but a fault fails all those of the same sizes.
+        """
+        faults: dict[Hashable, str] = {}
         for probe in self.probes:
-            if not (fault := probe.fault(run)):
-                break
-        return fault
+            sizes = tuple(seeded.shape if seeded.dtype else seeded.low for seeded in probe.inputs)
+            if faults.get(sizes) != "":
+                faults[sizes] = probe.fault(run)
+        return next(filter(None, faults.values()), "")
 
 
 def encode_tests(tests: Mapping[str, KnownAnswers]) -> bytes:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -10,7 +11,6 @@ from compiler.base.errors import InputError
 from compiler.graph.ranges import Ranges
 from compiler.graph.snapshot import Node, Snapshot, engine_op
 from compiler.program.contract import InputContract
-from compiler.program.interpret import Interpreter
 from compiler.program.load import WeightSource, load_snapshot
 from compiler.program.merged_inputs import check_merged
 from compiler.program.modes import compiling_modes, default_dtype_of, is_plain, plain_modes
@@ -20,7 +20,9 @@ from compiler.program.trees import flat_arity, flatten_call, nest_results
 from compiler.program.weights import Weight
 from compiler.pt2.exported import Signature
 from compiler.runtime.frozen import FrozenModule, is_in_training
-from compiler.runtime.shortcut import shortcut_for
+from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.replayer import Replayer
+from compiler.runtime.runner import Runner
 from compiler.runtime.state import State
 
 
@@ -36,8 +38,12 @@ class CompiledModule(FrozenModule):
         ranges: Ranges,
         device: torch.device,
         exported: Snapshot | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
-        """Every weight is read here, so that the module needs no file afterwards."""
+        """Every weight is read here, so that the module needs no file afterwards.
+
+        For ``cuda_graphs``, the engines must share their memory.
+        """
 
         def own_weight(node: Node) -> Weight:
             content = weights(node).tensor()
@@ -50,11 +56,13 @@ class CompiledModule(FrozenModule):
         self._contract = InputContract(graph, signature, ranges)
         self._takes_flat = flat_arity(signature)
         self._default_dtype = default_dtype_of(graph)
-        self._shortcut = None if signature.merged else shortcut_for(graph, engines, device)
-        self._interpreter = Interpreter(device, keep_weights=True)
+        self._interpreter = Runner(device)
         self._inputs = [node for node in program.placeholders if "weight" not in node.meta]
         self._written = [node.name for node in self._inputs if node.name in program.output.kwargs]
         self._state = State(program, device)
+        self.replayer: Replayer | None = None
+        if cuda_graphs and any(isinstance(engine, GpuEngine) for engine in engines.values()):
+            self.replayer = Replayer(graph, program, self._interpreter, self._state.tensors)
 
     @property
     def runner(self) -> str:
@@ -92,10 +100,11 @@ class CompiledModule(FrozenModule):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The copy has its own state. Engines and weights never change, so both use the same."""
         shared = (self.engines, self.program, self._interpreter, *self.program.placeholders)
-        memo.update({id(part): part for part in shared})
+        memo.update({id(part): part for part in (*shared, self.replayer)})
         duplicate = memo[id(self)] = object.__new__(type(self))
         with compiling_modes():
             vars(duplicate).update(copy.deepcopy(vars(self), memo))
+        duplicate.replayer = self.replayer and self.replayer.copy_for(duplicate._state.tensors)
         return duplicate
 
     def saved_tensors(self, prefix: str) -> dict[str, torch.Tensor]:
@@ -105,15 +114,21 @@ class CompiledModule(FrozenModule):
         return self._state.load(given, prefix)
 
     def _run(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        if self._shortcut and (results := self._shortcut(inputs)) is not None:
+        replayer = self.replayer
+        is_checked_by_kind = not self.signature.merged
+        if replayer and is_checked_by_kind and (results := replayer.repeat(inputs)) is not None:
             return results
         moved = [self._moved(value) for value in self.checked(inputs)]
         with torch.no_grad():
             values = {**self._state.tensors, **dict(zip(self._inputs, moved))}
-            results = self._interpreter.run_from(self.program, values)
+            run = replayer.run if replayer else partial(self._interpreter.run_from, self.program)
+            results = run(values)
             for node, original, used in zip(self._inputs, inputs, moved):
-                if used is not original and node.name in self._written:
+                if node.name not in self._written:
+                    continue
+                if used is not original:
                     original.copy_(used)
+                torch.autograd.graph.increment_version(original)  # torch sees no engine's write
         return results
 
     def _moved(self, value: Any) -> Any:

@@ -11,9 +11,10 @@ from compiler.base.files import safe_filename
 from compiler.device.gpus import device_of, gpu_mismatch, gpu_problem
 from compiler.device.library import Library, load_library
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.program.ops import Engine
 from compiler.program.weights import Weight
 from compiler.runtime.engines import RunFailed
-from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.gpu import GpuEngine, sharing_memory
 from compiler.runtime.known_answers import KnownAnswers, decode_tests
 from compiler.runtime.manifest import (
     CHECKS,
@@ -51,17 +52,18 @@ class _Package:
         calls = [node for node in self.graph.ops if node.is_engine_call]
         plans = {call.name: self._read(f"{call.name}.engine") for call in calls}
         library = self._library() if calls else None
-        engines = {
-            call.name: self._engine(call, plans.pop(call.name), library)
-            for call in calls
-            if library
-        }
+        engines = sharing_memory(
+            self._engine(call, plans.pop(call.name), library) for call in calls if library
+        )
         if check and CHECKS in self.manifest.files:
             for name, test in decode_tests(self._read(CHECKS)).items():
                 self._check(name, engines[name], test)
         signature, ranges = self.manifest.signature, self.manifest.ranges
         device = device_of("emulator" if gpu_problem() else "gpu")
-        return CompiledModule(self.graph, self._weight, engines, signature, ranges, device)
+        graphs = self.manifest.cuda_graphs
+        return CompiledModule(
+            self.graph, self._weight, engines, signature, ranges, device, cuda_graphs=graphs
+        )
 
     def _library(self) -> Library:
         built_with, built_for = self.manifest.library, self.manifest.gpu
@@ -82,18 +84,16 @@ class _Package:
     def _engine(self, call: Node, plan: bytes, library: Library) -> GpuEngine:
         key = f"{self.manifest.files[f'{call.name}.engine']}:{len(plan)}"
         try:
-            return GpuEngine(
-                call.name, library, plan, call.value.items, key, self.manifest.cuda_graphs
-            )
+            return GpuEngine(call.name, library, plan, call.value.items, key)
         except RunFailed as error:
             raise InputError(f"{error} {self.rebuild}") from error
 
-    def _check(self, name: str, engine: GpuEngine, test: KnownAnswers) -> None:
+    def _check(self, name: str, engine: Engine, test: KnownAnswers) -> None:
         """TensorRT-RTX compiles the kernels here, so no other machine can vouch for them."""
         identity = self.manifest.files[f"{name}.engine"], test
         if recall_pass(*identity) is not None:
             return
-        if fault := test.fault(engine.enqueue):
+        if fault := test.fault(engine):
             raise CheckFailed(
                 f"{name} in {self.folder} gives wrong results on this GPU: {fault}. "
                 f"A build on this GPU cures that, or names its cause. {self.rebuild}"

@@ -7,12 +7,14 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from compiler.base.batch_sources import batch_files
 from compiler.base.errors import InputError, did_you_mean
 from compiler.graph.ranges import parse_override
+from compiler.graph.shape_profiles import overrides_in
 from compiler.graph.symbols import parse_naming
 from compiler.graph.values import DATA_TYPES
 from compiler.settings.given_batches import as_sources
@@ -126,6 +128,9 @@ class Settings:
     shape_ranges: tuple[str, ...] = _list(
         "--shape-range", "NAME=MIN:OPT:MAX", "build", "sizes that a dynamic axis is built for"
     )
+    shape_profiles: tuple[str, ...] = _list(
+        "--shape-profile", "NAME=MIN:OPT:MAX,...", "build", "narrower sizes with their own kernels"
+    )
     size_names: tuple[str, ...] = _list(
         "--size-name", "NAME=INPUT.AXIS", "build", "your own name for a dynamic axis"
     )
@@ -136,7 +141,7 @@ class Settings:
         900.0, "run", "seconds after which one engine's build counts as hung", minimum=0.1
     )
     runner: str = _option("auto", "run", "what runs engines", choices=("auto", "gpu", "emulator"))
-    cuda_graphs: bool = _option(True, "run", "replay engines of fixed shape as CUDA graphs")
+    cuda_graphs: bool = _option(True, "run", "replay calls that repeat as CUDA graphs")
     check: bool = _option(
         True, "run", "each engine is tested on the GPU before it is handed over", flag="--no-check"
     )
@@ -176,7 +181,7 @@ class Settings:
             object.__setattr__(self, name, as_sources(name, getattr(self, name)))
         for option in OPTIONS.values():
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
-        for text in self.shape_ranges:
+        for text in chain(self.shape_ranges, *map(overrides_in, self.shape_profiles)):
             parse_override(text)
         for text in self.size_names:
             parse_naming(text)

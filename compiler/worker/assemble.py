@@ -3,15 +3,17 @@
 import warnings
 from collections.abc import Iterable
 from functools import cache
+from itertools import starmap
 
 from compiler.device.gpus import device_of, gpu_problem, pick_runner
 from compiler.engine.spec import EngineSpec
 from compiler.lowering.driver import Observer
-from compiler.partition.result import Partition
+from compiler.partition.result import Block, Partition
 from compiler.partition.views import executable_graph
 from compiler.program.ops import Engine
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.pt2.archive import Archive
+from compiler.runtime.gpu import sharing_memory
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
 from compiler.worker.checking.check import can_check, check_engine
@@ -55,19 +57,15 @@ def assemble(
 ) -> CompiledModule:
     """``check`` is for a module that is handed over. Verifying must see engines as they are."""
     partition.check()
-    settings, engines = partition.settings, {}
-    for index, block in enumerate(partition.engines):
-        progress(
-            Step(
-                f"Preparing {block.name}",
-                index,
-                len(partition.engines),
-                limit=settings.build_timeout,
-            )
-        )
+    settings, blocks = partition.settings, partition.engines
+
+    def prepared(index: int, block: Block) -> Engine:
+        limit = settings.build_timeout
+        progress(Step(f"Preparing {block.name}", index, len(blocks), limit=limit))
         spec = model.engine_spec(settings, block.nodes, block.name)
-        make = _checked_engine if check else engine_for
-        engines[block.name] = make(spec, runner, settings.cuda_graphs)
+        return (_checked_engine if check else engine_for)(spec, runner)
+
+    engines = sharing_memory(starmap(prepared, enumerate(blocks)))
     nodes = model.lowered(settings).nodes
     return CompiledModule(
         executable_graph(partition),
@@ -77,15 +75,16 @@ def assemble(
         model.ranges(settings),
         device_of(runner),
         model.exported.snapshot,
+        settings.cuda_graphs,
     )
 
 
-def engine_for(spec: EngineSpec, runner: str, cuda_graphs: bool = False) -> Engine:
-    return emulated_engine(spec) if runner == "emulator" else gpu_engine(spec, cuda_graphs)
+def engine_for(spec: EngineSpec, runner: str) -> Engine:
+    return emulated_engine(spec) if runner == "emulator" else gpu_engine(spec)
 
 
-def _checked_engine(spec: EngineSpec, runner: str, cuda_graphs: bool) -> Engine:
-    checked = check_engine(spec, cuda_graphs)
+def _checked_engine(spec: EngineSpec, runner: str) -> Engine:
+    checked = check_engine(spec)
     if checked.note:
         warnings.warn(checked.note, stacklevel=5)
-    return checked.engine or engine_for(checked.spec, runner, cuda_graphs)
+    return checked.engine or engine_for(checked.spec, runner)

@@ -7,9 +7,9 @@ from compiler.runtime.emulated import EmulatedEngine
 from compiler.runtime.gpu import GpuEngine
 
 
-def gpu_engine(spec: EngineSpec, cuda_graphs: bool) -> GpuEngine:
+def gpu_engine(spec: EngineSpec) -> GpuEngine:
     plan = build_engine(spec).plan
-    return GpuEngine(spec.name, spec.library, plan, _outputs(spec), spec.key, cuda_graphs)
+    return GpuEngine(spec.name, spec.library, plan, _outputs(spec), spec.key)
 
 
 def emulated_engine(spec: EngineSpec) -> EmulatedEngine:

@@ -11,6 +11,7 @@ from compiler.device.gpus import pick_runner
 from compiler.device.library import load_library
 from compiler.engine.spec import EngineSpec
 from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.graph.shape_profiles import resolve_profiles
 from compiler.graph.size_names import SizeNames
 from compiler.graph.stopped import PassFailed, error_of, reworded
 from compiler.lowering.driver import Observer
@@ -104,6 +105,10 @@ class LoadedModel:
     def ranges(self, settings: Settings) -> Ranges:
         return resolve_ranges(self.exported.symbols, settings.shape_ranges, settings.size_names)
 
+    def shape_profiles(self, settings: Settings) -> tuple[Ranges, ...]:
+        given = settings.shape_ranges, settings.size_names, settings.shape_profiles
+        return resolve_profiles(self.exported.symbols, *given)
+
     def lowered(
         self, settings: Settings, progress: Progress = silent, observers: Iterable[Observer] = ()
     ) -> Lowered:
@@ -148,6 +153,7 @@ class LoadedModel:
             converter_code=digest(self._converter_code, lowered.lowering.library),
             other_builder=lowered.builder,
             barriers=barred_nodes(lowered.lowering, settings),
+            shape_profiles=() if lowered.builder else self.shape_profiles(settings),
         )
 
     @property

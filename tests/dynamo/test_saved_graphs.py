@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import trtviz
-from compiler.targets.torchtrt.archive import load_with_torch
+from compiler.targets.torch_program import load_with_torch
 from tests.tui.driving import in_loop, opened
 from trtviz.backend import BACKEND
 from trtviz.cli.main import main

@@ -130,4 +130,4 @@ def test_an_engine_passes_its_known_answers(deep):
     [block] = model.partition(settings).engines
     spec = model.engine_spec(settings, block.nodes, block.name)
     test, engine = known_answers(spec), emulated_engine(spec)
-    assert not test.missing and not test.fault(lambda inputs: engine(*inputs))
+    assert not test.missing and not test.fault(engine)

@@ -24,12 +24,11 @@ WRONG = {
 }
 
 
-@pytest.mark.parametrize("graphs", [False, True])
 @pytest.mark.parametrize("dynamic", [None, [{0: torch.export.Dim("rows", max=8)}]])
-def test_an_engine_refuses_another_dtype_or_shape(graphs, dynamic):
+def test_an_engine_refuses_another_dtype_or_shape(dynamic):
     source = sole_source(lambda x: x * 2, RIGHT, dynamic=dynamic)
-    engine = engine_for(source, pick_runner(Settings()), graphs)
-    for _ in range(3):  # on a GPU, the later runs replay a CUDA graph
+    engine = engine_for(source, pick_runner(Settings()))
+    for _ in range(2):
         for described, wrong in WRONG.items():
             with pytest.raises(RunFailed, match=rf"takes float32\[.,3\].* was given {described}"):
                 engine(wrong)

@@ -42,6 +42,10 @@ def assert_right(result, net, x):
     torch.testing.assert_close(result.cpu(), net(x.cpu()), atol=5e-3, rtol=5e-3)
 
 
+def graphs_of(module):
+    return len(module.replayer.replays) if module.replayer else 0
+
+
 @pytest.mark.parametrize("excluded", [(), ("relu",)])
 @pytest.mark.parametrize("graphs", [True, False])
 def test_a_later_call_leaves_earlier_results_alone(net, path, excluded, graphs):
@@ -49,7 +53,8 @@ def test_a_later_call_leaves_earlier_results_alone(net, path, excluded, graphs):
     module = trtviz.compile(path, settings)
     inputs = [torch.randn(2, 3, 16, 16, device="cuda") for _ in range(4)]
     results = [module(x) for x in inputs]
-    assert [engine.replays for engine in module.engines.values()] == [graphs] * (1 + len(excluded))
+    assert len(module.engines) == 1 + len(excluded)
+    assert graphs_of(module) == graphs
     for result, x in zip(results, inputs):
         assert_right(result, net, x)
 
@@ -82,7 +87,8 @@ def test_awkward_inputs(net, path):
 
 def test_it_can_be_captured_into_the_callers_graph(net, path):
     module, x = trtviz.compile(path), torch.randn(2, 3, 16, 16, device="cuda")
-    module(x)
+    for _ in range(3):  # by now, its own graph has taken the engine's context
+        module(x)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = module(x)
@@ -93,17 +99,18 @@ def test_it_can_be_captured_into_the_callers_graph(net, path):
 
 def test_kernels_are_kept_between_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
-    trtviz.compile(path)
+    settings = trtviz.Settings(check=False)  # a passed check is kept beside the kernels
+    trtviz.compile(path, settings)
     [first] = cache.entries("kernels")
-    trtviz.compile(path)
+    trtviz.compile(path, settings)
     [second] = cache.entries("kernels")
     assert second.size == first.size > 100
     assert second.used > first.used
 
 
 def test_kernels_are_saved_after_inference(net, monkeypatch):
-    dynamic = [{0: torch.export.Dim("batch", max=8)}]
-    module = trtviz.compile(export(net, torch.randn(2, 3, 16, 16), dynamic=dynamic))
+    dynamic, unchecked = [{0: torch.export.Dim("batch", max=8)}], trtviz.Settings(check=False)
+    module = trtviz.compile(export(net, torch.randn(2, 3, 16, 16), dynamic=dynamic), unchecked)
     saves, save = [], Kernels.save
     monkeypatch.setattr(Kernels, "save", lambda kernels: saves.append(save(kernels)))
     for batch in (3, 5):
@@ -128,10 +135,14 @@ class Spy:
         return self.context.execute_async_v3(stream)
 
 
+def spy_on(engine):
+    engine._launcher.contexts[0] = Spy(engine.context)
+
+
 def test_it_follows_the_default_stream_without_running_on_it(net, path):
     module = trtviz.compile(path, trtviz.Settings(cuda_graphs=False))
     [engine] = module.engines.values()
-    engine.context = Spy(engine.context)
+    spy_on(engine)
     busy = torch.randn(4096, 4096, device="cuda")
     with torch.cuda.device(torch.cuda.device_count() - 1):
         for _ in range(3):
@@ -143,18 +154,18 @@ def test_it_follows_the_default_stream_without_running_on_it(net, path):
 def test_an_engine_that_cannot_be_captured_is_enqueued(net, path):
     module, x = trtviz.compile(path), torch.randn(2, 3, 16, 16, device="cuda")
     [engine] = module.engines.values()
-    engine.context = Spy(engine.context)
+    spy_on(engine)
     engine.context.is_stream_capturable = lambda stream: False
     for _ in range(3):
         assert_right(module(x), net, x)
-    assert not engine.replays
+    assert not graphs_of(module)
 
 
 FAILING_RUN = """
 import sys, torch, trtviz
 module = trtviz.load(sys.argv[1])
 table, good, bad = torch.ones(4, 8).cuda(), torch.tensor([3]).cuda(), torch.tensor([4]).cuda()
-for _ in range(2):
+for _ in range(3):
     module(table, good)
 torch.cuda.set_sync_debug_mode("error")
 result = module(table, good)
@@ -212,6 +223,44 @@ def test_a_profile_maps_layers_back_to_nodes(path):
         assert {"conv2d", "conv2d_1", "sigmoid"} <= measured.node_times().keys()
         assert {"first", "second"} <= {layer.module for layer in measured.layers}
         assert trtviz.profiling.saved_profile(session) == measured
+        assert sum(measured.breakdown) == pytest.approx(measured.compiled.median)
+        assert min(measured.breakdown) >= 0 and measured.torch_compile is None
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("cache", torch.zeros(1, 2, 4, 8))
+
+    def forward(self, x):
+        self.cache.index_copy_(2, self.steps, x.exp())
+        self.steps += 1
+        return self.cache.sum(2)
+
+
+def test_a_model_that_counts_its_steps_is_profiled_beside_torch_compile():
+    path = export(Counting(), torch.randn(1, 2, 1, 8))
+    with trtviz.open(path, trtviz.Settings(min_block_size=1), in_process=True) as session:
+        measured = trtviz.profile(session, torch_compile=True)
+    assert measured.cuda_graphs and measured.torch_compile.median > 0
+
+
+def test_each_shape_profile_runs_its_own_calls(net):
+    path = export(net, torch.randn(4, 3, 16, 16), dynamic=[{0: torch.export.Dim("n", max=64)}])
+    module = trtviz.compile(path, trtviz.Settings(shape_profiles=["x.0=1:1", "x.0=1:4:8"]))
+    [engine] = module.engines.values()
+    for batch, profile in ((1, 1), (64, 0), (8, 2), (1, 1), (9, 0)):
+        x = torch.randn(batch, 3, 16, 16)
+        assert_right(module(x), net, x)
+        assert engine.context.active_optimization_profile == profile
+
+
+def test_engines_work_in_the_same_memory(path):
+    module = trtviz.compile(path, trtviz.Settings(min_block_size=1, exclude_ops="relu"))
+    first, second = module.engines.values()
+    sizes = [engine.engine.device_memory_size_v2 for engine in (first, second)]
+    assert first.workspace is second.workspace and len(first.workspace.scratch) == max(sizes)
 
 
 def test_tuning_keeps_the_fastest_candidate(path):

@@ -35,7 +35,7 @@ def fault_in(model, *inputs, engine):
     test = known_answers(sole_source(model, *inputs))
     assert test.probes, test.missing
     with torch.no_grad():
-        return test.fault(lambda values: [engine(*values)])
+        return test.fault(lambda *values: [engine(*values)])
 
 
 def test_a_dropped_bias_fails_and_half_precision_passes():
@@ -79,8 +79,8 @@ def test_any_order_among_equal_scores_passes():
         return 7 - x.relu().sign().flip(1).sort(descending=True, stable=True).indices[:, :3]
 
     test = known_answers(sole_source(Function(lambda x: (top(x), x.exp())), torch.randn(32, 8)))
-    assert not test.fault(lambda inputs: [from_the_end(*inputs), inputs[0].exp()])
-    assert test.fault(lambda inputs: [top(*inputs), inputs[0]])
+    assert not test.fault(lambda *inputs: [from_the_end(*inputs), inputs[0].exp()])
+    assert test.fault(lambda *inputs: [top(*inputs), inputs[0]])
 
 
 @pytest.mark.parametrize(
@@ -102,8 +102,8 @@ def test_inputs_are_found_that_suit_the_block(function, inputs):
     spec = sole_source(Function(function), *inputs)
     test, engine = known_answers(spec), emulated_engine(spec)
     assert test.probes, test.missing
-    assert not test.fault(lambda values: engine(*values))
-    assert test.fault(lambda values: [torch.full_like(t, 77) for t in engine(*values)])
+    assert not test.fault(engine)
+    assert test.fault(lambda *values: [torch.full_like(t, 77) for t in engine(*values)])
     assert decode_tests(encode_tests({"block": test})) == {"block": test}
 
 
@@ -151,15 +151,12 @@ def gpu(monkeypatch, tmp_path):
         state.loaded.append(spec)
         engine = emulated_engine(spec)
         emulate = engine._emulate
-        engine._emulate = lambda *args: [
-            t * (1 if state.is_right(spec) else 0.5) for t in emulate(*args)
-        ]
 
-        def enqueue(inputs):
+        def run(*args):
             state.runs += 1
-            return engine(*inputs)
+            return [t * (1 if state.is_right(spec) else 0.5) for t in emulate(*args)]
 
-        engine.enqueue = enqueue
+        engine._emulate = run
         return engine
 
     state.engine_of = engine_of

@@ -196,13 +196,16 @@ def test_copies_are_counted(write, reads, in_place, copied, reason):
         assert any("inner.cache (2.0 kB)" in line for line in report_lines(session))
 
 
-def test_cuda_graphs_copy_only_for_engines_of_fixed_shape():
-    def copied(dynamic=None, **settings):
-        x = torch.ones(8, 4)
-        with session_of(torch.exp, x, dynamic=dynamic, min_block_size=1, **settings) as session:
+def test_a_cuda_graph_copies_only_at_its_ends():
+    def copied(middle, **settings):
+        def model(x):
+            return middle(x.exp()).cos()
+
+        with session_of(model, torch.ones(8, 4), min_block_size=1, **settings) as session:
             costs = CostModel(session.lowering(), session.ranges())
             return copies_of(session.partition(), costs).bytes_per_call
 
-    assert copied() == 2 * 8 * 4 * 4
-    assert copied(cuda_graphs=False) == 0
-    assert copied(dynamic=[{0: torch.export.Dim("n", max=9)}]) == 0
+    tensor = 8 * 4 * 4
+    assert copied(torch.sin) == copied(torch.sin, exclude_ops="sin") == 2 * tensor
+    assert copied(torch.bernoulli) == 4 * tensor
+    assert copied(torch.sin, cuda_graphs=False) == 0

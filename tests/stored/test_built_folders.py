@@ -126,5 +126,5 @@ def test_a_stored_known_answer_test_passes_a_right_engine():
     def engine(x, shift, scale):
         return (linear(x).relu() + shift) * scale
 
-    assert test.probes and not test.fault(lambda inputs: [engine(*inputs)])
-    assert test.fault(lambda inputs: [engine(*inputs) * 2])
+    assert test.probes and not test.fault(lambda *inputs: [engine(*inputs)])
+    assert test.fault(lambda *inputs: [engine(*inputs) * 2])

@@ -14,8 +14,8 @@ from torch import nn
 from compiler.base.errors import InputError
 from compiler.device.gpus import gpu_problem
 from compiler.settings.options import Settings
+from compiler.targets.torch_program import _Cleaner
 from compiler.targets.torchtrt import package
-from compiler.targets.torchtrt.archive import _Cleaner
 from tests.support import export, save
 from tests.tui.driving import in_loop, opened
 from tools.cases import export_case
@@ -215,5 +215,5 @@ def test_a_release_that_another_hides_is_not_held_against_it(monkeypatch):
 )
 def test_text_that_torchs_loader_would_run_needs_trust(data):
     with pytest.raises(InputError, match="--trust"):
-        _Cleaner(torch.device("cpu"), trust=False)(data)
-    assert _Cleaner(torch.device("cpu"), trust=True)(data) == data
+        _Cleaner(torch.device("cpu"), False, "Torch-TensorRT")(data)
+    assert _Cleaner(torch.device("cpu"), True, "Torch-TensorRT")(data) == data

@@ -12,7 +12,7 @@ from torch.export import Dim
 from compiler.base.errors import InputError
 from compiler.device.gpus import gpu_problem
 from compiler.graph.stopped import PassFailed
-from compiler.targets.torchtrt.archive import load_with_torch
+from compiler.targets.torch_program import load_with_torch
 from compiler.targets.torchtrt.shared_writes import shared_write
 from tests.pt2.archives import members, zipped
 from tests.support import save

@@ -153,7 +153,7 @@ def test_an_engine_that_only_the_gpu_gets_wrong_is_tensorrts(monkeypatch):
         def __call__(self, *inputs):
             return tuple(result + 0.5 for result in super().__call__(*inputs))
 
-    def engine_for(spec, runner, cuda_graphs):
+    def engine_for(spec, runner):
         outputs = [spec.snapshot[name].value for name in spec.boundary.outputs]
         return (Faulty if runner == "gpu" else EmulatedEngine)(spec.name, spec.network(), outputs)
 

@@ -32,7 +32,14 @@ from trtviz.version import VERSION
 GROWTH = 4
 FOLDERS = re.compile(r"(?<![\w/])/([^/\s][^/\n'\":]*/)+")
 """The part of an absolute path before the file's name."""
-OWN_TO_THE_MODEL = (*NODE_SETTINGS, "exclude_modules", "fp32_modules", "shape_ranges", "size_names")
+OWN_TO_THE_MODEL = (
+    *NODE_SETTINGS,
+    "exclude_modules",
+    "fp32_modules",
+    "shape_ranges",
+    "shape_profiles",
+    "size_names",
+)
 """Settings that name parts of the model, which the subgraph may not have."""
 
 

@@ -24,6 +24,7 @@ def add_arguments(parser: Parser) -> None:
     source.add_argument(
         "--load", type=Path, metavar="FILE", help="show a saved profile; needs no GPU"
     )
+    parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="save the profile as JSON"
     )
@@ -45,17 +46,19 @@ def run(call: Call) -> int:
 
 
 def _measured(call: Call) -> Profile:
-    session = call.session
+    session, with_peer = call.session, call.arguments.torch_compile
     if call.arguments.load:
         return profiling.read_profile(call.arguments.load)
     call.warn(*session.partition(progress=call.progress).warnings)
     if call.arguments.tune:
-        session.settings, measured = profiling.tune(session, progress=call.progress)
+        session.settings, measured = profiling.tune(
+            session, progress=call.progress, torch_compile=with_peer
+        )
         return measured
     if not gpu_name() and (saved := profiling.saved_profile(session)):
         call.warn("There is no GPU here, so this is the profile that was saved earlier.")
         return saved
-    return profiling.profile(session, progress=call.progress)
+    return profiling.profile(session, progress=call.progress, torch_compile=with_peer)
 
 
 def _lines(measured: Profile) -> Iterator[str]:
@@ -64,9 +67,13 @@ def _lines(measured: Profile) -> Iterator[str]:
     graphs = ", with CUDA graphs" if measured.cuda_graphs else ""
     faster = f"{measured.speedup:.2f} times eager's speed{graphs}"
     yield ""
-    yield from table(
-        [("eager", measured.eager, ""), ("compiled", measured.compiled, faster)], "<><"
-    )
+    totals = [("eager", measured.eager, ""), ("compiled", measured.compiled, faster)]
+    if peer := measured.torch_compile:
+        remark = f"{measured.eager.median / peer.median:.2f} times eager's speed"
+        totals.insert(1, ("torch.compile", peer, remark))
+    yield from table(totals, "<><")
+    if measured.breakdown:
+        yield from ("", f"Of a compiled call: {measured.breakdown}.")
     yield from ("", "Blocks, each run by itself")
     yield from table(measured.blocks.items(), "<>")
     yield from ("", f"The slowest of {len(measured.layers):,} layers")

@@ -13,6 +13,7 @@ from compiler.base.errors import InputError
 from compiler.base.fingerprint import edited_files, inputs_stamp
 from compiler.graph.lowered import LoweredModel, Stage
 from compiler.graph.ranges import Ranges, resolve_ranges
+from compiler.graph.shape_profiles import resolve_profiles
 from compiler.graph.size_names import SizeNames
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.stopped import PassFailed, error_of
@@ -132,7 +133,9 @@ class Session:
 
     def ranges(self, settings: Settings | None = None) -> Ranges:
         settings = settings or self.settings
-        return resolve_ranges(self.symbols, settings.shape_ranges, settings.size_names)
+        given = settings.shape_ranges, settings.size_names
+        resolve_profiles(self.symbols, *given, settings.shape_profiles)  # to refuse a bad one
+        return resolve_ranges(self.symbols, *given)
 
     def sizes(self, settings: Settings | None = None) -> SizeNames:
         """Spells the dynamic sizes in a value, a node or a graph as people read them."""

@@ -52,13 +52,14 @@ def _writes(value: Any, is_start: Callable[[fx.Node], bool]) -> list[Write]:
     """Those that turn the start into ``value``, in order. Empty if it is not made that way."""
     writes: list[Write] = []
     while not is_start(value):
-        if not (last := _last_writes(value)):
+        if not (last := writes_of(value)):
             return []
         writes[:0], value = last, value.args[0]
     return writes
 
 
-def _last_writes(node: fx.Node) -> list[Write]:
+def writes_of(node: fx.Node) -> list[Write]:
+    """Those that turn the node's first argument into its result."""
     if node.kwargs:
         return []
     if node.target in INDEXED and not _has_mask(node):

@@ -127,3 +127,20 @@ def one_hot(step: LayerStep) -> Tensor:
 @emulates("NON_ZERO")
 def non_zero(step: LayerStep) -> Tensor:
     return step.operand().nonzero().T.to(torch_dtype(step.layer.get_output(0).dtype))
+
+
+@emulates("KV_CACHE_UPDATE")
+def kv_cache_update(step: LayerStep) -> Tensor:
+    cache, update, starts = step.operand(), step.operand(1), _indices(step.operand(2))
+    ends = step.layer.get_input(0), step.layer.get_output(0)
+    require(ends[0].is_network_input, "the cache must be an input of the network")
+    require(ends[1].is_network_output, "the updated cache must be an output of the network")
+    require_same_dtype(cache, update)
+    batch, heads, length, width = cache.shape
+    count, result = update.shape[2], cache.clone()
+    require(update.shape == (batch, heads, count, width), "the update does not fit the cache")
+    require(starts.shape == (batch,), "there must be one start for each sequence")
+    for row, start in enumerate(starts.tolist()):
+        require(0 <= start <= length - count, f"{count} positions from {start} leave the cache")
+        result[row, :, start : start + count] = update[row]
+    return result

@@ -27,8 +27,8 @@ from compiler.protocol.progress import Progress, Step
 from compiler.pt2.mistakes import export_mistakes
 from compiler.settings.options import Settings
 from compiler.targets.target import Lowered, OpenModel
+from compiler.targets.torch_program import load_with_torch
 from compiler.targets.torchtrt import options
-from compiler.targets.torchtrt.archive import load_with_torch
 from compiler.targets.torchtrt.blocks import ENGINE_PREFIX, read_blocks, with_stranded
 from compiler.targets.torchtrt.journal import Journal
 from compiler.targets.torchtrt.package import NAME, load_torchtrt
@@ -136,6 +136,8 @@ class TorchTensorRTLowering:
                 "Its engines are built here for the exported ranges. `trtviz snippet` writes a "
                 "script in which --shape-range holds."
             )
+        if settings.shape_profiles:
+            warnings.append("Its engines have one profile each, so --shape-profile is left out.")
         if failure:
             warnings.append(f"{options.DRY_RUN_FAILS} {failure}")
         reasons = with_stranded(blocks, blocked, lowered, settings.min_block_size)

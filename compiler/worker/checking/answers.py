@@ -40,7 +40,9 @@ def known_answers(spec: EngineSpec) -> KnownAnswers:
     if (kept := cache.fetch("engines", f"{spec.key}-answers")) is not None:
         return decode_tests(bytes(kept))[""]
     with full_precision():
-        test = _worked_out(spec)
+        tests = [_worked_out(variant) for variant in spec.variants]  # each has its own kernels
+    probes = tuple(probe for test in tests for probe in test.probes)
+    test = KnownAnswers(probes, "" if probes else tests[0].missing)
     cache.store("engines", f"{spec.key}-answers", encode_tests({"": test}))
     return test
 

@@ -36,15 +36,15 @@ def can_check(settings: Settings) -> bool:
     return settings.check and settings.runner != "emulator" and not gpu_problem()
 
 
-def check_engine(spec: EngineSpec, cuda_graphs: bool) -> Checked:
+def check_engine(spec: EngineSpec) -> Checked:
     if (kept := recall_pass(spec.key)) is not None:
         return _outcome(spec, [spec.names[index] for index in json.loads(kept)])
     test = known_answers(spec)
     if test.missing:
         return Checked(spec, "untested", untested_note(spec.name, test))
-    engine: GpuEngine | None = gpu_engine(spec, cuda_graphs)
+    engine: GpuEngine | None = gpu_engine(spec)
     barriers: Sequence[str] = ()
-    if engine and (fault := test.fault(engine.enqueue)):
+    if engine and (fault := test.fault(engine)):
         engine = None  # its memory is needed for the trials
         barriers = _cure(spec, test, fault)
     # Blocks that are alike share a key, so nodes go by their places.
@@ -75,7 +75,7 @@ def _cure(spec: EngineSpec, test: KnownAnswers, fault: str) -> Sequence[str]:
         raise WrongEngine(f"{wrong} The emulator is wrong too, so a converter is. {BISECT}")
 
     def is_cured(barriers: Sequence[str]) -> bool:
-        return _passes(test, lambda: gpu_engine(_with_barriers(spec, barriers), False))
+        return _passes(test, lambda: gpu_engine(_with_barriers(spec, barriers)))
 
     if barriers := fewest_barriers([spec.snapshot[name] for name in spec.names], is_cured):
         return barriers
@@ -84,8 +84,7 @@ def _cure(spec: EngineSpec, test: KnownAnswers, fault: str) -> Sequence[str]:
 
 def _passes(test: KnownAnswers, make: Callable[[], Any]) -> bool:
     try:
-        engine = make()
-        return not test.fault(lambda inputs: engine(*inputs))
+        return not test.fault(make())
     except CheckFailed:
         return False
 

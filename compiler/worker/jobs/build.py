@@ -64,7 +64,7 @@ def try_build(spec: EngineSpec, keep: bool = True) -> EngineResult:
 
 def _with_check(result: EngineResult, spec: EngineSpec) -> EngineResult:
     try:
-        checked = check_engine(spec, cuda_graphs=False)
+        checked = check_engine(spec)
     except WrongEngine as error:
         return result._replace(fault="accuracy", message=str(error))
     except RunFailed as error:

@@ -56,7 +56,7 @@ def fused_graph(
     for index, layer in enumerate(fused_layers(engine, spec)):
         nodes.append(_node(f"layer_{index}", layer, producers, lowered))
         producers.update(dict.fromkeys(layer.outputs, nodes[-1].name))
-    results = (producers.get(f"output{index}") for index in range(len(spec.boundary.outputs)))
+    results = map(producers.get, engine.ports.outputs)
     return Snapshot(f"{block.name}.engine", (*nodes, output_node(Ref(n) for n in results if n)))
 
 

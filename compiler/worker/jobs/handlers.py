@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from compiler.protocol import requests
-from compiler.worker.jobs import build, engine_layers, lower, package, profile, verify, versions
+from compiler.worker.jobs import build, engine_layers, lower, package, verify, versions
 from compiler.worker.jobs.bisect import batches, node_errors, reproducer, trial
+from compiler.worker.jobs.profile import job as profile
 from compiler.worker.jobs.scaffold.job import scaffold
 
 HANDLERS: dict[type[requests.Job[Any]], Callable[..., Any]] = {

@@ -67,7 +67,7 @@ def _checked_specs(
             if test.missing:
                 notes.append(untested_note(block.name, test))
             elif can_check(settings):
-                checked = check_engine(spec, cuda_graphs=False)
+                checked = check_engine(spec)
                 spec = checked.spec
                 notes.append(checked.note)
         specs.append(spec)

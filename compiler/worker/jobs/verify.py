@@ -36,7 +36,8 @@ def verify(model: LoadedModel, progress: Progress, settings: Settings) -> Verifi
     tolerance = tolerance_for(partition.snapshot, settings, runner)
     examiner = Examiner(model, settings, module, tolerance, Blocks(model, partition))
     cases = Cases(model.input_sets(settings), examiner.examine, progress)
-    result = cases.run(settings.inputs, model.ranges(settings), runner)
+    sizes = model.ranges(settings)
+    result = cases.run(settings.inputs, sizes, runner, model.shape_profiles(settings))
     if result.passed:
         if runner == "emulator":
             _build(model, progress, partition)

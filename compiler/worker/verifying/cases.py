@@ -43,7 +43,9 @@ class Cases:
         self._blocks: dict[str, BlockComparison] = {}
         self._only_nan: set[str] | None = None
 
-    def run(self, sources: Sequence[str], ranges: Ranges, runner: str) -> Verification:
+    def run(
+        self, sources: Sequence[str], ranges: Ranges, runner: str, profiles: Sequence[Ranges] = ()
+    ) -> Verification:
         """With no sources: the example, and made-up inputs for what that cannot show."""
         example = None
         for batch in self.sets.batches(sources):
@@ -53,7 +55,7 @@ class Cases:
             except Unusable as unusable:
                 raise _naming(batch, unusable) from unusable
         if example is not None:
-            self._add_made_up(example, ranges)
+            self._add_made_up(example, ranges, profiles)
         if self._only_nan:
             self.warnings.append(
                 f"{', '.join(sorted(self._only_nan))} held nothing but NaN in eager PyTorch on "
@@ -70,14 +72,14 @@ class Cases:
             runner, tuple(outputs.values()), tuple(blocks), tuple(warnings), tuple(cases)
         )
 
-    def _add_made_up(self, example: list[Any], ranges: Ranges) -> None:
+    def _add_made_up(self, example: list[Any], ranges: Ranges, profiles: Sequence[Ranges]) -> None:
         sources = []
         if self._only_nan or is_zeros(example):
             fault = "give nothing but NaN" if self._only_nan else "are all zeros, or one of them is"
             self.warnings.append(f"The example inputs {fault}, so made-up ones were tried too.")
             sources.append(self.sets.typical(ranges))
         ends = self.sets.range_ends(ranges)
-        for source in dict.fromkeys([*sources, *ends]):
+        for source in dict.fromkeys([*sources, *ends, *map(self.sets.typical, profiles)]):
             try:
                 self._add(self._made_up(source))
             except Unusable as unusable:

@@ -192,10 +192,15 @@ def _overview(findings: ProfileFindings) -> Iterator[Line]:
     graphs = "CUDA graphs" if profile.cuda_graphs else ""
     facts = filter(None, (profile.gpu, profile.library, graphs, shlex.join(profile.flags)))
     yield joined([Styled(fact, "muted")] for fact in facts)
-    slowest = max(profile.eager.median, profile.compiled.median)
-    for label, timing, role, remark in (
+    peer = profile.torch_compile
+    rows = [
         ("eager", profile.eager, "torch", ""),
+        *([("torch.compile", peer, "torch", "")] if peer else []),
         ("compiled", profile.compiled, "tensorrt", f"  {profile.speedup:.2f}× eager"),
-    ):
+    ]
+    slowest, width = max(row[1].median for row in rows), max(len(row[0]) for row in rows)
+    for label, timing, role, remark in rows:
         heat = Styled(bar(timing.median, slowest, BAR_CELLS), role)
-        yield [Styled(f"{label:<9}"), heat, Styled(f" {timing}"), Styled(remark, "bold")]
+        yield [Styled(f"{label:<{width}} "), heat, Styled(f" {timing}"), Styled(remark, "bold")]
+    if profile.breakdown:
+        yield [Styled(str(profile.breakdown), "muted")]

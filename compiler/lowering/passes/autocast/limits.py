@@ -17,6 +17,7 @@ from compiler.lowering.passes.quantization.precision import scale_computations
 from compiler.lowering.rewriting.asserts import read_only_by_asserts
 from compiler.lowering.rewriting.carried import kept_in_body
 from compiler.lowering.rewriting.fp32_only import why_only_fp32
+from compiler.program.cache_update import UPDATE_CACHE
 from compiler.program.ops import (
     OnCopies,
     arguments,
@@ -64,6 +65,8 @@ class Limits:
             return "only an assert reads it, which rounding could make fail"
         if op.startswith("higher_order."):
             return "the graphs that it holds take and give the model's own dtypes"
+        if node.target is UPDATE_CACHE:
+            return "it writes over a cache, which keeps its dtype"
         if node in self._in_body:
             return self._in_body[node]
         if node in self._scales:

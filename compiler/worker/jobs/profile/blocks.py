@@ -1,4 +1,4 @@
-"""The jobs that time a model on the GPU: end to end, per block, and per fused layer."""
+"""The GPU's time for each block of a compiled model, and for each layer within it."""
 
 import statistics
 from collections import defaultdict
@@ -9,74 +9,23 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.device.gpus import pick_runner
-from compiler.device.library import load_library
 from compiler.graph.snapshot import Snapshot
 from compiler.partition.result import Block
-from compiler.program.interpret import Interpreter, Values
-from compiler.protocol.progress import Progress, Step
-from compiler.protocol.timings import LayerTime, Profile, Timing
+from compiler.program.interpret import Values
+from compiler.protocol.timings import LayerTime, Timing
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.module import CompiledModule
-from compiler.runtime.stopwatch import measure
+from compiler.runtime.runner import Runner
+from compiler.runtime.stopwatch import measure_on_gpu
 from compiler.settings.options import Settings
-from compiler.worker.assemble import assemble
 from compiler.worker.jobs.engine_layers import fused_layers
 from compiler.worker.loaded_model import LoadedModel
 
 LAYER_RUNS = 20
-PART_SECONDS = 0.02
+BLOCK_SECONDS = 0.05
 
 
-@torch.no_grad()
-def profile(model: LoadedModel, progress: Progress, settings: Settings) -> Profile:
-    module, inputs = _prepared(model, progress, settings)
-    progress(Step("Timing eager PyTorch"))
-    eager = _time_eager(model, settings, module.device, inputs)
-    progress(Step("Timing the compiled model"))
-    compiled = measure(lambda: module.run(inputs))
-    parts = _Parts(model, settings, module, inputs)
-    blocks, layers = {}, list[LayerTime]()
-    for index, block in enumerate(partitioned := model.partition(settings).blocks):
-        progress(Step(f"Timing {block.name}", index, len(partitioned)))
-        blocks[block.name], its_layers = parts.time(block)
-        layers += its_layers
-    return Profile(
-        gpu=torch.cuda.get_device_name(),
-        library=load_library(settings.library).title,
-        flags=tuple(settings.flags()),
-        eager=eager,
-        compiled=compiled,
-        cuda_graphs=any(getattr(engine, "replays", False) for engine in module.engines.values()),
-        blocks=blocks,
-        layers=tuple(sorted(layers, key=lambda layer: -layer.milliseconds)),
-    )
-
-
-def time_compiled(model: LoadedModel, progress: Progress, settings: Settings) -> Timing:
-    module, inputs = _prepared(model, progress, settings)
-    return measure(lambda: module.run(inputs))
-
-
-def _prepared(
-    model: LoadedModel, progress: Progress, settings: Settings
-) -> tuple[CompiledModule, list[Any]]:
-    runner = pick_runner(settings.replace(runner="gpu"))
-    module = assemble(model, model.partition(settings, progress), runner, progress)
-    values = module.checked(model.tested_batch(settings).values)
-    return module, list(map(Interpreter(module.device).copy, values))
-
-
-def _time_eager(
-    model: LoadedModel, settings: Settings, device: torch.device, inputs: Sequence[Any]
-) -> Timing:
-    """The graph as exported, op by op, with its weights already on the GPU."""
-    program, interpreter = model.exported_program(settings), Interpreter(device, keep_weights=True)
-    start = interpreter.placeholders(program, inputs)
-    return measure(lambda: interpreter.run_from(program, dict(start)))
-
-
-class _Parts:
+class BlockTimer:
     """Times the blocks in order, each on the values that those before it gave."""
 
     def __init__(
@@ -84,14 +33,20 @@ class _Parts:
     ) -> None:
         self.model, self.settings, self.module = model, settings, module
         self.lowered = model.lowered(settings).lowering.lowered
-        self.interpreter = Interpreter(module.device, keep_weights=True)
+        self.interpreter = Runner(module.device)
         self.nodes = module.program.by_name()
         self.values: Values = self.interpreter.placeholders(module.program, inputs)
+
+    def finish(self) -> None:
+        """Make the writes with which a call ends. Every block must have been timed."""
+        output = self.module.program.output
+        written = {self.nodes[name]: self.values[self.nodes[name]] for name in output.kwargs}
+        self.interpreter.finish(output, self.values, written)
 
     def time(self, block: Block) -> tuple[Timing, list[LayerTime]]:
         in_engine = block.kind == "tensorrt"
         nodes = [self.nodes[name] for name in ([block.name] if in_engine else block.nodes)]
-        timing = measure(partial(self._run, nodes), 10 * PART_SECONDS)
+        timing = measure_on_gpu(partial(self._run, nodes), BLOCK_SECONDS)
         if in_engine:
             self._run(list(nodes[0].users))
         layers = (
@@ -105,7 +60,7 @@ class _Parts:
 
     def _torch_layers(self, block: Block, nodes: Sequence[fx.Node]) -> Iterator[LayerTime]:
         for node in nodes:
-            timing = measure(partial(self._run, [node]), PART_SECONDS)
+            timing = measure_on_gpu(partial(self._run, [node]), seconds=0)
             yield _layer_time(
                 self.lowered, block, self.lowered[node.name].op, timing.median, (node.name,)
             )
@@ -132,7 +87,7 @@ def _layer_samples(engine: GpuEngine, inputs: Sequence[Any]) -> dict[str, list[f
 
     engine.context.profiler = LayerTimer()
     for _ in range(LAYER_RUNS):
-        engine.enqueue(inputs)
+        engine(*inputs)
         torch.cuda.synchronize()
     return samples
 

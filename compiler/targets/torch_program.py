@@ -1,4 +1,4 @@
-"""An ``ExportedProgram`` for Torch-TensorRT, from a cleaned copy of the archive.
+"""An ``ExportedProgram`` for other compilers, from a cleaned copy of the archive.
 
 Only ``torch.export.load`` makes one, and it evaluates size expressions and guards, generates Python
 from names, and unpickles. So the copy has no guards, flat inputs and outputs, the inputs that our
@@ -34,22 +34,29 @@ EXPRESSION = re.compile(r"(?:[A-Za-z0-9_ (),='+*/<>-]|\.\d)*")
 QUOTABLE = re.compile(r"[^'\"\\\x00-\x1f{}]*")
 KEPT_METADATA = ("stack_trace", "nn_module_stack", "torch_fn")
 COPIED = ("archive_format", "archive_version", ".data/version", "byteorder")
-WAY_ON = "Use --target trtviz, or pass --trust if you trust the file."
+WAYS_ON = {"Torch-TensorRT": "Use --target trtviz", "torch.compile": "Leave out --torch-compile"}
 LEAF: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
 
 
 def load_with_torch(
-    archive: Archive, exported: Exported, inputs: Sequence[Any], device: torch.device, trust: bool
+    archive: Archive,
+    exported: Exported,
+    inputs: Sequence[Any],
+    device: torch.device,
+    trust: bool,
+    user: str = "Torch-TensorRT",
 ) -> Any:
-    require_a_graph(archive, "give to Torch-TensorRT")
+    """``user`` is what needs it, for the refusals."""
+    require_a_graph(archive, f"give to {user}")
+    clean = _Cleaner(device, trust, user)
     if not exported.has_weights:
         raise InputError(
-            "Torch-TensorRT needs real weights, and this model was exported on the meta device."
+            f"{user} needs real weights, and this model was exported on the meta device."
         )
     with tempfile.TemporaryDirectory(prefix="trtviz-") as folder:
         path = io.BytesIO() if isinstance(archive, MemoryArchive) else Path(folder) / "model.pt2"
         with zipfile.ZipFile(path, "w") as copy:
-            for name, content in _members(archive, exported, inputs, _Cleaner(device, trust)):
+            for name, content in _members(archive, exported, inputs, clean):
                 copy.writestr(f"model/{name}", content)
         if isinstance(path, io.BytesIO):
             path.seek(0)
@@ -58,7 +65,7 @@ def load_with_torch(
         except Exception as error:
             raise InputError(
                 f"torch {torch.__version__} cannot load {archive.path} ({first_line(error)}), so "
-                "Torch-TensorRT cannot compile it. Export it again with this torch."
+                f"{user} cannot compile it. Export it again with this torch."
             ) from error
 
 
@@ -76,8 +83,8 @@ def _members(
             clean.check(path, QUOTABLE.fullmatch(path))
             if entry["use_pickle"] and not clean.trust:
                 raise InputError(
-                    f"Torch-TensorRT needs torch.export.load, which would unpickle the weight "
-                    f"{path[:60]!r}, and that can run any code. {WAY_ON}"
+                    f"{clean.user} needs torch.export.load, which would unpickle the weight "
+                    f"{path[:60]!r}, and that can run any code. {clean.way_on}"
                 )
         yield f"data/{folder}/model_{folder}_config.json", json.dumps({"config": clean(entries)})
         for name in {entry["path_name"] for entry in entries.values()}:
@@ -110,7 +117,8 @@ def _flatten(document: Any, exported: Exported) -> None:
 
 
 class _Cleaner:
-    def __init__(self, device: torch.device, trust: bool) -> None:
+    def __init__(self, device: torch.device, trust: bool, user: str) -> None:
+        self.user, self.way_on = user, f"{WAYS_ON[user]}, or pass --trust if you trust the file."
         self.device, self.trust = {"type": device.type, "index": device.index}, trust
 
     def __call__(self, data: Any, key: str = "") -> Any:
@@ -137,8 +145,8 @@ class _Cleaner:
     def check(self, text: str, is_safe: object) -> None:
         if not (is_safe or self.trust):
             raise InputError(
-                f"Torch-TensorRT needs torch.export.load, which could run {text[:60]!r} in this "
-                f"file as code. {WAY_ON}"
+                f"{self.user} needs torch.export.load, which could run {text[:60]!r} in this "
+                f"file as code. {self.way_on}"
             )
 
 
