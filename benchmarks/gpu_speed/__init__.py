@@ -1,0 +1,1 @@
+"""The speed of compiled models, on a GPU."""

@@ -1,0 +1,80 @@
+"""Our compiled module against other ways to run the model, on the GPU, in one run.
+
+Each side of each row compiles in a process of its own, side by side and with an empty cache. When
+all have compiled, they take turns at the GPU.
+"""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+from collections import defaultdict
+from itertools import product
+
+from benchmarks.gpu_speed.contestant import work
+from benchmarks.gpu_speed.models import DTYPES
+from benchmarks.gpu_speed.sides import SIDES
+
+ROUNDS = 5
+COLUMNS = {
+    "ms": ("ms", ".3f"),
+    "ratio": ("Ours over this", ".2f"),
+    "replay_ms": ("Its graphs alone, ms", ".3f"),
+    "error": ("Error", ".2g"),
+    "compile_s": ("Compile, s", ".1f"),
+    "host_gb": ("Host memory, GB", ".1f"),
+}
+
+
+def measure_all(sides, configurations):
+    context, pipes, rows = multiprocessing.get_context("spawn"), {}, {}
+    for configuration, side in product(configurations, sides):
+        near, far = context.Pipe()
+        context.Process(target=work, args=(side, configuration, far)).start()
+        far.close()
+        pipes[configuration, side] = near
+    for key in list(pipes):
+        try:
+            rows[key] = pipes[key].recv()
+        except EOFError:
+            rows[key] = {}
+            del pipes[key]
+    samples = defaultdict(list)
+    for _, (key, pipe) in product(range(ROUNDS), pipes.items()):
+        pipe.send(True)
+        for name, value in pipe.recv().items():
+            samples[key, name].append(value)
+    for pipe in pipes.values():
+        pipe.send(False)
+    for (key, name), values in samples.items():
+        rows[key][name] = statistics.median(values)
+    for (configuration, side), row in rows.items():
+        if "ms" in row and "ms" in (own := rows[configuration, "trtviz"]):
+            row["ratio"] = own["ms"] / row["ms"]
+        yield dict(zip(("model", "precision", "batch", "side"), (*configuration, side))) | row
+
+
+def line(row):
+    names = [str(row[key]) for key in ("model", "precision", "batch", "side")]
+    figures = [format(row[key], form) if key in row else "" for key, (_, form) in COLUMNS.items()]
+    return f"| {' | '.join([*names, figures[0] or 'fails', *figures[1:]])} |"
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu_speed", description=__doc__)
+    parser.add_argument("sides", nargs="+", choices=[side for side in SIDES if side != "trtviz"])
+    parser.add_argument("--models", nargs="+", default=["resnet50", "bert_base", "vit_base"])
+    parser.add_argument("--precisions", nargs="+", default=list(DTYPES), choices=DTYPES)
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--json", type=argparse.FileType("w"), help="also write the rows here")
+    options = parser.parse_args()
+    configurations = list(product(options.models, options.precisions, options.batches))
+    rows = list(measure_all(["trtviz", *options.sides], configurations))
+    titles = ["Model", "Precision", "Batch", "Side", *(title for title, _ in COLUMNS.values())]
+    print(f"| {' | '.join(titles)} |", "| --- " * len(titles) + "|", *map(line, rows), sep="\n")
+    if options.json:
+        json.dump(rows, options.json, indent=1)
+
+
+if __name__ == "__main__":
+    main()
