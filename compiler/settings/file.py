@@ -16,6 +16,7 @@ from compiler.base.formats import Format, Record
 from compiler.base.outputs import FileKind, Guard, is_of_kind
 from compiler.base.text import scaled
 from compiler.settings.given_batches import is_temporary
+from compiler.settings.given_metrics import stored
 from compiler.settings.options import BATCH_SETTINGS, Settings, option_named
 
 
@@ -69,7 +70,9 @@ def settings_from(table: dict[str, Any]) -> Settings:
         raise InputError(f"{twice[0]} is given twice, in two spellings. Keep one.")
     for name, value in zip(names, values.values()):
         items = value if isinstance(value, list) else [value]
-        if name in BATCH_SETTINGS and not all(isinstance(item, str) for item in items):
+        if name in (*BATCH_SETTINGS, "metrics") and not all(
+            isinstance(item, str) for item in items
+        ):
             raise InputError(f"{name} must be a string or a list of strings, not {value!r}.")
     settings = Settings().replace(**dict(zip(names, values.values())))
     if settings.trust:
@@ -85,7 +88,8 @@ def settings_text(settings: Settings) -> str:
 
 def write_settings(settings: Settings, path: Path, *, force: bool = False) -> None:
     """A settings file that is there keeps its comments. Only ``force`` replaces any other file."""
-    path, settings = Path(path), settings.replace(trust=False)
+    path, (metrics, modules) = Path(path), stored(settings.metrics)
+    settings = settings.replace(trust=False, metrics=metrics, imports=(*settings.imports, *modules))
     if not force and any(map(is_temporary, (*settings.inputs, *settings.calibration))):
         raise InputError(
             "Batches that were given in Python last only as long as this process, so a settings "

@@ -12,7 +12,11 @@ from compiler.base.text import listed
 IGNORE = "ignore"
 LIMITS = {"cosine": (-1.0, 1.0), "top1": (0.0, 1.0), "atol": (0.0, math.inf)}
 """The built-in metrics that take a limit, with the least and the greatest that make sense."""
-FORM = re.compile(r"(?:(?P<outputs>.+?)\s*=\s*)?(?P<name>[\w.]+)(?:\s*:\s*(?P<limit>\S+))?")
+MARK = "@"
+"""It parts the name of a function that was given in Python from the digits that identify it."""
+FORM = re.compile(
+    rf"(?:(?P<outputs>.+?)\s*=\s*)?(?P<name>[\w.]+(?:{MARK}\w+)?)(?:\s*:\s*(?P<limit>\S+))?"
+)
 USAGE = (
     "Write OUTPUT=cosine:0.999, top1:0.99, atol:X, ignore, or FUNCTION[:LEAST], with the name of a "
     "function in a file that --import names."
@@ -26,7 +30,21 @@ class Metric(NamedTuple):
     limit: float | None
 
     def __str__(self) -> str:
-        return self.name if self.limit is None else f"{self.name}:{self.limit:.12g}"
+        return self.title if self.limit is None else f"{self.title}:{self.limit:.12g}"
+
+    @property
+    def text(self) -> str:
+        """As the setting holds it."""
+        outputs = "" if self.outputs == "*" else f"{self.outputs}="
+        return f"{outputs}{self.name}{'' if self.limit is None else f':{self.limit!r}'}"
+
+    @property
+    def title(self) -> str:
+        return self.name.partition(MARK)[0]
+
+    @property
+    def is_given(self) -> bool:
+        return MARK in self.name
 
     @property
     def is_users(self) -> bool:

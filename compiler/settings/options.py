@@ -18,6 +18,7 @@ from compiler.graph.shape_profiles import overrides_in
 from compiler.graph.symbols import parse_naming
 from compiler.graph.values import DATA_TYPES
 from compiler.settings.given_batches import as_sources
+from compiler.settings.given_metrics import as_texts
 from compiler.settings.metrics import parse_metric
 from compiler.settings.targets import ABILITIES, Abilities
 
@@ -179,6 +180,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name in BATCH_SETTINGS:
             object.__setattr__(self, name, as_sources(name, getattr(self, name)))
+        object.__setattr__(self, "metrics", as_texts(self.metrics))
         for option in OPTIONS.values():
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         for text in chain(self.shape_ranges, *map(overrides_in, self.shape_profiles)):

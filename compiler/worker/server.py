@@ -19,6 +19,7 @@ from compiler.base.errors import CheckFailed, InputError, TrtvizError, first_lin
 from compiler.base.fingerprint import edited_files
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Job, Reply, Request
+from compiler.protocol.scoring import score_through
 from compiler.pt2.archive import changed
 from compiler.pt2.exported import collector_paused
 from compiler.pt2.joined_archive import open_archive
@@ -109,6 +110,7 @@ def check_unchanged(request: Request) -> None:
 
 def serve(connection: Connection) -> None:
     server = _Server()
+    score_through(connection)
     while True:
         request: Request = connection.recv()
         if request.held:

@@ -17,6 +17,7 @@ from compiler.protocol.events import TrialUnderway
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import RunProbe
 from compiler.settings.file import write_settings
+from compiler.settings.given_metrics import is_storable
 from compiler.settings.options import Settings
 from trtviz.bisection.spares import ALONE_FAULTS, Spares
 from trtviz.bisection.trials import Question
@@ -120,7 +121,8 @@ class Oracle:
     ) -> dict[str, str]:
         """Write what a script may want to know of a trial. The variables say where it is."""
         settings = with_fix(self.settings, probe.fix)
-        settings = settings.replace(inputs=probe.batches or settings.inputs)
+        metrics = list(filter(is_storable, settings.metrics))
+        settings = settings.replace(inputs=probe.batches or settings.inputs, metrics=metrics)
         cutter = Cutter(self.session.partition(settings, progress))
         if probe.kind == "model":
             nodes = [name for name in cutter.own if name not in cutter.partition.reasons]

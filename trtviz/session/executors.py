@@ -17,6 +17,7 @@ from compiler.protocol.events import Event
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.requests import Reply, Request
 from compiler.protocol.results import Fault
+from compiler.protocol.scoring import ScoreWanted
 from compiler.pt2.exported import collector_paused
 from compiler.pt2.memory_archive import MemberWanted
 from compiler.worker.server import JobRunner, check_unchanged
@@ -122,6 +123,10 @@ class Worker:
                 content = held.read(message.name)
                 with child.watched(step):
                     child.connection.send_bytes(content)
+            elif isinstance(message, ScoreWanted):
+                score, since = message.answer(), time.monotonic()
+                with child.watched(step):
+                    child.connection.send(score)
             elif message is not None:
                 step, since = message, time.monotonic()
                 progress(step)

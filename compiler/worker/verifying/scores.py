@@ -1,4 +1,4 @@
-"""The functions behind the metrics: ours, and those in the modules that the user imports."""
+"""The functions behind the metrics: ours, and the user's."""
 
 import inspect
 import sys
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from compiler.base.errors import InputError, did_you_mean
-from compiler.settings.metrics import IGNORE, LIMITS
+from compiler.protocol.scoring import given_score
+from compiler.settings.metrics import IGNORE, LIMITS, MARK
 
 Score = Callable[[torch.Tensor, torch.Tensor], Any]
 """From the expected and the actual value to a bool, or to a number that is better if higher."""
@@ -42,7 +43,12 @@ SCORES: dict[str, Score] = {"cosine": cosine, "top1": top1}
 
 
 def users_score(name: str, imports: Iterable[str]) -> Score:
-    """A function that one of ``imports`` itself defines: the user has agreed to run only those."""
+    """A function that was given in Python, or that one of ``imports`` itself defines.
+
+    The user has agreed to run only those.
+    """
+    if MARK in name:
+        return given_score(name)
     functions: dict[str, Score] = {}
     for stem, module in _modules(imports):
         for key, value in vars(module).items():
