@@ -4,8 +4,9 @@ from weakref import WeakKeyDictionary
 
 from compiler.base.fingerprint import inputs_stamp
 from compiler.device.gpus import device_of
-from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.interpret import Outcome
 from compiler.program.program import Program
+from compiler.program.rehearsal import Rehearsing
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.runs import watched_run
@@ -31,4 +32,4 @@ def _run(model: LoadedModel, settings: Settings, runner: str) -> tuple[Program, 
     exported, inputs = model.exported_program(settings), model.tested_batch(settings).values
     # These refer to the model, which could then never be freed.
     exported.example_inputs, exported.calibration = list, lambda: iter(())
-    return exported, watched_run(Interpreter(device_of(runner)), exported, inputs)[0]
+    return exported, watched_run(Rehearsing(device_of(runner)), exported, inputs)[0]

@@ -15,9 +15,10 @@ from compiler.lowering.pipeline import PASSES, position
 from compiler.program.capture import describe
 from compiler.program.compare import Tolerance, compare
 from compiler.program.fakes import value_of
-from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.interpret import Outcome
 from compiler.program.layouts import laid_out
 from compiler.program.program import Program, weight_of
+from compiler.program.rehearsal import Rehearsing
 from compiler.program.tipped_levels import SteadyLevels, rounds_to_levels
 from compiler.protocol.bisecting import Finding
 from compiler.protocol.progress import Progress, Step
@@ -83,7 +84,7 @@ class _PassSearch:
     def __init__(
         self, model: LoadedModel, progress: Progress, settings: Settings, runner: str
     ) -> None:
-        self.progress, self.interpreter = progress, Interpreter(device_of(runner))
+        self.progress, self.interpreter = progress, Rehearsing(device_of(runner))
         self.inputs = model.tested_batch(settings).values
         exported, eager = eager_run(model, settings, runner)
         self.tolerance = tolerance_for(model.lowered(settings).lowering.lowered, settings, runner)
