@@ -1,6 +1,6 @@
 """Control flow in a snapshot: the nodes that hold bodies, and the way into those."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from compiler.graph.lowered import Reason
@@ -79,6 +79,14 @@ def every_graph(graph: Snapshot) -> Iterator[Snapshot]:
 
 def every_op(graph: Snapshot) -> Iterator[Node]:
     return (node for part in every_graph(graph) for node in part.ops)
+
+
+def with_inner_ops(nodes: Iterable[Node]) -> Iterator[Node]:
+    """In the order in which they finish: each node after those that it holds."""
+    for node in nodes:
+        for body in node.bodies if holds_bodies(node) else ():
+            yield from with_inner_ops(body.ops)
+        yield node
 
 
 def fixed_trips(holder: Node, graph: Snapshot) -> int | None:

@@ -38,16 +38,39 @@ class Work(NamedTuple):
     flops: int
 
 
-class CostModel:
+class OptSizes:
+    """The shapes and bytes of values, with each dynamic size at its opt."""
+
+    def __init__(self, ranges: Ranges) -> None:
+        self._sizes = {name: span.opt for name, span in ranges.items()}
+        self._shapes: dict[Value, FixedShape] = {}
+
+    def bytes_of(self, value: Value) -> int:
+        parts = (part for part in value.parts() if part.dtype in DATA_TYPES)
+        return sum(prod(self.shape(part)) * DATA_TYPES[part.dtype].bytes for part in parts)
+
+    def shape(self, value: Value) -> FixedShape:
+        """A size that depends on tensor data counts as 1."""
+        if value not in self._shapes:
+            self._shapes[value] = tuple(map(self._size, value.shape))
+        return self._shapes[value]
+
+    def _size(self, size: int | str) -> int:
+        try:
+            return int(evaluate(size, self._sizes))
+        except (KeyError, ValueError, ArithmeticError):
+            return 1
+
+
+class CostModel(OptSizes):
     """Measures one lowered graph at its opt sizes. Keep it: it remembers each node's FLOPs.
 
     A multiply-add counts as two FLOPs, and any other op as one for each element.
     """
 
     def __init__(self, lowering: LoweredModel, ranges: Ranges) -> None:
+        super().__init__(ranges)
         self.lowering, self.snapshot = lowering, lowering.lowered
-        self._sizes = {name: span.opt for name, span in ranges.items()}
-        self._shapes: dict[Value, FixedShape] = {}
 
     @cached_property
     def flops(self) -> dict[str, int]:
@@ -99,22 +122,7 @@ class CostModel:
         )
 
     def bytes(self, names: Iterable[str]) -> int:
-        parts = (part for name in names for part in self.snapshot[name].value.parts())
-        return sum(
-            prod(self.shape(p)) * DATA_TYPES[p.dtype].bytes for p in parts if p.dtype in DATA_TYPES
-        )
-
-    def shape(self, value: Value) -> FixedShape:
-        """A size that depends on tensor data counts as 1."""
-        if value not in self._shapes:
-            self._shapes[value] = tuple(map(self._size, value.shape))
-        return self._shapes[value]
-
-    def _size(self, size: int | str) -> int:
-        try:
-            return int(evaluate(size, self._sizes))
-        except (KeyError, ValueError, ArithmeticError):
-            return 1
+        return sum(self.bytes_of(self.snapshot[name].value) for name in names)
 
     def _flops(self, node: Node, graph: Snapshot) -> int:
         result = self.shape(next(node.value.parts(), node.value))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from compiler.graph.snapshot import Snapshot
 from compiler.partition.partitioners import IndexGraph, adjacency
 from compiler.partition.result import Block, Partition
 from compiler.partition.rules import producer_of
@@ -20,6 +21,18 @@ class Piece(NamedTuple):
     """It is a block of the partition, just as a build would make it."""
 
 
+def source_of(graph: Snapshot, name: str) -> str:
+    """The node whose value this one is, leaving casts aside."""
+    while (node := graph[name]).is_inserted_cast:
+        name = node.inputs[0]
+    return name
+
+
+def head_of(graph: Snapshot, name: str) -> str:
+    """The model's own node that a cast or a ``getitem`` is part of."""
+    return producer_of(graph, graph[source_of(graph, name)]).name
+
+
 class Cutter:
     """Sees a partition as the model's own nodes, with each cast and ``getitem`` part of one."""
 
@@ -33,17 +46,13 @@ class Cutter:
         return [name for name in names if self.head(name) == name]
 
     def source(self, name: str) -> str:
-        """The node whose value this one is, leaving casts aside."""
-        while (node := self.snapshot[name]).is_inserted_cast:
-            name = node.inputs[0]
-        return name
+        return source_of(self.snapshot, name)
 
     def sources(self, name: str) -> list[str]:
         return [self.source(other) for other in self.snapshot[name].inputs]
 
     def head(self, name: str) -> str:
-        """The model's own node that a cast or a ``getitem`` is part of."""
-        return producer_of(self.snapshot, self.snapshot[self.source(name)]).name
+        return head_of(self.snapshot, name)
 
     def with_parts(self, heads: Iterable[str]) -> set[str]:
         """Some nodes, and the ``getitem`` nodes that take their results apart."""

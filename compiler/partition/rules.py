@@ -166,7 +166,7 @@ def _unmatched_op(lowering: LoweredModel, setting: str, typed: str) -> str:
 
 def _unmatched_place(lowering: LoweredModel, setting: str, typed: str) -> str:
     """The hint is an op of the module, or if there is no such module, another module."""
-    (glob, op), nodes = split_place(typed), lowering.lowered.ops
+    (glob, op), nodes = split_place(typed), tuple(every_op(lowering.lowered))
     if inside := list(filter(PlaceMatcher([glob]).matches, nodes)):
         return _warning(setting, typed, {node.short_op for node in inside}, op)
     known = module_names({module for node in nodes for module in node.origin.modules})
@@ -183,7 +183,7 @@ def _idle_barriers(lowering: LoweredModel, settings: Settings) -> Iterator[str]:
         elif typed not in matched and ":" in typed:
             yield _unmatched_place(lowering, "barriers", typed)
         elif typed not in matched:
-            yield _warning("barriers", typed, {node.name for node in lowering.lowered.ops})
+            yield _warning("barriers", typed, {node.name for node in every_op(lowering.lowered)})
 
 
 def _warning(setting: str, typed: str, known: set[str], word: str = "") -> str:

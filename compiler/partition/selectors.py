@@ -14,6 +14,7 @@ from functools import lru_cache
 
 from compiler.base.cache import digest
 from compiler.base.errors import InputError
+from compiler.graph.bodies import is_control_flow
 from compiler.graph.origin import INSIDE_TORCH, Frame
 from compiler.graph.snapshot import Node, Snapshot
 from compiler.settings.options import OPTIONS, Settings
@@ -78,22 +79,9 @@ class _Addresses:
     """What each exported node is known by, apart from its name."""
 
     def __init__(self, exported: Snapshot) -> None:
-        nodes = list(_with_inlined_bodies(exported))
-        ops = {node.name: node.op for node in (*exported.nodes, *nodes)}
-        members = _numbered_members(nodes)
-        groups: dict[tuple[object, ...], list[Node]] = defaultdict(list)
-        for node in nodes:
-            groups[node.origin.modules[-1:], node.op, _code(_own_frames(node))].append(node)
-        self.names: dict[str, str] = {}
-        for likeness, group in groups.items():
-            # Only the order tells these apart, so their number and surroundings must hold too.
-            surroundings = [_surroundings(node, ops) for node in group] if len(group) > 1 else []
-            containers = [members[path] for path, _ in _numbered(group[0].origin.module)]
-            source = digest(likeness, surroundings, containers)[:DIGEST_LENGTH]
-            for place, node in enumerate(group):
-                module, op = (_plain(text) for text in (node.origin.module, node.short_op))
-                self.names[f"{module}:{op}:{place}:{source}"] = node.name
+        self.names = _by_address(exported)
         self.whole_graph = digest(self.names)[:DIGEST_LENGTH]
+        self.names |= _within_bodies(exported, self.names)
         self._by_name = {name: address for address, name in reversed(self.names.items())}
 
     def selector(self, name: str, is_renumbered: bool) -> str:
@@ -107,6 +95,40 @@ class _Addresses:
 
 
 _addresses = lru_cache(maxsize=2)(_Addresses)
+
+
+def _by_address(graph: Snapshot, *holder: object) -> dict[str, str]:
+    """The names of one graph's nodes. ``holder`` tells which body it is, if it is one."""
+    nodes = list(_with_inlined_bodies(graph))
+    ops = {node.name: node.op for node in (*graph.nodes, *nodes)}
+    members = _numbered_members(nodes)
+    groups: dict[tuple[object, ...], list[Node]] = defaultdict(list)
+    for node in nodes:
+        groups[node.origin.modules[-1:], node.op, _code(_own_frames(node))].append(node)
+    names: dict[str, str] = {}
+    for likeness, group in groups.items():
+        # Only the order tells these apart, so their number and surroundings must hold too.
+        surroundings = [_surroundings(node, ops) for node in group] if len(group) > 1 else []
+        containers = [members[path] for path, _ in _numbered(group[0].origin.module)]
+        source = digest(likeness, surroundings, containers, *holder)[:DIGEST_LENGTH]
+        for place, node in enumerate(group):
+            module, op = (_plain(text) for text in (node.origin.module, node.short_op))
+            names[f"{module}:{op}:{place}:{source}"] = node.name
+    return names
+
+
+def _within_bodies(graph: Snapshot, names: dict[str, str]) -> dict[str, str]:
+    """The same for the bodies of its branches and loops, given the graph's own ``names``.
+
+    Export gives all nodes of a body one source line, so no edit shows there. The ops of the whole
+    body stand in for it.
+    """
+    addresses, found = {name: address for address, name in names.items()}, dict[str, str]()
+    for node in filter(is_control_flow, _with_inlined_bodies(graph)):
+        for index, body in enumerate(node.bodies):
+            inner = _by_address(body, addresses[node.name], index, [op.op for op in body.ops])
+            found |= inner | _within_bodies(body, inner)
+    return found
 
 
 def _with_inlined_bodies(graph: Snapshot) -> Iterator[Node]:

@@ -25,7 +25,7 @@ def fuses(*pairs):
     """A rule: wrong if both nodes of a pair are in the engine, with no barrier after the first."""
 
     def is_wrong(spec):
-        return any({a, b} <= set(spec.names) and a not in spec.barriers for a, b in pairs)
+        return any({a, b} <= set(spec.layer_names) and a not in spec.barriers for a, b in pairs)
 
     return is_wrong
 

@@ -9,10 +9,12 @@ from torch import nn
 from compiler.device.kernels import kernels_in
 from compiler.engine import builder
 from compiler.engine.mending.faults import FAULTS
+from compiler.graph.bodies import inputs_of
 from compiler.partition.selectors import with_selectors
 from compiler.settings.options import Settings
 from compiler.worker.assemble import engine_for
 from compiler.worker.loaded_model import LoadedModel
+from tests import flow_models
 from tests.support import export, sole_source
 
 WHOLE = Settings(require_full_compilation=True)
@@ -75,6 +77,19 @@ def test_a_barrier_is_saved_as_a_selector(model):
 def test_a_barrier_that_matches_nothing_gets_a_warning(model, entry, hint):
     (warning,) = model.partition(WHOLE.replace(barriers=entry)).warnings
     assert warning == f"--barrier {entry} matches nothing in this model. The nearest: {hint}."
+
+
+@pytest.mark.parametrize("name", ["branches", "nested"])
+def test_barriers_after_every_node_of_a_body_build_and_change_no_value(name):
+    flowing = getattr(flow_models, name)
+    plain = spec_of(LoadedModel(flowing.path, WHOLE))
+    barred = replace(plain, barriers=set(plain.layer_names) - set(plain.names))
+    assert barred.network().definition.num_layers > plain.network().definition.num_layers
+    builder.build_engine(barred, keep=False)
+    given = dict(zip((n.name for n in inputs_of(plain.snapshot)), flowing.inputs))
+    inputs = [given[name] for name in plain.boundary.inputs]
+    expected, actual = (engine_for(spec, "emulator")(*inputs) for spec in (plain, barred))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 class Mixed(nn.Module):

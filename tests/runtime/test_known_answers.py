@@ -15,8 +15,8 @@ from compiler.runtime.known_answers import SeededInput, decode_tests, encode_tes
 from compiler.worker import assemble
 from compiler.worker.checking import check
 from compiler.worker.checking.answers import known_answers
-from compiler.worker.checking.cures import MAX_TRIALS, fewest_barriers
 from compiler.worker.engines import emulated_engine
+from tests import flow_models
 from tests.support import Function, export, sole_source
 
 ONE_ENGINE = trtviz.Settings(require_full_compilation=True)
@@ -128,20 +128,6 @@ def test_seeded_inputs_never_change():
     assert SeededInput("int32", (4,), 2, 4, None).value().tolist() == [2, 3, 4, 2]
 
 
-def test_the_search_for_barriers_narrows_them_in_few_trials():
-    value = SimpleNamespace(dtype="float32")
-    nodes = [SimpleNamespace(name=f"n{i}", op=f"op{i % 20}", value=value) for i in range(60)]
-    trials = []
-
-    def is_cured(names):
-        trials.append(names)
-        return {"n13", "n33"} <= set(names)
-
-    assert fewest_barriers(nodes, is_cured) == ["n13", "n33", "n53"]
-    assert len(trials) <= MAX_TRIALS
-    assert fewest_barriers(nodes, lambda names: False) == []
-
-
 @pytest.fixture
 def gpu(monkeypatch, tmp_path):
     """Its engines are emulated, and halve their results unless ``gpu.is_right(spec)``."""
@@ -188,9 +174,20 @@ def test_compile_cures_a_wrong_fusion_says_so_and_remembers(gpu, squared):
     gpu.is_right = lambda spec: "relu" in spec.barriers
     for _ in range(2):
         gpu.loaded.clear()
-        with pytest.warns(UserWarning, match="barrier to fusion after each relu, and now passes"):
+        with pytest.warns(UserWarning, match="barrier to fusion after relu, and now passes"):
             module = trtviz.compile(squared.path, ONE_ENGINE)
         torch.testing.assert_close(module(squared.x).cpu(), squared.model(squared.x))
+    assert len(gpu.loaded) == 1
+
+
+def test_compile_cures_a_wrong_fusion_within_a_loop(gpu):
+    model = flow_models.counted_in_floats
+    gpu.is_right = lambda spec: "linear" in spec.barriers
+    for _ in range(2):
+        gpu.loaded.clear()
+        with pytest.warns(UserWarning, match="barrier to fusion after linear, and now passes"):
+            module = trtviz.compile(model.path, ONE_ENGINE)
+        torch.testing.assert_close(module(*model.inputs), model(*model.inputs))
     assert len(gpu.loaded) == 1
 
 

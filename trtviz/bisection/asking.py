@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from compiler.base.errors import InputError, did_you_mean
+from compiler.base.searching import Asking
 from compiler.protocol.bisecting import Finding, Fix, NodeError, Probe
 from trtviz.bisection.layout import Draft, Layout
-from trtviz.bisection.strategies import STRATEGIES, Asking, CulpritGroup, Nodes
+from trtviz.bisection.strategies import STRATEGIES, CulpritGroup, Nodes
 from trtviz.bisection.trials import Purpose, Question, Trial
 
 PATIENCE = 8

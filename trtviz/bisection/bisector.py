@@ -7,7 +7,6 @@ from compiler.base import cache
 from compiler.base.errors import CheckFailed, InputError
 from compiler.graph.snapshot import Snapshot
 from compiler.partition.costs import CostModel
-from compiler.partition.pieces import Cutter
 from compiler.protocol.bisecting import Finding
 from compiler.protocol.progress import Progress, Step, silent
 from compiler.protocol.requests import StampImports
@@ -139,7 +138,7 @@ class Bisector:
         if not settings.abilities.is_own:  # another compiler takes neither modules nor barriers
             return graphs, Layout()
         costs = CostModel(lowering, session.ranges(settings))
-        return graphs, Layout(Cutter(session.partition(settings, progress)), costs)
+        return graphs, Layout(session.partition(settings, progress).snapshot, costs)
 
     def _forecast(self) -> Forecast:
         return Forecast(lambda: Search(self.plan, self._layout), self.trials)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
+from compiler.base.searching import Asking
 from compiler.protocol.bisecting import Finding, Probe
 from trtviz.bisection.asking import Asker, Explanation, failure_of, in_order
 from trtviz.bisection.explaining import Explainer
 from trtviz.bisection.layout import Draft, Part
-from trtviz.bisection.strategies import Asking, CulpritGroup, smallest
+from trtviz.bisection.strategies import CulpritGroup, smallest
 from trtviz.bisection.trials import Question, Trial
 
 BUILDER_FAULTS = ("build", "crash", "hang")
@@ -85,7 +87,8 @@ class Curer:
     def _in_fp32(self, draft: Draft, failure: Finding, group: CulpritGroup) -> Asking[Draft]:
         """The fix that costs no engine, if it works on the failing subgraph."""
         low = _low(failure)
-        names = [name for name in dict.fromkeys((*group.culprits, *group.subgraph)) if name in low]
+        failing = map(self.layout.with_inner, (*group.culprits, *group.subgraph))
+        names = [name for name in dict.fromkeys(chain.from_iterable(failing)) if name in low]
         if not (parts := self._by_repeats(failure, names)):
             return ()
         tried = self.layout.stated(_joined(draft, parts))

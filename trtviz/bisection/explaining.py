@@ -2,13 +2,14 @@
 
 from functools import partial
 
+from compiler.base.searching import Asking
 from compiler.graph.bodies import FORMS
 from compiler.protocol.bisecting import Finding, Probe
 from trtviz.bisection.asking import Asker, Explanation, in_order, trial_of
 from trtviz.bisection.fusion import wrong_fusion
 from trtviz.bisection.layout import Draft
 from trtviz.bisection.rounding import RoundingSearch
-from trtviz.bisection.strategies import STRATEGIES, Asking, CulpritGroup, Nodes
+from trtviz.bisection.strategies import STRATEGIES, CulpritGroup, Nodes
 from trtviz.bisection.trials import Question
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
+from compiler.base.searching import Asking
 from compiler.protocol.bisecting import Finding
 from trtviz.bisection.search import Search
-from trtviz.bisection.strategies import Asking
 from trtviz.bisection.trials import Question, Trial
 
 FURTHEST = 300

@@ -1,15 +1,12 @@
-"""Curing an engine that only TensorRT gets wrong, with barriers that keep it one engine.
-
-Whether nodes fuse hangs on all that is around them, so every trial is of the whole model. A fault
-recurs in each layer, so a barrier is tried after one op of a module in all its repeats at once.
-"""
+"""Curing an engine that only TensorRT gets wrong, with barriers that keep it one engine."""
 
 from collections.abc import Iterable
 
+from compiler.base.searching import Asking, earliest_needed
 from compiler.protocol.bisecting import Finding
 from trtviz.bisection.asking import Asker, Explanation, in_order
 from trtviz.bisection.layout import Draft, Layout, Part
-from trtviz.bisection.strategies import Asking, CulpritGroup, Nodes, earliest_needed
+from trtviz.bisection.strategies import CulpritGroup
 
 KERNEL_REACH = 2
 """How many edges from a barrier a reproducer looks for the rest of the wrong kernel."""
@@ -19,21 +16,20 @@ def wrong_fusion(asker: Asker, draft: Draft, failure: Finding) -> Asking[Explana
     """None if no barriers cure the failure."""
     layout = asker.layout
 
-    def cures(groups: Iterable[Nodes]) -> Asking[bool]:
-        barriers = Part("barriers", in_order(failure, (n for group in groups for n in group)))
+    def cures(names: Iterable[str]) -> Asking[bool]:
+        barriers = Part("barriers", in_order(failure, names))
         title = f"a barrier after {layout.title((barriers,))}"
         return (yield from asker.runs_right((*draft, barriers), asker.purpose("barrier"), title))
 
-    needed = yield from earliest_needed(_candidates(layout, failure), cures)
-    if not needed:
+    needed = yield from layout.barrier_search.cheapest(in_order(failure), cures)
+    if not (barred := in_order(failure, needed)):
         return None
-    barred = in_order(failure, (name for group in needed for name in group))
     culprits = []
     if not asker.is_fixing:
         # From the end, so that the first node found is the earliest that needs its barrier.
-        singles, most = [(name,) for name in reversed(barred)], None if asker.plan.find_all else 1
-        culprits = [name for (name,) in (yield from earliest_needed(singles, cures, most))]
-        if culprits and (yield from cures([tuple(culprits)])):
+        most = None if asker.plan.find_all else 1
+        culprits = yield from earliest_needed(barred[::-1], cures, most)
+        if culprits and (yield from cures(culprits)):
             barred = in_order(failure, culprits)
     cure = (Part("barriers", barred),)
     if (yield from asker.whole((*draft, *cure), fresh=True)).finding.fault == "accuracy":
@@ -42,14 +38,6 @@ def wrong_fusion(asker: Asker, draft: Draft, failure: Finding) -> Asking[Explana
         return None
     groups = (_fused_at(layout, failure, name) for name in in_order(failure, culprits))
     return Explanation(failure, tuple(groups), nature="fusion", cure=cure)
-
-
-def _candidates(layout: Layout, failure: Finding) -> list[Nodes]:
-    """The cheapest first: a barrier copies its node's result."""
-    names = in_order(failure, layout.barrable)
-    known = set(names)
-    groups = {tuple(n for n in kin if n in known): None for kin in set(map(layout.kin, names))}
-    return sorted(groups, key=lambda group: (layout.bytes(group), group))
 
 
 def _fused_at(layout: Layout, failure: Finding, name: str) -> CulpritGroup:

@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from compiler.base.text import listed
-from compiler.graph.snapshot import GETITEM, Node
+from compiler.graph.bodies import every_graph, with_inner_ops
+from compiler.graph.snapshot import GETITEM, Snapshot
+from compiler.partition.barrier_search import BarrierSearch
 from compiler.partition.barriers import takes_barrier
-from compiler.partition.costs import CostModel
-from compiler.partition.pieces import Cutter
+from compiler.partition.costs import CostModel, OptSizes
+from compiler.partition.pieces import head_of
+from compiler.partition.places import NodeSet, Places
 from compiler.protocol.bisecting import Fix, FixEntry, FixSetting
-from trtviz.bisection.places import NodeSet, Places
 from trtviz.bisection.strategies import Nodes
 
 LOW_NOTES = ("fp16", "bf16")
-NESTED_SHARE = 0.05
-"""A module's op also means that op in the modules inside it, unless those cost more than this."""
 NEGLIGIBLE_SHARE = 0.002
 
 
@@ -32,39 +32,43 @@ Draft = tuple[Part, ...]
 
 
 class Layout:
-    """With no ``cutter`` and ``costs``, no two nodes are alike, and a fix names each of them."""
+    """With no ``graph`` and ``costs``, no two nodes are alike, and a fix names each of them."""
 
-    def __init__(self, cutter: Cutter | None = None, costs: CostModel | None = None) -> None:
-        self._cutter, self._costs = cutter, costs
-        ops = cutter.snapshot.ops if cutter else ()
+    def __init__(self, graph: Snapshot | None = None, costs: CostModel | None = None) -> None:
+        self._graph, self._costs = graph, costs
+        ops = with_inner_ops(graph.ops if graph else ())
         self._nodes = {n.name: n for n in ops if not n.is_inserted_cast and n.op != GETITEM}
         self._places = Places(list(self._nodes.values()))
         self._low = NodeSet(name for name, node in self._nodes.items() if node.note in LOW_NOTES)
-        self.barrable = NodeSet(name for name, node in self._nodes.items() if takes_barrier(node))
-        self._peers: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for node in self._nodes.values():
-            self._peers[self._role(node)].append(node.name)
+        self._barrable = NodeSet(name for name, node in self._nodes.items() if takes_barrier(node))
         # A search is replayed many times over.
         self.stated, self.changed = cache(self._stated), cache(self._changed)
-        self._kin = cache(self._kin_of)
+        self._kin = cache(lambda role: self._places.kin(role, self.share))
+
+    @cached_property
+    def barrier_search(self) -> BarrierSearch:
+        return BarrierSearch(self._nodes.values(), self._costs or OptSizes({}))
 
     def share(self, names: Iterable[str]) -> float:
         """Of the model's FLOPs."""
         if self._costs is None or not self._costs.total_flops:
             return 0.0
-        return sum(self._costs.flops.get(name, 0) for name in names) / self._costs.total_flops
-
-    def bytes(self, names: Iterable[str]) -> int:
-        return self._costs.bytes(names) if self._costs else 0
+        return sum(self._flops.get(name, 0) for name in names) / self._costs.total_flops
 
     def kin(self, name: str) -> Nodes:
         """The nodes of this one's op in its module, and in every repeat of that module."""
-        return self._kin(self._role(self._nodes[name])) if name in self._nodes else (name,)
+        return self._kin(self._places.role(self._nodes[name])) if name in self._nodes else (name,)
 
     def likes(self, name: str) -> Nodes:
         """Its kin, if its module is repeated."""
-        peers = self._peers[self._role(self._nodes[name])] if name in self._nodes else ()
+        node = self._nodes.get(name)
+        peers = self._places.peers[self._places.role(node)] if node else ()
         return self.kin(name) if self.count_modules(peers) > 1 else (name,)
+
+    def with_inner(self, name: str) -> Nodes:
+        """A node, after those within it if it is a branch or a loop."""
+        node = self._nodes.get(name)
+        return tuple(part.name for part in with_inner_ops([node])) if node else (name,)
 
     def count_modules(self, names: Iterable[str]) -> int:
         return len({self._nodes[name].origin.module for name in names if name in self._nodes})
@@ -81,14 +85,14 @@ class Layout:
         return [half for half in (names[: len(names) // 2], names[len(names) // 2 :]) if half]
 
     def readers(self, name: str) -> Nodes:
-        return tuple(other for other in self._nodes if name in self._sources(other))
+        return tuple(other for other in self._nodes if name in self._sources[other])
 
     def around(self, name: str, steps: int) -> Nodes:
         """A node, and those that are at most ``steps`` edges away."""
         near = {name}
         for _ in range(steps):
-            readers = {other for other in self._nodes if near & self._sources(other)}
-            near = near.union(readers, *map(self._sources, near & self._nodes.keys()))
+            readers = {other for other in self._nodes if near & self._sources[other]}
+            near = near.union(readers, *(self._sources.get(other, ()) for other in near))
         return tuple(other for other in self._nodes if other in near)
 
     def title(self, draft: Draft) -> str:
@@ -132,17 +136,7 @@ class Layout:
 
     def _open_to(self, setting: FixSetting) -> NodeSet:
         """The nodes on which a setting has an effect."""
-        return self.barrable if setting == "barriers" else self._low
-
-    def _role(self, node: Node) -> tuple[str, str]:
-        return self._places.repeats_of(node), node.short_op
-
-    def _kin_of(self, role: tuple[str, str]) -> Nodes:
-        peers = NodeSet(self._peers[role])
-        nested = self._places.covered(":".join(role)) - peers if role[0] else NodeSet()
-        if self.share(nested) > max(self.share(peers), NESTED_SHARE):
-            nested = NodeSet()
-        return tuple(name for name in self._nodes if name in peers or name in nested)
+        return self._barrable if setting == "barriers" else self._low
 
     def _trail(self, name: str) -> Nodes:
         """The way down to a node. A module's own nodes stay together for one more level."""
@@ -152,6 +146,20 @@ class Layout:
         path = self._places.starred(node.origin.module).split(".") if node.origin.module else ()
         return (*path, "", node.short_op)
 
-    def _sources(self, name: str) -> set[str]:
-        assert self._cutter is not None
-        return set(map(self._cutter.head, self._cutter.sources(name)))
+    @cached_property
+    def _flops(self) -> dict[str, int]:
+        """A product in a body has its own, which its holder's leave out."""
+        assert self._costs is not None
+        costs = self._costs
+        work = (part for n in costs.snapshot.ops if costs.flops[n.name] for part in costs.work(n))
+        return {part.node.name: part.flops for part in work}
+
+    @cached_property
+    def _sources(self) -> dict[str, set[str]]:
+        """The nodes that each node reads, within its own graph."""
+        sources = {}
+        for graph in every_graph(self._graph) if self._graph else ():
+            for node in graph.ops:
+                read = (head_of(graph, name) for name in node.inputs)
+                sources[node.name] = {name for name in read if graph[name].kind == "op"}
+        return sources

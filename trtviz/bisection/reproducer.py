@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from compiler.base.errors import CheckFailed, InputError
 from compiler.base.outputs import Guard
 from compiler.base.text import plural
+from compiler.graph.bodies import FORMS, inner_ops
 from compiler.graph.snapshot import GETITEM, Snapshot
 from compiler.partition.barriers import barred_nodes
 from compiler.partition.selectors import NODE_SETTINGS
@@ -184,9 +185,12 @@ class _Maker:
         low = {s.holder or s.name for s in self.result.failure.suspects if s.low}
         fell_back = partition.reasons.keys() - set(self.result.failure.named)
         precise = [glob.escape(n) for n in heads if n not in low & self.core]
+        within = [inner.name for n in heads for inner in inner_ops(self.graph[n])]
+        unlowered = {s.name for s in self.result.failure.suspects if not (s.low or s.op in FORMS)}
+        precise += [glob.escape(n) for n in within if n in unlowered]
         barred = barred_nodes(self.session.lowering(self.settings, self.progress), self.settings)
         return plain.replace(
-            barriers=[n for n in nodes if n in barred],
+            barriers=[n for n in (*nodes, *within) if n in barred],
             exclude_nodes=[n for n in heads if n not in self.core or n in fell_back],
             fp32_nodes=precise if plain.precision != "fp32" else (),
             # A view counts as no work, so alone it would be left to PyTorch.

@@ -6,11 +6,12 @@ Noise is a smooth measure, and that of the modules adds up to about the model's.
 
 from typing import NamedTuple
 
+from compiler.base.searching import Asking, fewest
 from compiler.base.text import percent, plural
 from compiler.protocol.bisecting import Finding, Probe
 from trtviz.bisection.asking import Asker
 from trtviz.bisection.layout import NEGLIGIBLE_SHARE, Draft, Part
-from trtviz.bisection.strategies import MOST_TOGETHER, Asking, Nodes, fewest
+from trtviz.bisection.strategies import MOST_TOGETHER, Nodes
 from trtviz.bisection.trials import Question
 
 MOST_WEIGHINGS = 36

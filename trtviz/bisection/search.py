@@ -4,12 +4,12 @@ The search is a generator that yields questions and is sent trials. It is a pure
 trials, so replaying a log of them is all that going back, marking, resuming and looking ahead need.
 """
 
+from compiler.base.searching import Asking
 from compiler.protocol.bisecting import Finding, Probe
 from trtviz.bisection.asking import Asker, Explanation, Plan, failure_of, in_order
 from trtviz.bisection.curing import Curer
 from trtviz.bisection.explaining import Explainer
 from trtviz.bisection.layout import Layout
-from trtviz.bisection.strategies import Asking
 from trtviz.bisection.trials import Question
 
 __all__ = ["Plan", "Search"]

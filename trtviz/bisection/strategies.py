@@ -3,12 +3,11 @@
 Each is a generator that gets its verdicts with ``yield from``, so it holds no more than the logic.
 """
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
-T = TypeVar("T")
-Element = TypeVar("Element")
-Asking: TypeAlias = Generator[Any, Any, T]
+from compiler.base.searching import Asking, Element, fewest
+
 Nodes = tuple[str, ...]
 MOST_TOGETHER = 4
 """An error that needs more nodes than this builds up along the way, and no few are to blame."""
@@ -89,29 +88,6 @@ def smallest(
         size = max(size // (2 if len(kept) < count else 4), 1)
 
 
-def earliest_needed(
-    items: Sequence[Element],
-    suffices: Callable[[list[Element]], Asking[bool]],
-    most: int | None = None,
-) -> Asking[list[Element]]:
-    """A few of ``items`` that suffice, as early in the list as can be; none if not even all do.
-
-    Each takes one binary search, and the latest is found first. It stops after ``most``.
-    """
-    needed, rest = list[Element](), list(items)
-
-    def with_first(count: int, _: int = 0) -> Asking[bool]:
-        return suffices([*needed, *rest[:count]])
-
-    while rest and len(needed) != most and not (needed and (yield from suffices(needed))):
-        count = yield from fewest(len(rest), with_first)
-        if count == len(rest) and not (yield from with_first(count)):
-            return []
-        needed.append(rest[count - 1])
-        del rest[count - 1 :]
-    return needed
-
-
 def _ending_with_a_culprit(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
     if (yield from fails(window[-1:], window)):
         return CulpritGroup(window[-1:], window[-1:])
@@ -138,15 +114,3 @@ def _with_both_ends(window: Nodes, fails: Fails) -> Asking[CulpritGroup]:
         needed.add(middle[count - 1])
         middle = middle[: count - 1]
     return CulpritGroup((window[0], window[-1]), window)
-
-
-def fewest(most: int, holds: Callable[[int, int], Asking[object]]) -> Asking[int]:
-    """The least count for which something holds, given that it does for ``most`` and not for 0."""
-    too_few = 0
-    while most - too_few > 1:
-        count = (too_few + most) // 2
-        if (yield from holds(count, most)):
-            most = count
-        else:
-            too_few = count
-    return most

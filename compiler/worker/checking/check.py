@@ -6,16 +6,20 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from compiler.base.errors import CheckFailed
+from compiler.base.text import listed
 from compiler.device.gpus import gpu_problem
 from compiler.engine.spec import EngineSpec
+from compiler.graph.bodies import with_inner_ops
+from compiler.partition.barrier_search import BarrierSearch
+from compiler.partition.costs import OptSizes
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.known_answers import KnownAnswers
 from compiler.runtime.passed_checks import recall_pass, record_pass
 from compiler.settings.options import Settings
 from compiler.worker.checking.answers import known_answers
-from compiler.worker.checking.cures import fewest_barriers
 from compiler.worker.engines import emulated_engine, gpu_engine
 
+MAX_TRIALS = 12
 BISECT = "`trtviz bisect`, with the same flags, finds the nodes and a fix."
 
 
@@ -38,7 +42,7 @@ def can_check(settings: Settings) -> bool:
 
 def check_engine(spec: EngineSpec) -> Checked:
     if (kept := recall_pass(spec.key)) is not None:
-        return _outcome(spec, [spec.names[index] for index in json.loads(kept)])
+        return _outcome(spec, [spec.layer_names[index] for index in json.loads(kept)])
     test = known_answers(spec)
     if test.missing:
         return Checked(spec, "untested", untested_note(spec.name, test))
@@ -48,7 +52,7 @@ def check_engine(spec: EngineSpec) -> Checked:
         engine = None  # its memory is needed for the trials
         barriers = _cure(spec, test, fault)
     # Blocks that are alike share a key, so nodes go by their places.
-    record_pass(spec.key, note=json.dumps(list(map(spec.names.index, barriers))).encode())
+    record_pass(spec.key, note=json.dumps(list(map(spec.layer_names.index, barriers))).encode())
     return _outcome(spec, barriers)._replace(engine=engine)
 
 
@@ -59,10 +63,9 @@ def untested_note(name: str, test: KnownAnswers) -> str:
 def _outcome(spec: EngineSpec, barriers: Sequence[str]) -> Checked:
     if not barriers:
         return Checked(spec, "passed")
-    ops = ", ".join(dict.fromkeys(spec.snapshot[name].short_op for name in barriers))
     note = (
         f"TensorRT fused {spec.name} into a wrong kernel. It was built again with a barrier to "
-        f"fusion after each {ops}, and now passes its check."
+        f"fusion after {listed(barriers)}, and now passes its check."
     )
     return Checked(_with_barriers(spec, barriers), "cured", note)
 
@@ -77,7 +80,8 @@ def _cure(spec: EngineSpec, test: KnownAnswers, fault: str) -> Sequence[str]:
     def is_cured(barriers: Sequence[str]) -> bool:
         return _passes(test, lambda: gpu_engine(_with_barriers(spec, barriers)))
 
-    if barriers := fewest_barriers([spec.snapshot[name] for name in spec.names], is_cured):
+    nodes = with_inner_ops(spec.snapshot[name] for name in spec.names)
+    if barriers := BarrierSearch(nodes, OptSizes(spec.ranges)).cheapest_in(MAX_TRIALS, is_cured):
         return barriers
     raise WrongEngine(f"{wrong} The fault is TensorRT's, and no barrier cures it. {BISECT}")
 
@@ -91,4 +95,4 @@ def _passes(test: KnownAnswers, make: Callable[[], Any]) -> bool:
 
 def _with_barriers(spec: EngineSpec, barriers: Sequence[str]) -> EngineSpec:
     wanted = {*spec.barriers, *barriers}
-    return replace(spec, barriers=tuple(name for name in spec.names if name in wanted))
+    return replace(spec, barriers=tuple(name for name in spec.layer_names if name in wanted))

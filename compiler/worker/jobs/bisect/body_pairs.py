@@ -4,13 +4,13 @@ A trial that names such a node compiles all of it. A trial that names only nodes
 the branching and looping to PyTorch, and compiles just those nodes, which then run in each trip.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from torch import fx
 
-from compiler.graph.bodies import inner_ops, is_control_flow
+from compiler.graph.bodies import inner_ops
 from compiler.partition.pieces import Cutter, Piece
 from compiler.partition.result import Partition
 from compiler.program.bodies import OpenBody, shared_operands
@@ -36,7 +36,12 @@ class BodyPair(PrecisionPair):
         block = partition.block_of[holder]._replace(nodes=tuple(node.name for node in graph.ops))
         self.cutter = Cutter(Partition(graph, partition.settings, (block,), {}))
         self.batch, self.interpreter = outer.batch, outer.interpreter
-        self.trips = 0
+        self._trips = 0
+
+    def enter(self, operands: Iterable[Any]) -> None:
+        # Each trip reports progress, so a loop that a fault keeps from ending would never time out.
+        self._trips = counted_trip(self._trips)
+        self.batch = self.batch._replace(values=list(operands))
 
 
 def suspects_within(pair: PrecisionPair, name: str, holder: str = "") -> Iterator[Suspect]:
@@ -74,18 +79,29 @@ def open_holders(
     return engines
 
 
+def walk_holder(
+    pair: PrecisionPair, name: str, values: ValuesByName, walk: Callable[[BodyPair], list[Any]]
+) -> Any:
+    """A node's value in the model's own precision. ``walk`` gives the results of each trip."""
+
+    def trip(body: BodyPair, *operands: Any) -> list[Any]:
+        body.enter(operands)
+        return walk(body)
+
+    if not (bodies := _body_pairs(pair, name)):
+        return pair.precise(name, values)
+    return _run_holder(pair, name, [partial(trip, body) for body in bodies], values)
+
+
 def _body_pairs(pair: PrecisionPair, name: str) -> list[BodyPair]:
-    node = pair.cutter.snapshot[name]
-    is_open = is_control_flow(node) and pair.cutter.partition.settings.abilities.is_own
-    return [BodyPair(pair, name, index) for index in range(len(node.bodies) if is_open else 0)]
+    count = len(pair.cutter.snapshot[name].bodies) if pair.opens(name) else 0
+    return [BodyPair(pair, name, index) for index in range(count)]
 
 
 def _run_body(
     body: BodyPair, pieces: list[Piece], chosen: set[str], engine: RunEngine, *operands: Any
 ) -> list[Any]:
-    # Each trip reports progress, so a loop that a fault keeps from ending would never time out.
-    body.trips = counted_trip(body.trips)
-    body.batch = body.batch._replace(values=list(operands))
+    body.enter(operands)
     return body.run(pieces, chosen, partial(engine, body), PreciseValues(0)).results
 
 

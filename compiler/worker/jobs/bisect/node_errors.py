@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 
+from compiler.base.errors import CheckFailed
 from compiler.device.gpus import pick_runner
 from compiler.partition.pieces import Cutter, Piece
 from compiler.program.compare import Tolerance, compare, magnitude
@@ -14,6 +17,7 @@ from compiler.protocol.bisecting import NodeError, NodeErrors, Sample, Span
 from compiler.protocol.progress import Progress, Step
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
+from compiler.worker.jobs.bisect.body_pairs import walk_holder
 from compiler.worker.jobs.bisect.piece_engine import PieceEngine
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair, ValuesByName
 from compiler.worker.loaded_model import LoadedModel
@@ -49,20 +53,29 @@ def measure(
 
 def out_of_range(pair: PrecisionPair) -> set[str]:
     """The nodes in low precision that read or give values which that precision cannot hold."""
-    cutter, values, found = pair.cutter, pair.start(), set()
+    found = set[str]()
+    # A loop too long to follow ends the walk. These nodes are only a guess at the fix.
+    with torch.no_grad(), exact_eager(), suppress(CheckFailed):
+        _find_out_of_range(found, pair)
+    return found
+
+
+def _find_out_of_range(found: set[str], pair: PrecisionPair) -> list[Any]:
+    """Adds those of one graph, and of its bodies. Gives the graph's results."""
+    cutter, values = pair.cutter, pair.start()
     names = [node.name for node in cutter.snapshot.ops if not node.is_inserted_cast]
     reads, sizes = pair.count_reads(names), {name: _size(x) for name, x in values.items()}
-    with torch.no_grad(), exact_eager():
-        for name in names:
-            values[name] = pair.precise(name, values)
-            sizes[name] = _size(values[name])
-            if dtype := pair.low_dtype(name):
-                limits = torch.finfo(dtype)
-                seen = (sizes.get(other, 0) for other in (name, *cutter.sources(name)))
-                if any(size > limits.max or 0 < size < limits.tiny for size in seen):
-                    found.add(cutter.head(name))
-            pair.release(name, reads, values)
-    return found
+    start = dict(values)
+    for name in names:
+        values[name] = walk_holder(pair, name, values, partial(_find_out_of_range, found))
+        sizes[name] = _size(values[name])
+        if dtype := pair.low_dtype(name):
+            limits = torch.finfo(dtype)
+            seen = (sizes.get(other, 0) for other in (name, *cutter.sources(name)))
+            if any(size > limits.max or 0 < size < limits.tiny for size in seen):
+                found.add(cutter.head(name))
+        pair.release(name, reads, values)
+    return pair.finish(values, start)
 
 
 class _Walk:

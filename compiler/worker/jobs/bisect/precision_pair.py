@@ -8,9 +8,11 @@ import torch
 from torch import fx
 
 from compiler.device.gpus import device_of
+from compiler.graph.bodies import is_control_flow
 from compiler.partition.pieces import Cutter, Piece
-from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.interpret import Outcome
 from compiler.program.program import fake_of
+from compiler.program.rehearsal import Rehearsing
 from compiler.protocol.bisecting import in_own_precision
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.precise_values import PreciseValues
@@ -31,15 +33,22 @@ class PrecisionPair:
         self.program, self.nodes = lowered.program, lowered.nodes
         self.cutter = Cutter(model.partition(settings))
         self.batch = model.tested_batch(settings)
-        self.interpreter = Interpreter(device_of(runner))
+        self.interpreter = Rehearsing(device_of(runner))
         self.opened: dict[str, Callable[[ValuesByName], Any]] = {}
         """How to run each branch or loop in which only some nodes are chosen."""
 
     def precise_node(self, name: str) -> fx.Node | None:
         return self._precise.get(name)
 
+    def opens(self, name: str) -> bool:
+        """Whether it is a branch or a loop whose own nodes are searched."""
+        is_own = self.cutter.partition.settings.abilities.is_own
+        return is_own and is_control_flow(self.cutter.snapshot[name])
+
     def low_dtype(self, name: str) -> torch.dtype | None:
         """The precision that autocast lowered a node to, if it did."""
+        if self.opens(name):  # it only hands on the weights of the nodes within it
+            return None
         own = _dtypes(self._precise[name]) if name in self._precise else set()
         return next((dtype for dtype in LOW if dtype in _dtypes(self.nodes[name]) - own), None)
 
@@ -98,7 +107,7 @@ class PrecisionPair:
                     if observe and name in values:
                         observe(name, values[name])
                     self.release(name, reads, values)
-            return Outcome(self._finish(values, start), start)
+            return Outcome(self.finish(values, start), start)
 
     def _recalled(
         self, name: str, values: ValuesByName, exact: set[str], kept: PreciseValues
@@ -134,7 +143,7 @@ class PrecisionPair:
     def _read_by(self, name: str) -> set[str]:
         return {*self.cutter.snapshot[name].inputs, *self.cutter.sources(name)}
 
-    def _finish(self, values: ValuesByName, start: ValuesByName) -> list[Any]:
+    def finish(self, values: ValuesByName, start: ValuesByName) -> list[Any]:
         output = self.program.output
         final = {node: self.read(node.name, values) for node in output.all_input_nodes}
         written = {self.nodes[name]: start[name] for name in output.kwargs}

@@ -268,12 +268,14 @@ class _Trial:
 
     def _suspects(self) -> Iterator[Suspect]:
         """A node in PyTorch can go wrong too, if autocast lowered it."""
+        scope = set(self.probe.nodes)
         for name in self.cutter.own:
             low = self.pair.low_dtype(name) is not None
             is_compiled = name not in self.cutter.partition.reasons
-            inner = suspects_within(self.pair, name) if name in self.chosen else ()
+            within = suspects_within(self.pair, name)
+            inner = [s for s in within if name in self.chosen or s.name in scope]
             yield from (suspect for suspect in inner if suspect.low or is_compiled)
-            if name in self.chosen and (low or is_compiled):
+            if name in self.chosen and (low or is_compiled or any(s.low for s in inner)):
                 yield Suspect(name, self.cutter.snapshot[name].op, low)
 
     def _with_ranges(self, suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:

@@ -39,6 +39,7 @@ from trtviz.tui.screens.bisect.panes import (
     node_states,
     suspects_caption,
     trial_line,
+    with_holders,
 )
 from trtviz.tui.screens.saving import SettingsSaver
 
@@ -210,6 +211,8 @@ class BisectScreen(Screen[Settings | None]):
     def _show_suspects(self) -> None:
         driver = self.driver
         states = node_states(self._selected(), driver.result)
+        if driver.partition:
+            states = with_holders(states, driver.partition.snapshot)
         self.strip.states, self.strip.caption = states, suspects_caption(states, self.strip.order)
         self.strip.refresh()
         self.graph.overlay({name: state.badge for name, state in states.items()})

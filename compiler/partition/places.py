@@ -1,4 +1,4 @@
-"""Saying which nodes a fix changes by their modules and ops, as ``GLOB`` or ``GLOB:OP``."""
+"""Grouping and naming nodes by their modules and ops, as ``GLOB`` or ``GLOB:OP``. No torch."""
 
 import fnmatch
 from collections import Counter, defaultdict
@@ -13,6 +13,10 @@ NodeSet = frozenset[str]
 EVERYWHERE = "*"
 FEW = 4
 """So few nodes of one module are clearer by their names."""
+NESTED_SHARE = 0.05
+"""A module's op also means that op in the modules inside it, unless those cost more than this."""
+Role = tuple[str, str]
+"""A module in all its repeats, and an op."""
 
 
 class Places:
@@ -30,6 +34,20 @@ class Places:
         self._classes = dict(module for node in nodes for module in node.origin.modules)
         self._instances = Counter(self._classes.values())
         self._matched = {EVERYWHERE: frozenset(node.name for node in nodes)}
+        self.peers: dict[Role, list[str]] = defaultdict(list)
+        for node in nodes:
+            self.peers[self.role(node)].append(node.name)
+
+    def role(self, node: Node) -> Role:
+        return self.repeats_of(node), node.short_op
+
+    def kin(self, role: Role, share: Callable[[NodeSet], float]) -> tuple[str, ...]:
+        """The nodes that are changed together. ``share`` gives their part of the whole cost."""
+        peers = NodeSet(self.peers[role])
+        nested = self.covered(":".join(role)) - peers if role[0] else NodeSet()
+        if share(nested) > max(share(peers), NESTED_SHARE):
+            nested = NodeSet()
+        return tuple(node.name for node in self._nodes if node.name in peers or node.name in nested)
 
     def covered(self, place: str) -> NodeSet:
         glob, op = split_place(place)
