@@ -9,13 +9,13 @@ from torch import nn
 from compiler.base.errors import InputError
 from compiler.lowering.passes.autocast import rules
 from compiler.partition.matching import PlaceMatcher
+from compiler.partition.places import Places
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.precision_pair import PrecisionPair
 from tests.bisection.simulated_gpu import fuses, has_a_known_wrong_kernel, simulate_gpu
 from tests.support import export
 from tests.tui.driving import in_loop, opened
 from trtviz.bisection import Bisector, Plan, bisect
-from trtviz.bisection.places import Places
 from trtviz.session.session import Session
 from trtviz.tui.screens.bisect import BisectScreen
 
@@ -99,6 +99,16 @@ def test_a_fix_that_fails_on_an_unseen_batch_grows():
     assert result.unseen_batches == 2
     assert "passes on 2 batches that the search did not see" in said(result)
     assert session.verify(result.settings).passed
+
+
+@pytest.mark.parametrize(("limit", "fault"), [(0.75, None), (0.8, "accuracy")])
+def test_top1_is_a_share_of_the_whole_set_as_in_verify(limit, fault):
+    """In fp16, the loud row overflows, and its first class wins."""
+    quiet, loud = torch.arange(16.0)[None] / 9, torch.arange(16.0)[None] * 900
+    batches = iter([loud, quiet, quiet, quiet])
+    settings = OVERFLOWING.replace(inputs=batches, metrics=f"top1:{limit}")
+    session, result, _ = searched(export(Norm(), quiet), settings)
+    assert (result.fault, session.verify().passed) == (fault, fault is None)
 
 
 def test_a_fix_that_cannot_hold_on_the_whole_set_is_not_offered(planting, tmp_path):

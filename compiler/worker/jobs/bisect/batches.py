@@ -18,7 +18,7 @@ from compiler.worker.verifying.examiner import Examiner
 
 
 def pick_batch(model: LoadedModel, progress: Progress, settings: Settings) -> str:
-    """The job: the worst batch that fails. Empty if none does, or there is no choice."""
+    """The job: a batch that is judged as the whole set is. Empty if the first will do."""
     return run_set(model, progress, settings).inputs if has_choice(model, settings) else ""
 
 
@@ -37,15 +37,23 @@ def has_choice(model: LoadedModel, settings: Settings) -> bool:
 def run_set(
     model: LoadedModel, progress: Progress, settings: Settings, seen: Collection[str] = ()
 ) -> Finding:
-    """Run the batches that ``verify`` would, except those ``seen``. A failure names the worst."""
+    """Run the batches that ``verify`` would, except those ``seen``. A failure names the worst.
+
+    ``top1`` is a share of the set, so a set can pass though its first batch alone would not. The
+    finding then names one that would.
+    """
     partition, runner = model.partition(settings, progress), pick_runner(settings)
     module = assemble(model, partition, runner, progress)
     tolerance = tolerance_for(partition.snapshot, settings, runner)
     examiner, begun = Examiner(model, settings, module, tolerance), []
+    passing: list[str] = []
 
     def examine(batch: Batch) -> Examined:
         begun.append(batch.source)
-        return Examined([], [], []) if batch.source in seen else examiner.examine(batch)
+        examined = Examined([], [], []) if batch.source in seen else examiner.examine(batch)
+        if not passing and all(output.passed for output in examined.outputs):
+            passing.append(batch.source)
+        return examined
 
     cases = Cases(model.input_sets(settings), examine, progress)
     try:
@@ -58,4 +66,4 @@ def run_set(
     if failed := next((output for output in result.outputs if not output.passed), None):
         message = f"The output {failed.label} is wrong: {failed}."
         return finding._replace(fault="accuracy", message=message, inputs=failed.inputs)
-    return finding
+    return finding._replace(inputs=passing[0]) if passing and passing != begun[:1] else finding
