@@ -228,11 +228,21 @@ def test_only_the_module_lets_an_engine_write_over_its_input():
     assert torch.equal(keys, before)
 
 
-def test_the_engine_has_the_layer_and_a_known_answer():
+def test_the_engine_has_the_layer_and_no_scatter():
     spec = sole_source(Step(from_first), *call(3, 4))
     definition = spec.network().definition
     kinds = [layer_kind(definition.get_layer(index)) for index in range(definition.num_layers)]
     assert "KV_CACHE_UPDATE" in kinds and "SCATTER" not in kinds
     assert build_engine(spec).plan.nbytes
-    test = known_answers(spec)
-    assert test.probes and not test.fault(emulated_engine(spec))
+
+
+def test_the_check_sees_a_cache_that_is_written_at_another_position():
+    def step(keys, x, at):
+        keys.index_copy_(2, at, x.tanh())
+        return keys
+
+    spec = sole_source(step, torch.zeros(BATCH, HEADS, 4096, WIDTH), *call(3))
+    test, engine = known_answers(spec), emulated_engine(spec)
+    assert test.probes and not test.fault(engine)
+    assert test.fault(lambda *inputs: [keys.roll(1, 2) for keys in engine(*inputs)])
+    assert test.fault(lambda *inputs: [max(inputs, key=torch.numel)])

@@ -26,6 +26,7 @@ from compiler.runtime.known_answers import (
 )
 from compiler.worker.checking.inputs import Inputs, candidate_inputs
 from compiler.worker.checking.runs import ExactRun, NoOneAnswer, RoundedRun
+from compiler.worker.checking.written_parts import WrittenParts
 
 SAMPLES = 128
 MARGIN = 8
@@ -65,8 +66,9 @@ def _worked_out(spec: EngineSpec) -> KnownAnswers:
 class _Block:
     def __init__(self, spec: EngineSpec) -> None:
         self.spec, self.graph = spec, subgraph(spec.snapshot, spec.names, spec.name)
+        self.parts = WrittenParts(self.graph)
         self.program: Program = load_snapshot(
-            self.graph, lambda node: spec.nodes[node.name].meta["weight"], None
+            self.parts.graph, lambda node: spec.nodes[node.name].meta["weight"], None
         )
         self.chooses = _chooses(self.graph)
         dtypes = {part.dtype for node in every_op(self.graph) for part in node.value.parts()}
@@ -85,7 +87,8 @@ class _Block:
 
     def _answers(self, inputs: Inputs) -> tuple[Answer, ...]:
         values = [seeded.value() for seeded in inputs]
-        exact = _tensors(ExactRun(self.program).run(self.program, values).results)
+        results = _tensors(ExactRun(self.program).run(self.program, values).results)
+        exact, starts = results[: self.parts.count], results[self.parts.count :]
         if any(t.float().isnan().sum() * 2 > t.numel() for t in exact):
             raise NoOneAnswer("it gives NaN")
         is_fragile = self.chooses or any(t.numel() < FEW_ELEMENTS for t in exact)
@@ -94,7 +97,8 @@ class _Block:
             for variant in range(2 if is_fragile else 1)
         )
         rounded = [_tensors(run.run(self.program, values).results) for run in runs]
-        return tuple(_answer(own, others, self.tolerance) for own, *others in zip(exact, *rounded))
+        answers = [_answer(own, others, self.tolerance) for own, *others in zip(exact, *rounded)]
+        return self.parts.placed(answers, starts)
 
 
 def _tensors(results: Sequence[Any]) -> list[torch.Tensor]:
