@@ -19,6 +19,8 @@ UPDATES = ("index_copy", "index_put", "index_add", "index_fill", "scatter", "cop
 REBUILT = "The model then reads all of it, so its new value is also made in full, as a copy."
 CAST = "It is cast as a whole for what reads it. Export the model in that precision instead."
 BY_POSITION = "Write only what changes, with index_copy_ or by assigning to a slice."
+SMALLEST_WORTH_A_REASON = 1024
+"""Less than that, such as a count of steps, is written as quickly whole."""
 
 
 class WrittenTensor(NamedTuple):
@@ -61,7 +63,8 @@ def _written(tensor: Node, update: Argument, costs: CostModel, settings: Setting
         reason = f"{CAST if casts else ''} {for_attention}".strip()
         return WrittenTensor(name, size, True, copied, reason)
     if isinstance(update, Ref):
-        return WrittenTensor(name, size, False, size, _why_whole(graph[update.name]))
+        reason = _why_whole(graph[update.name]) if size >= SMALLEST_WORTH_A_REASON else ""
+        return WrittenTensor(name, size, False, size, reason)
     parts = (graph[part] for part in referenced([update]))
     changed = costs.bytes(part.name for part in parts if part.value.dtype == tensor.value.dtype)
     rebuilds = list(_rebuilds(graph, tensor))

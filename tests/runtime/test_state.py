@@ -196,6 +196,15 @@ def test_copies_are_counted(write, reads, in_place, copied, reason):
         assert any("inner.cache (2.0 kB)" in line for line in report_lines(session))
 
 
+def test_a_count_of_steps_is_written_whole_with_no_advice():
+    def step(x, count):
+        return x * count.add_(1)
+
+    with session_of(step, torch.ones(4), torch.zeros(())) as session:
+        [state] = report_data(session)["copies"]["state"]
+    assert (state["copied_bytes"], state["reason"]) == (4, "")
+
+
 def test_a_cuda_graph_copies_only_at_its_ends():
     def copied(middle, **settings):
         def model(x):
