@@ -90,12 +90,13 @@ class Judge:
             number = float(answer)
         except Exception as error:
             raise InputError(
-                f"The metric {metric.name} failed on {label} with {first_line(error)}. It must "
+                f"The metric {metric.title} failed on {label} with {first_line(error)}. It must "
                 "take (expected, actual), and give one bool or one number."
             ) from error
         if metric.limit is None and torch.as_tensor(answer).dtype != torch.bool:
+            form = f"({metric.title}, LEAST)" if metric.is_given else f"{metric.name}:LEAST"
             raise InputError(
-                f"The metric {metric.name} gives a number, so it needs the least that passes. "
-                f"Write {metric.name}:LEAST."
+                f"The metric {metric.title} gives a number, so it needs the least that passes. "
+                f"Write {form}."
             )
         return number
