@@ -4,6 +4,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,35 @@ def export_module(
 ) -> ExportedProgram:
     """The program shares the module's tensors. The module and the inputs are left as they were."""
     args, kwargs = _distinct(_call_of(module, example_inputs), set())
-    with untouched(module, args, kwargs), compiling_modes(torch.get_default_dtype()):
+    with untouched(module, args, kwargs), _tracing_modes(module, (args, kwargs)):
         try:
             return torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
             )
         except Exception as error:
             raise InputError(_failure(module, error)) from error
+
+
+@contextmanager
+def _tracing_modes(module: torch.nn.Module, call: Call) -> Iterator[None]:
+    """Of the caller's modes, those without which ``forward`` could not run on these tensors."""
+    tensors = [*module.parameters(), *module.buffers(), *_tensors_in(call)]
+    device = torch.get_default_device()
+    with compiling_modes(torch.get_default_dtype()), ExitStack() as stack:
+        if device.type != "cpu" and any(x.device.type == device.type for x in tensors):
+            stack.enter_context(device)
+        if any(x.is_inference() for x in tensors):
+            stack.enter_context(torch.inference_mode())
+        yield
+
+
+def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple):  # named tuples are registered as one
+        yield from (x for item in value for x in _tensors_in(item))
+    elif functions := tree_functions(type(value)):
+        yield from _tensors_in(tuple(functions.flatten_fn(value)[0]))
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """Running an op on either device, though their kernels differ in what they take."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,4 +40,18 @@ def _histc(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return torch.histc(x, *args, **kwargs)
 
 
-PORTABLE: dict[Any, Callable[..., Any]] = {ops.aten.histc.default: _histc}
+def _with_second_on_cpu(op: Op, x: Tensor, sizes: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return op(x, sizes.cpu(), *args, **kwargs)
+
+
+READ_BY_THE_HOST = (
+    ops.aten.tensor_split.tensor_indices_or_sections,
+    ops.aten._pack_padded_sequence.default,
+    ops.aten._pad_packed_sequence.default,
+)
+"""Their second operand holds sizes, and must be on the CPU wherever the first is."""
+
+PORTABLE: dict[Any, Callable[..., Any]] = {
+    ops.aten.histc.default: _histc,
+    **{op: partial(_with_second_on_cpu, op) for op in READ_BY_THE_HOST},
+}

@@ -141,6 +141,35 @@ def test_the_module_and_its_example_are_left_as_they_were():
     assert all(parameter.untyped_storage().resizable() for parameter in net.parameters())
 
 
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x):
+        return self.layer(x) + self.total.add_(torch.arange(4))
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_module_may_rely_on_the_default_device(device):
+    on_cpu = Counting()
+    with torch.device(device):
+        for net, x in ((Counting(), torch.ones(2, 4)), (on_cpu, X)):
+            with trtviz.open(net, SETTINGS, example_inputs=x, in_process=True) as session:
+                assert session.partition().engines
+
+
+@pytest.mark.parametrize("is_made_in_it", [False, True])
+def test_tensors_from_inference_mode_are_taken(is_made_in_it):
+    with torch.inference_mode(is_made_in_it):
+        net = Counting()
+    with torch.inference_mode():
+        x = X.clone()
+        module = trtviz.compile(net, SETTINGS, example_inputs=x)
+        torch.testing.assert_close(module(x), net(x))
+
+
 class Branching(nn.Module):
     def forward(self, x):
         if x.sum() > 0:

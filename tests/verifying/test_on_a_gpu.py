@@ -76,3 +76,9 @@ def test_a_made_up_batch_that_fails_an_assert_is_left_out():
 def test_an_op_with_no_kernel_for_the_gpu_runs(excluded):
     path = export(lambda x: (x @ x).float().sin(), torch.randint(3, (4, 4)))
     assert verified(path, runner="gpu", exclude_ops=excluded).passed
+
+
+@pytest.mark.gpu
+def test_sizes_that_an_op_reads_on_the_host_get_there():
+    path = export(lambda x, n: x.tensor_split(n)[0].sin(), torch.randn(6), torch.tensor([2, 5]))
+    assert verified(path, runner="gpu", inputs=["@example"]).passed
