@@ -51,9 +51,24 @@ def _irfft(
     inverse: bool,
     scaling: int,
 ) -> Tensor:
-    transform = torch.fft.irfftn if inverse else torch.fft.hfftn
-    signal: Tensor = transform(_joined(real, imag), lengths, dims, norms(inverse)[scaling])
+    spectrum, norm = _joined(real, imag), norms(inverse)[scaling]
+    if len(dims) > 1:
+        first = torch.fft.ifftn if inverse else torch.fft.fftn
+        spectrum = first(spectrum, lengths[:-1], dims[:-1], norm)
+    last, points, axis = torch.fft.irfft if inverse else torch.fft.hfft, lengths[-1], dims[-1]
+    signal: Tensor = last(_with_real_ends(spectrum, points, axis), points, axis, norm)
     return signal
+
+
+def _with_real_ends(spectrum: Tensor, points: int, axis: int) -> Tensor:
+    """The CPU ignores the imaginary parts that a real signal cannot have, but cuFFT need not."""
+    if not spectrum.is_complex():
+        return spectrum
+    spectrum = spectrum.clone()
+    has_middle = points % 2 == 0 and points // 2 < spectrum.size(axis)
+    for end in (0, points // 2) if has_middle else (0,):
+        spectrum.imag.select(axis, end).zero_()
+    return spectrum
 
 
 def _stft(
@@ -73,7 +88,8 @@ def _istft(
     normalized: bool,
     length: int | None,
 ) -> Tensor:
-    spectrum, points = torch.complex(real, imag), window.shape[0]
+    points = window.shape[0]
+    spectrum = _with_real_ends(torch.complex(real, imag), points, -2)
     return torch.istft(spectrum, points, hop, points, window, center, normalized, None, length)
 
 

@@ -6,6 +6,8 @@ from torch.nn import functional
 
 ALIGNMENT = 16
 """In bytes: what torch's own kernel asks of its operands' addresses and strides."""
+MOST_GROUPS = 1023
+"""That kernel refuses more."""
 
 
 def _product(x: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
@@ -26,6 +28,8 @@ def _product(x: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
 def _has_kernel(x: Tensor, matrices: Tensor) -> bool:
     """Whether torch has one kernel for it, which does not wait for the offsets as the loop does."""
     if not (x.is_cuda and x.dtype == torch.bfloat16 and x.numel() and matrices.numel()):
+        return False
+    if len(matrices) > MOST_GROUPS:
         return False
     is_dense = x.is_contiguous() and (matrices.is_contiguous() or matrices.mT.is_contiguous())
     lengths = (length * x.itemsize for length in matrices.shape[1:])

@@ -1,6 +1,7 @@
 """The inputs that a model is run on: the archive's, or else made-up ones."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from compiler.graph.snapshot import Node, Ref, Snapshot
 from compiler.program.cache_update import AXIS
 from compiler.program.contract import InputContract
 from compiler.program.pickles import MAX_PICKLE_BYTES, NeedsTrust, unpickled
+from compiler.program.repeated_writes import SCATTERS
 from compiler.program.trees import flatten_call
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import MALFORMED, Exported
@@ -140,27 +142,52 @@ def _made_up(
         return torch.ones(shape, dtype=dtype)
     limit = 2 if dtype == torch.bool else index_limit(snapshot, node, sizes)
     limit = min(limit, 127 if dtype.itemsize == 1 else torch.iinfo(dtype).max)
+    if any(use.short_op.strip("_") in SCATTERS for _, use in _uses(snapshot, node)):
+        return _distinct(limit, shape, random).to(dtype)
     return torch.randint(limit, shape, generator=random).to(dtype)
+
+
+def _distinct(limit: int, shape: list[int], random: torch.Generator) -> torch.Tensor:
+    """As far as there are enough: of two writes to one place, a GPU may keep either."""
+    order = torch.randperm(limit, generator=random)
+    return order[torch.arange(math.prod(shape)) % limit].reshape(shape)
 
 
 def index_limit(snapshot: Snapshot, start: Node, sizes: Mapping[str, int]) -> int:
     """The size of the smallest table that the integer input is found to index; else 2."""
-    limits, reached = [], [start]
-    for node in reached:
-        for user in map(snapshot.__getitem__, snapshot.users[node.name]):
-            op = user.short_op.strip("_")
-            if op == "embedding_bag" and user.args[2:3] == (Ref(node.name),):
-                limits.append(1)  # offsets start at 0 and never fall
-            elif op in LOOKUPS and (user.inputs[0] != node.name or op == "one_hot"):
-                limits.append(_table_size(snapshot, user, sizes))
-            elif user.value.dtype.startswith("int") and len(reached) < SEARCH_LIMIT:
-                if user.short_op in ("add", "mul", "cumsum", "sum"):
-                    limits.append(2)  # it grows on its way to the table
-                reached.append(user)
+    limits = []
+    for node, user in _uses(snapshot, start):
+        if _gives_offsets(node, user):
+            limits.append(1)  # offsets start at 0 and never fall
+        elif _indexes(node, user):
+            limits.append(_table_size(snapshot, node, user, sizes))
+        elif user.short_op in ("add", "mul", "cumsum", "sum"):
+            limits.append(2)  # it grows on its way to the table
     return max(min(limits, default=2), 1)
 
 
-def _table_size(snapshot: Snapshot, lookup: Node, sizes: Mapping[str, int]) -> int:
+def _uses(snapshot: Snapshot, start: Node) -> Iterator[tuple[Node, Node]]:
+    """Each step on the way from an integer input to its lookups, as an operand and its user."""
+    reached = [start]
+    for node in reached:
+        for user in map(snapshot.__getitem__, snapshot.users[node.name]):
+            if _indexes(node, user):
+                yield node, user
+            elif user.value.dtype.startswith("int") and len(reached) < SEARCH_LIMIT:
+                yield node, user
+                reached.append(user)
+
+
+def _gives_offsets(node: Node, user: Node) -> bool:
+    return user.short_op.strip("_") == "embedding_bag" and user.args[2:3] == (Ref(node.name),)
+
+
+def _indexes(node: Node, user: Node) -> bool:
+    op = user.short_op.strip("_")
+    return op in LOOKUPS and (user.inputs[0] != node.name or op == "one_hot")
+
+
+def _table_size(snapshot: Snapshot, index: Node, lookup: Node, sizes: Mapping[str, int]) -> int:
     table, second = lookup.args[0], lookup.args[1] if len(lookup.args) > 1 else None
     if lookup.short_op == "one_hot" or not isinstance(table, Ref):
         return second if isinstance(second, int) else 2
@@ -173,4 +200,8 @@ def _table_size(snapshot: Snapshot, lookup: Node, sizes: Mapping[str, int]) -> i
         return shape[AXIS] - int(evaluate(count, sizes)) + 1
     if "embedding" in lookup.short_op:
         return shape[0]
+    if isinstance(second, tuple) and Ref(index.name) in second:
+        masks = (snapshot[x.name].value.dtype == "bool" for x in second if isinstance(x, Ref))
+        if not any(masks):  # a mask may span several axes
+            return shape[second.index(Ref(index.name))]
     return shape[second] if isinstance(second, int) else min(shape)

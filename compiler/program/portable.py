@@ -1,6 +1,7 @@
 """Running an op on either device, though their kernels differ in what they take."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,15 +12,17 @@ from compiler.program.ops import Op, mutates
 
 
 def run_op(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], device: torch.device) -> Any:
-    """Where a GPU has no kernel, as for a product of integers, the CPU's stands in."""
+    """Where one device has no kernel, as a GPU for a product of integers, the other's is used."""
     function = PORTABLE.get(op, op)
     try:
         return function(*args, **kwargs)
     except NotImplementedError:
-        if device.type == "cpu" or mutates(op):
-            raise
-    args, kwargs = _moved((args, dict(kwargs)), torch.device("cpu"))
-    return _moved(function(*args, **kwargs), device)
+        if torch.cuda.is_available() and not mutates(op):
+            other = torch.device("cuda" if device.type == "cpu" else "cpu")
+            with suppress(NotImplementedError):
+                args, kwargs = _moved((args, dict(kwargs)), other)
+                return _moved(function(*args, **kwargs), device)
+        raise
 
 
 def _moved(values: Any, device: torch.device) -> Any:

@@ -24,23 +24,34 @@ _ASSERTING = (
 )
 ASSERTING = frozenset(_ASSERTING.split())
 """The ops whose kernels check their operands' values, without the underscores around them."""
+_TO_REAL = "fft_irfft fft_irfft2 fft_irfftn fft_hfft fft_hfft2 fft_hfftn fft_c2r istft"
+TO_REAL = frozenset(_TO_REAL.split())
+"""cuFFT leaves these undefined for a spectrum that no real signal has, as a learned one is."""
 
 
 class Rehearsing(Interpreter):
-    """Tries each op that could assert on the CPU first, with copies of its operands."""
+    """Tries each op that could assert on the CPU first, with copies of its operands.
+
+    An op whose result only the CPU defines runs there.
+    """
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
-        if self.device != CPU and base_name(node.target).strip("_") in ASSERTING:
-            _rehearse(node, values)
+        op = "" if self.device == CPU else base_name(node.target).strip("_")
+        if op in TO_REAL or op in ASSERTING:
+            result = _on_cpu(node, values)
+            if op in TO_REAL and result is not None:
+                return result.to(self.device)
         return super().evaluate(node, values)
 
 
-def _rehearse(node: fx.Node, values: Values) -> None:
+def _on_cpu(node: fx.Node, values: Values) -> Any:
+    """None if the CPU has no kernel for these dtypes."""
     on_cpu = Interpreter()
     copies = {x: on_cpu.copy(values[x]) for x in node.all_input_nodes if x in values}
     try:
         with torch.random.fork_rng([]):
-            on_cpu.evaluate(node, copies)
+            return on_cpu.evaluate(node, copies)
     except CheckFailed as error:
-        if not isinstance(error.__cause__, NotImplementedError):  # the CPU lacks only the dtype
-            raise
+        if isinstance(error.__cause__, NotImplementedError):
+            return None
+        raise

@@ -8,8 +8,9 @@ import torch
 from torch.nn import functional
 
 import trtviz
+from compiler.program.fourier_ops import BY_POINTS, IRFFT
 from tests.support import export
-from tests.verifying.verifying_support import verified
+from tests.verifying.verifying_support import normalize, verified
 
 SWITCHES = """
 import sys, torch
@@ -50,6 +51,22 @@ def test_the_seed_of_every_gpu_is_left_alone(monkeypatch):
     assert not seeds
 
 
+def assigned(cache, places, new):
+    cache = cache.clone()
+    cache[:, places] = new
+    return cache
+
+
+@pytest.mark.parametrize("write", [assigned, lambda cache, *new: cache.index_copy(1, *new)])
+@pytest.mark.parametrize("most", [8, 12])
+def test_the_order_of_made_up_writes_fails_no_model(write, most):
+    count = torch.export.Dim("count", max=most)
+    inputs = torch.randn(2, 8), torch.arange(3), torch.randn(2, 3)
+    result = verified(export(write, *inputs, dynamic=[{}, {0: count}, {1: count}]))
+    assert result.passed
+    assert any("one place twice" in warning for warning in result.warnings) == (most > 8)
+
+
 @pytest.mark.gpu
 def test_a_bad_index_is_named_and_leaves_the_gpu_usable(tmp_path):
     table = torch.randn(4, 8)
@@ -82,3 +99,32 @@ def test_an_op_with_no_kernel_for_the_gpu_runs(excluded):
 def test_sizes_that_an_op_reads_on_the_host_get_there():
     path = export(lambda x, n: x.tensor_split(n)[0].sin(), torch.randn(6), torch.tensor([2, 5]))
     assert verified(path, runner="gpu", inputs=["@example"]).passed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("excluded", [(), ("irfft",)])
+def test_a_spectrum_that_no_real_signal_has(excluded):
+    """At this length, cuFFT does not ignore the imaginary part of the first term."""
+    real, imag = torch.randn(4097), torch.randn(4097)
+    imag[0] = 100
+    path = export(lambda real, imag: torch.fft.irfft(torch.complex(real, imag)), real, imag)
+    assert verified(path, runner="gpu", exclude_ops=excluded).passed
+
+
+def test_the_kernel_of_our_own_transform_gets_only_a_real_signals_spectrum(monkeypatch):
+    z, given, irfft = torch.randn(6, 5, dtype=torch.complex64), [], torch.fft.irfft
+    monkeypatch.setattr(torch.fft, "irfft", lambda x, *rest: given.append(x) or irfft(x, *rest))
+    signal = IRFFT(z.real, z.imag, [6, 8], [0, 1], True, BY_POINTS)
+    torch.testing.assert_close(signal, torch.fft.irfft2(z))
+    torch.testing.assert_close(given, [torch.fft.rfft(signal)])
+
+
+@pytest.mark.gpu
+def test_an_op_with_only_a_cuda_kernel_is_calibrated():
+    @torch.library.custom_op("on_a_gpu::double", mutates_args=(), device_types="cuda")
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    double.register_fake(torch.empty_like)
+    path = export(lambda x: normalize(double(x)), 1000 * torch.randn(2, 8, device="cuda"))
+    assert verified(path, runner="gpu", precision="fp16").passed

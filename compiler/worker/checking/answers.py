@@ -15,6 +15,7 @@ from compiler.program.compare import TOLERANCES, Tolerance, allowed_errors
 from compiler.program.full_precision import full_precision
 from compiler.program.load import load_snapshot
 from compiler.program.program import Program
+from compiler.program.repeated_writes import NoOneAnswer
 from compiler.program.ties import choices_in
 from compiler.runtime.known_answers import (
     STRAY_SHARE,
@@ -25,7 +26,7 @@ from compiler.runtime.known_answers import (
     encode_tests,
 )
 from compiler.worker.checking.inputs import Inputs, candidate_inputs
-from compiler.worker.checking.runs import ExactRun, NoOneAnswer, RoundedRun
+from compiler.worker.checking.runs import ExactRun, RoundedRun
 from compiler.worker.checking.written_parts import WrittenParts
 
 SAMPLES = 128

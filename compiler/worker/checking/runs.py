@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from compiler.base.errors import CheckFailed
 from compiler.program.choices import RANKINGS, base_op
 from compiler.program.interpret import Values
 from compiler.program.ops import arguments, op_name
 from compiler.program.program import Program
+from compiler.program.repeated_writes import NoOneAnswer, WritingOnce
 from compiler.worker.verifying.rounding import FP32_BITS, LOW, Rounding, bits_of
 
 MAX_REPEATED_STEPS = 200_000
@@ -17,19 +17,13 @@ MAX_REPEATED_STEPS = 200_000
 HASH_FACTORS = (0x2545F491, 0x5BD1E995)
 LARGE = 2.0**15
 UNSET = ("empty", "new_empty")
-SCATTERS = {"index_put": "values", "index_copy": "source", "scatter": "src"}
-"""The argument that holds what each one writes."""
 
 
-class NoOneAnswer(CheckFailed):
-    """On these inputs, two right engines could differ by more than rounding."""
-
-
-class ExactRun(Rounding):
+class ExactRun(WritingOnce, Rounding):
     """In fp32, whatever the nodes' dtypes are, which also suits a CPU."""
 
     def __init__(self, block: Program) -> None:
-        super().__init__({})
+        Rounding.__init__(self, {})
         self._steps_left = len(block.ops) + MAX_REPEATED_STEPS
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
@@ -37,25 +31,7 @@ class ExactRun(Rounding):
         if self._steps_left < 0:
             raise NoOneAnswer("a loop does not end")
         op, result = base_op(op_name(node.target)), super().evaluate(node, values)
-        if op in SCATTERS and self._writes_twice(node, values, SCATTERS[op]):
-            raise NoOneAnswer(f"{node.name} writes to one place twice")
         return torch.zeros_like(result) if op.startswith(UNSET) else result
-
-    def _writes_twice(self, node: fx.Node, values: Values, written: str) -> bool:
-        given = arguments(node)
-        if given.get("accumulate") or given.get("reduce") or written not in given:
-            return False
-        bound: Any = fx.node.map_arg(given, lambda source: self.read(source, values))
-        base, source = bound["self"], bound[written]
-        if source.numel() <= 1:
-            return False
-        counts, ones = torch.zeros(base.shape), torch.ones(source.shape)
-        if written == "values":
-            torch.ops.aten.index_put_(counts, bound["indices"], ones, accumulate=True)
-        else:
-            add = counts.index_add_ if written == "source" else counts.scatter_add_
-            add(bound["dim"], bound["index"], ones)
-        return bool((counts > 1).any())
 
 
 class RoundedRun(ExactRun):

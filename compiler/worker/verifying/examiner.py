@@ -10,7 +10,9 @@ from compiler.program.bounded import Bounded
 from compiler.program.compare import Tolerance
 from compiler.program.interpret import Outcome
 from compiler.program.rehearsal import Rehearsing
+from compiler.program.repeated_writes import NoOneAnswer, WritingOnce
 from compiler.protocol.results import BlockComparison, Comparison
+from compiler.runtime.engines import RunFailed
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
@@ -42,8 +44,19 @@ class Examiner:
         self._ties = None if self.other else TieBreaker(model, settings, module.runner)
 
     def examine(self, batch: Batch) -> Examined:
-        if batch.source.startswith(RANDOM):
-            self._require_an_end(batch.values)
+        if not batch.source.startswith(RANDOM):
+            return self._examined(batch)
+        self._require_an_end(batch.values)
+        try:
+            examined = self._examined(batch)
+        except RunFailed:  # the emulator refuses what is undefined on a GPU
+            self._require_one_answer(batch.values)
+            raise
+        if not all(output.passed for output in examined.outputs):
+            self._require_one_answer(batch.values)
+        return examined
+
+    def _examined(self, batch: Batch) -> Examined:
         expected, eager = self.expected(batch.values)
         actual, seen = self.actual(batch.values)
         review = Review(self.judge, self.exported, self._graph, batch.values, eager)
@@ -72,6 +85,12 @@ class Examiner:
                 watched_run(Bounded(self.module.device), self.exported, inputs)
             except CheckFailed as error:
                 raise Unusable from error
+
+    def _require_one_answer(self, inputs: list[Any]) -> None:
+        try:
+            watched_run(WritingOnce(self.module.device), self.exported, inputs)
+        except NoOneAnswer as error:
+            raise Unusable from CheckFailed(f"{error}, and on a GPU either value may stay.")
 
     def actual(self, inputs: list[Any]) -> tuple[Outcome, dict[str, Any]]:
         names = self.blocks.leaving if self.blocks else ()
