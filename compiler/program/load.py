@@ -107,6 +107,8 @@ class _Loader:
             return create("get_attr" if node.kind == "weight" else "placeholder", node.name)
         args = tuple([self._argument(argument) for argument in node.args])
         kwargs = {key: self._argument(argument) for key, argument in node.kwargs}
+        if kwargs.get("pin_memory") is True:  # that works only on a CPU with a GPU beside it
+            kwargs["pin_memory"] = False
         if node.kind == "output":
             return create("output", "output", args, kwargs, node.name)
         return create(

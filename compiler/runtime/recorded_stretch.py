@@ -95,13 +95,15 @@ class RecordedStretch:
             {engine: partial(run, workspace) for engine, run in launchers.items()}
         )
         work = partial(self.part.run, runner, written=written)
-        results = work(inputs)
+        # Laid out as the recording has them, or cuDNN might try out its kernels while it records.
+        kept = set(map(id, written.values()))
+        results = work([x if id(x) in kept else _contiguous(x) for x in inputs])
         # Contexts may be let go below, this run's or an old graph's, and must not be in use.
         workspace.last_stream.synchronize()
         self.refused = [e for e, run in launchers.items() if not run.is_capturable(workspace)]
         if self.refused:
             return results
-        beside = next((kept.replay.graph for kept in self.shelf.kept.values()), None)
+        beside = next((other.replay.graph for other in self.shelf.kept.values()), None)
         try:
             replay = Replay(work, inputs, list(written.values()), workspace, beside)
         except (RuntimeError, CheckFailed):  # such as too little memory; the call itself has run
@@ -109,6 +111,10 @@ class RecordedStretch:
         else:
             self.shelf.keep(key, Recorded(replay, launchers))
         return results
+
+
+def _contiguous(value: Any) -> Any:
+    return value.contiguous() if isinstance(value, torch.Tensor) else value
 
 
 def _give_back(launchers: Launchers) -> None:

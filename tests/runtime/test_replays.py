@@ -15,7 +15,7 @@ from compiler.graph.snapshot import Snapshot
 from compiler.graph.stretches import stretches_of
 from compiler.partition.views import executable_graph
 from compiler.runtime import replay_shelf
-from compiler.runtime.recorded_stretch import REPEATS_IF_VARIED
+from compiler.runtime.recorded_stretch import REPEATS_IF_VARIED, Part
 from compiler.runtime.replay_shelf import IDLE_CALLS, MOST_KEPT, Shelf
 from tests.runtime import test_caches as caches
 from tests.runtime.pretend_graphs import pretend_graphs
@@ -63,6 +63,21 @@ def test_every_call_is_right_and_leaves_earlier_results_alone(name):
     for x, result in zip(inputs, results):
         torch.testing.assert_close(result.cpu(), model(x), atol=1e-3, rtol=1e-3)
     assert len(module.replayer.replays) == graphs
+
+
+def test_the_run_before_a_recording_has_its_layout(monkeypatch):
+    """A kernel that is chosen for a new layout may be chosen by timing, which no capture allows."""
+    _, module = compiled(export(around(torch.lgamma), torch.rand(3, 4)), SETTINGS)
+    strides, run = [], Part.run
+
+    def spy(part, runner, inputs, written):
+        strides.append(inputs[0].stride())
+        return run(part, runner, inputs, written)
+
+    monkeypatch.setattr(Part, "run", spy)
+    for _ in range(2):
+        module(torch.rand(4, 3).T)
+    assert strides == [(1, 3), (4, 1), (4, 1)]
 
 
 def test_a_replayed_module_still_refuses_bad_inputs():

@@ -128,3 +128,8 @@ def test_an_op_with_only_a_cuda_kernel_is_calibrated():
     double.register_fake(torch.empty_like)
     path = export(lambda x: normalize(double(x)), 1000 * torch.randn(2, 8, device="cuda"))
     assert verified(path, runner="gpu", precision="fp16").passed
+
+
+def test_a_model_that_pins_memory_runs_anywhere():
+    path = export(lambda x: x + torch.ones(4, pin_memory=True), torch.randn(4))
+    assert verified(path, runner="auto").passed
