@@ -21,6 +21,7 @@ from trtviz.session.session import Session
 __all__ = [
     "Function",
     "assert_matches",
+    "build_messages",
     "check_converts",
     "compiled",
     "export",
@@ -66,6 +67,12 @@ def assert_matches(module, partition, model, *args, **kwargs):
     assert not fault, fault
 
 
+def build_messages(session, *settings):
+    """What went wrong with each engine. On a GPU, one may also just have no known-answer test."""
+    results = session.build(*settings)
+    return ["" if result.check == "untested" else result.message for result in results]
+
+
 def sole_source(model, *inputs, dynamic=None):
     """What the one engine of a model is built from."""
     settings = Settings(require_full_compilation=True)
@@ -86,7 +93,7 @@ def check_converts(model, *inputs, dynamic=None, also=(), **settings):
     with Session(path, chosen, in_process=True) as session:
         partition = session.partition()
         assert not partition.reasons, dict(partition.reasons)
-        assert [result.message for result in session.build()] == [""]
+        assert build_messages(session) == [""]
     partition, module = compiled(path, chosen)
     for given in (inputs, *also):
         assert_matches(module, partition, model, *given)

@@ -122,7 +122,8 @@ def test_a_fix_that_cannot_hold_on_the_whole_set_is_not_offered(planting, tmp_pa
 
 
 def test_spread_rounding_gets_cheap_modules_that_hold_on_the_whole_set(stack, monkeypatch):
-    session = Session(stack, Settings(precision="fp16", inputs=BATCHES), in_process=True)
+    settings = Settings(precision="fp16", inputs=BATCHES, runner="emulator")
+    session = Session(stack, settings, in_process=True)
     limit = session.verify().outputs[0].spread.least * 0.8
     monkeypatch.setattr(rules, "_measured_peaks", pytest.fail)  # those of the first run serve
     result = bisect(session, session.settings.replace(metrics=f"atol:{limit}"), repeats=1)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from compiler.settings.options import Settings
 from tests.convert.elementwise_support import SPECIAL, by_name, check_table, pairs, reasons_for
-from tests.support import compiled, export, session_of
+from tests.support import build_messages, compiled, export, session_of
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int8, torch.uint8]
@@ -217,7 +217,7 @@ def test_what_moves_fp8_builds_or_stays_in_torch():
     x = torch.randn(4, 4).to(torch.float8_e4m3fn)
     with session_of(moved, x, torch.tensor([1]), min_block_size=1) as session:
         assert any("fp8" in reason.message for reason in session.partition().reasons.values())
-        assert not any(result.message for result in session.build())
+        assert not any(build_messages(session))
 
 
 def test_a_weight_in_fp8_is_widened_when_the_engine_is_built():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from compiler.settings.options import Settings
-from tests.support import save
+from tests.support import build_messages, save
 from tools import op_cases
 from trtviz.session.session import Session
 
@@ -24,7 +24,7 @@ def assert_one_engine(case, folder, precisions=("fp32", "fp16")):
             settings = Settings(precision=precision, min_block_size=1, inputs=str(folder))
             partition = session.partition(settings)
             assert (len(partition.engines), dict(partition.reasons)) == (1, {})
-            assert [result.message for result in session.build(settings)] == [""]
+            assert build_messages(session, settings) == [""]
             assert session.verify(settings).passed
 
 

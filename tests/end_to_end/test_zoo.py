@@ -5,7 +5,7 @@ import transformers
 from torch import randn
 
 from compiler.settings.options import Settings
-from tests.support import export, save
+from tests.support import build_messages, export, save
 from tools import zoo
 from trtviz.session.session import Session
 
@@ -47,7 +47,7 @@ def check_model(path, precision):
     settings = Settings(precision=precision)
     with Session(path, settings, in_process=True) as session:
         assert not session.partition().reasons
-        assert [result.message for result in session.build()] == [""]
+        assert build_messages(session) == [""]
         verification = session.verify()
     assert all(output.passed for output in verification.outputs), verification.outputs
     return max(output.max_abs_error for output in verification.outputs), verification.runner
