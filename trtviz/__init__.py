@@ -74,7 +74,7 @@ _HOMES = {
         "EngineResult",
         "Port",
     ),
-    "compiler.protocol.timings": ("Profile", "Candidate", "LayerTime", "Timing"),
+    "compiler.protocol.timings": ("Profile", "Breakdown", "Candidate", "LayerTime", "Timing"),
     "compiler.pt2.exported": ("Exported", "Signature", "Stored"),
     "compiler.settings.targets": ("Abilities",),
     "trtviz.bisection.result": ("Bisection", "Culprit"),
@@ -132,7 +132,7 @@ if TYPE_CHECKING:
         Spread,
         Verification,
     )
-    from compiler.protocol.timings import Candidate, LayerTime, Profile, Timing
+    from compiler.protocol.timings import Breakdown, Candidate, LayerTime, Profile, Timing
     from compiler.pt2.exported import Exported, Signature, Stored
     from compiler.runtime.module import CompiledModule
     from compiler.settings.file import read_settings, write_settings
@@ -154,6 +154,7 @@ __all__ = [
     "BlockComparison",
     "Body",
     "Boundary",
+    "Breakdown",
     "BuildFinished",
     "BuildStarted",
     "Cancelled",

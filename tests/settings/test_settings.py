@@ -85,6 +85,7 @@ def test_every_setting_survives_a_file(file):
         "decline_dtypes": "long",
         "size_names": "n=x.0",
         "shape_ranges": "x.0=1:2:3",
+        "shape_profiles": "x.0=1:1,x.1=2:4",
         "trust": False,
     }
     special["metrics"] = "logits=top1:0.9"

@@ -119,7 +119,8 @@ def test_a_profile_opens_whole():
     assert profile.speedup == 4
     assert profile.node_times() == {"linear": 0.125, "relu": 0.125, "lgamma": 0.125}
     record = json.loads((STORED / "profile.json").read_text())
-    assert json.loads(json.dumps(encode_profile(profile))) == record
+    never_measured = {"breakdown": None, "torch_compile": None}
+    assert json.loads(json.dumps(encode_profile(profile))) == record | never_measured
 
 
 def test_a_later_profile_is_refused(tmp_path):
