@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -6,6 +7,12 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the processes that tests start
+gc.set_threshold(50_000)  # torch's tracing makes many objects, and few cycles
+
+
+def pytest_collection_finish():
+    gc.freeze()  # every library is imported by now
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,7 +35,9 @@ def _seeded():
     import torch
 
     torch.set_num_threads(1)  # the tests run side by side
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)  # torch.manual_seed walks the stack if there is no GPU
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

@@ -105,15 +105,16 @@ def test_a_flip_of_one_element_after_a_reduction():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("first", range(0, 60, 20))
-def test_random_chains(first):
-    chains = map(chain_for, range(first, first + 20))
+@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 60), marks=pytest.mark.slow)])
+def test_random_chains(seeds):
+    chains = map(chain_for, seeds)
     assert not {str(chain): fault for chain in chains if (fault := fault_of(chain))}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_random_chains_like_models():
-    chains = (chain_for(seed, "model") for seed in range(12))
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 12), marks=pytest.mark.slow)])
+def test_random_chains_like_models(seeds):
+    chains = (chain_for(seed, "model") for seed in seeds)
     assert not {str(chain): fault for chain in chains if (fault := fault_of(chain))}
 
 

@@ -47,7 +47,14 @@ def test_resize_to_another_tensors_size():
     check(like, randn(1, 2, 4, 5), randn(8, 7), dynamic=dynamic, also=others)
 
 
-@pytest.mark.parametrize("extra", [lambda n: -n % 4, lambda n: 8 - n % 8, lambda n: n - n // 4 * 4])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda n: -n % 4,
+        pytest.param(lambda n: 8 - n % 8, marks=pytest.mark.slow),
+        pytest.param(lambda n: n - n // 4 * 4, marks=pytest.mark.slow),
+    ],
+)
 def test_resize_to_a_padded_size(extra):
     def resized(x):
         padded = functional.pad(x, (0, extra(x.shape[3])))

@@ -74,8 +74,14 @@ def names_for(dtype):
 @cache
 def samples(name, dtype):
     """In a seeded order, of which any prefix is a fair slice. The first is never degenerate."""
-    with warnings.catch_warnings(action="ignore"):
-        found = list(entries()[name].sample_inputs("cpu", DTYPES[dtype]))
+    entry = entries()[name]
+    # Both of torch's own walk the stack for each sample, which takes longer than making it.
+    with (
+        mock.patch("torch.testing._internal.common_utils.extract_test_fn", lambda: None),
+        mock.patch("torch.manual_seed", torch.default_generator.manual_seed),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        found = list(entry.sample_inputs("cpu", DTYPES[dtype]))
     random.Random(f"{name} {dtype}").shuffle(found)
     first = next((index for index, sample in enumerate(found) if _has_elements(sample)), 0)
     return found[first:] + found[:first]
