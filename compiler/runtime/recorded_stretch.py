@@ -63,9 +63,9 @@ class RecordedStretch:
     def run(self, inputs: Sequence[Any], written: Values, addresses: Hashable) -> list[Any]:
         """``addresses`` tells where the caller's own written tensors lie."""
         tensors = list(written.values())
-        in_place = {id(tensor) for tensor in tensors}
-        places = tuple(index for index, x in enumerate(inputs) if id(x) in in_place)
-        key = kind_of_call(inputs), places, addresses
+        places = {id(tensor): place for place, tensor in enumerate(tensors)}
+        in_place = tuple((at, places[id(x)]) for at, x in enumerate(inputs) if id(x) in places)
+        key = kind_of_call(inputs), in_place, addresses
         if found := self.shelf.find(key):
             return found.replay(inputs, tensors)
         if not self._has_failed and self.shelf.earns_place(key) and (launchers := self._borrow()):

@@ -112,6 +112,25 @@ def test_state_is_written_once_a_call_and_a_copy_has_its_own(write, excluded):
         assert_matches(module, partition, model, *caches.call(position + 4))
 
 
+def test_either_of_its_own_states_can_be_the_input():
+    class Two(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Buffer(torch.zeros(4)), nn.Buffer(torch.ones(4))
+
+        def forward(self, x):
+            y = x.cos()
+            self.first += 1
+            self.second += 2
+            return y
+
+    _, module = compiled(export(Two(), torch.ones(4)), SETTINGS)
+    for name in ["first"] * 3 + ["second"] * 3:
+        state = module.state_dict()[name]
+        expected = state.cos()
+        torch.testing.assert_close(module(state), expected)
+
+
 def test_a_cache_crosses_from_graph_to_graph_where_it_lies():
     def step(keys, x, at):
         keys.index_copy_(2, at, x.tanh())
