@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -140,11 +141,23 @@ def _made_up(
     divides = any(u.short_op in DIVISIONS and u.args[1:2] == (Ref(node.name),) for u in users)
     if "mask" in node.name or divides:
         return torch.ones(shape, dtype=dtype)
+    if (count := _count_of_bagged(snapshot, node, sizes)) is not None:
+        return torch.linspace(0, count, shape[0], dtype=torch.float64).round().to(dtype)
     limit = 2 if dtype == torch.bool else index_limit(snapshot, node, sizes)
     limit = min(limit, 127 if dtype.itemsize == 1 else torch.iinfo(dtype).max)
     if any(use.short_op.strip("_") in SCATTERS for _, use in _uses(snapshot, node)):
         return _distinct(limit, shape, random).to(dtype)
     return torch.randint(limit, shape, generator=random).to(dtype)
+
+
+def _count_of_bagged(snapshot: Snapshot, node: Node, sizes: Mapping[str, int]) -> int | None:
+    """What the last offset must be, if these are offsets with ``include_last_offset``."""
+    for user in map(snapshot.__getitem__, snapshot.users[node.name]):
+        if _gives_offsets(node, user) and user.args[7:8] == (True,):
+            indices: Any = user.args[1]
+            with suppress(KeyError):  # their count depends on the data
+                return int(evaluate(snapshot[indices.name].value.shape[0], sizes))
+    return None
 
 
 def _distinct(limit: int, shape: list[int], random: torch.Generator) -> torch.Tensor:

@@ -10,7 +10,12 @@ from compiler.program.choices import base_op
 from compiler.program.interpret import Interpreter, Values
 from compiler.program.ops import arguments, op_name
 
-SCATTERS = {"index_put": "values", "index_copy": "source", "scatter": "src"}
+SCATTERS = {
+    "index_put": "values",
+    "_unsafe_index_put": "values",
+    "index_copy": "source",
+    "scatter": "src",
+}
 """The argument that holds what each one writes."""
 
 

@@ -148,7 +148,7 @@ class Counting(nn.Module):
         self.register_buffer("total", torch.zeros(4))
 
     def forward(self, x):
-        return self.layer(x) + self.total.add_(torch.arange(4))
+        return self.layer(x) + self.total.add_(1) + torch.ones(2, 4).cumsum(0)
 
 
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -9,7 +9,9 @@ from torch.nn import functional
 
 import trtviz
 from compiler.program.fourier_ops import BY_POINTS, IRFFT
-from tests.support import export
+from compiler.worker.checking.answers import known_answers
+from compiler.worker.engines import emulated_engine
+from tests.support import export, sole_source
 from tests.verifying.verifying_support import normalize, verified
 
 SWITCHES = """
@@ -133,3 +135,21 @@ def test_an_op_with_only_a_cuda_kernel_is_calibrated():
 def test_a_model_that_pins_memory_runs_anywhere():
     path = export(lambda x: x + torch.ones(4, pin_memory=True), torch.randn(4))
     assert verified(path, runner="auto").passed
+
+
+def test_made_up_bags_may_include_the_last_offset():
+    def bags(table, ids, offsets):
+        return functional.embedding_bag(ids, table, offsets, mode="max", include_last_offset=True)
+
+    inputs = torch.randn(5, 3), torch.tensor([4, 3, 0, 1]), torch.tensor([0, 1, 4])
+    assert verified(export(bags, *inputs), inputs=["@random"]).passed
+    spec = sole_source(bags, *inputs)
+    test, engine = known_answers(spec), emulated_engine(spec)
+    assert test.probes and not test.fault(engine)
+
+
+def test_known_answers_rest_on_no_order_of_writes():
+    pooled = functional.max_pool2d(torch.randn(1, 2, 4, 4), 2, return_indices=True)
+    spec = sole_source(lambda x, places: functional.max_unpool2d(x, places, 2), *pooled)
+    test = known_answers(spec)
+    assert test.probes and not test.fault(emulated_engine(spec))

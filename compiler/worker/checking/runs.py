@@ -30,8 +30,18 @@ class ExactRun(WritingOnce, Rounding):
         self._steps_left -= 1
         if self._steps_left < 0:
             raise NoOneAnswer("a loop does not end")
-        op, result = base_op(op_name(node.target)), super().evaluate(node, values)
+        op = base_op(op_name(node.target))
+        if "embedding_bag" in op and arguments(node).get("include_last_offset"):
+            values = values | self._up_to_last_offset(node, values)
+        result = super().evaluate(node, values)
         return torch.zeros_like(result) if op.startswith(UNSET) else result
+
+    def _up_to_last_offset(self, node: fx.Node, values: Values) -> Values:
+        """A made-up last offset is not the count of indices, and torch's kernels then disagree."""
+        given = arguments(node)
+        end = int(self.read(given["offsets"], values)[-1])
+        listed = (given["indices"], given["per_sample_weights"])
+        return {source: values[source][:end] for source in listed if source in values}
 
 
 class RoundedRun(ExactRun):
