@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from compiler.base.errors import InputError
+from compiler.settings.file import read_settings
 from compiler.settings.options import Settings
 from tests import flow_models as models
 from tests.bisection.simulated_gpu import fuses, has_a_known_wrong_kernel, simulate_gpu
@@ -46,9 +47,10 @@ def test_a_scope_may_lie_within_a_body(planting):
 
 def test_an_anonymous_reproducer_holds_the_loop_and_no_paths(planting, tmp_path):
     planting.plant("wrong", "aten.sin.default", "sin")
-    with Session(models.waves.path, in_process=True) as session:
+    with Session(models.waves.path, Settings(barriers="exp"), in_process=True) as session:
         made = write_reproducer(session, bisect(session, repeats=1), tmp_path / "r", anonymous=True)
     assert made.reproduces
+    assert read_settings(made.folder / "settings.toml").barriers == ("exp",)
     assert b".py" not in zipfile.ZipFile(made.folder / "model.pt2").read(
         "archive/models/model.json"
     )
