@@ -14,7 +14,7 @@ def lines(rows):
         run = [r for r in exported if r["dynamic"] == dynamic and precision in r["precisions"]]
         outcomes = [(row["name"], *_outcome(row, precision)) for row in run]
         counts = Counter(outcome for _, outcome, _ in outcomes)
-        whole = sum((row.get("engines"), row.get("in_torch")) == (1, 0) for row in run)
+        whole = sum(map(_is_one_engine, run))
         sizes = "dynamic" if dynamic else "fixed"
         cells = sizes, precision, len(run), whole, *(counts[outcome] for outcome in OUTCOMES)
         yield f"| {' | '.join(map(str, cells))} |"
@@ -23,8 +23,13 @@ def lines(rows):
             for name, outcome, detail in outcomes
             if outcome != "passes"
         ]
-    yield f"\nOf {len(rows)} tries, {len(rows) - len(exported)} gave no export.\n"
+    yield f"\nOf {len(rows)} tries, {len(rows) - len(exported)} gave no export."
+    yield f"Of the {len(exported)} exports, {sum(map(_is_one_engine, exported))} are one engine.\n"
     yield from sorted(others)
+
+
+def _is_one_engine(row):
+    return (row.get("engines"), row.get("in_torch")) == (1, 0)
 
 
 def _outcome(row, precision):
