@@ -2,6 +2,7 @@
 
 from compiler.lowering.passes.quantization.casts import unify_casts
 from compiler.lowering.passes.quantization.chosen_scales import unify_chosen_scales
+from compiler.lowering.passes.quantization.integer_products import unify_integer_products
 from compiler.lowering.passes.quantization.library_ops import unify_library_ops
 from compiler.lowering.passes.quantization.nodes import quantizers
 from compiler.lowering.passes.quantization.notes import describe
@@ -17,6 +18,7 @@ def unify_quantization(program: Program) -> None:
     unify_chosen_scales(program)
     unify_library_ops(program)
     unify_packed_products(program)
+    unify_integer_products(program)
     unify_casts(program)
     if quantizers(program):
         compute_sizes(program)

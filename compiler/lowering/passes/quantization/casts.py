@@ -17,7 +17,7 @@ from compiler.lowering.passes.quantization.nodes import (
     operand,
     quantize,
 )
-from compiler.lowering.rewriting.building import cast, same_shape
+from compiler.lowering.rewriting.building import same_shape
 from compiler.lowering.rewriting.constants import constant_nodes
 from compiler.partition.quantized import PRODUCTS, VIEWS
 from compiler.program.ops import arguments
@@ -52,8 +52,6 @@ def unify_casts(program: Program) -> None:
             return quantize(program, x, Grid(), FP8_LEVELS)
         if gives not in FLOATS:
             return None
-        if is_op(x, "aten._int_mm.default") and gives != torch.float16:
-            return _product_of_levels(program, x, gives)
         levels, zero_point = _before_subtraction(x)
         if fake_of(levels).dtype not in BYTES:
             return None
@@ -82,13 +80,6 @@ def _saturates(x: fx.Node) -> bool:
         return True
     limits = list(arguments(x).values())[1:] if is_op(x, "aten.clamp.default") else [None]
     return all(isinstance(limit, int | float) and abs(limit) <= FP8_MAX for limit in limits)
-
-
-def _product_of_levels(program: Program, product: fx.Node, dtype: torch.dtype) -> fx.Node:
-    """TensorRT multiplies int8 matrices only between dequantize layers, and gives floats."""
-    operands = [dequantize(program, x, Grid(), torch.float32) for x in product.args]  # type: ignore[arg-type]
-    fake = program.fakes.retyped(fake_of(product), torch.float32)
-    return cast(program, program.add(torch.ops.aten.mm.default, operands, {}, fake), dtype)
 
 
 def _before_subtraction(x: fx.Node) -> tuple[fx.Node, object]:
