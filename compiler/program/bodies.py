@@ -16,7 +16,7 @@ from compiler.program.capture import SnapshotRecorder, describe
 from compiler.program.fakes import Fakes, value_of
 from compiler.program.load import load_snapshot
 from compiler.program.ops import op_name
-from compiler.program.program import Body, Program, fake_of, origin_of, weight_of
+from compiler.program.program import Body, Program, calls_of, fake_of, origin_of, weight_of
 
 Fill = Callable[[Program, list[fx.Node]], Sequence[Any]]
 
@@ -54,8 +54,7 @@ class OpenBody(Program):
 
 def holders_in(program: Program) -> list[fx.Node]:
     """The branches and loops of one graph."""
-    candidates = (node for node in program.ops if op_name(node.target) in FORMS)
-    return [node for node in candidates if is_control_flow(describe(node))]
+    return [node for node in calls_of(program, *FORMS) if is_control_flow(describe(node))]
 
 
 def bodies_of(holder: fx.Node) -> list[Body]:

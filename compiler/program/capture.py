@@ -1,5 +1,6 @@
 """From a program back to a snapshot. A node that has not changed keeps its record."""
 
+from operator import is_not
 from typing import Any
 
 import torch
@@ -28,18 +29,18 @@ class SnapshotRecorder:
     def capture(self, name: str) -> Snapshot:
         """Snapshots between which nothing changed share one tuple of nodes."""
         nodes = tuple([self._record(node) for node in self.program.graph.nodes])
-        if len(nodes) != len(self._last) or any(a is not b for a, b in zip(nodes, self._last)):
+        if len(nodes) != len(self._last) or any(map(is_not, nodes, self._last)):
             self._last = nodes
         return Snapshot(name, self._last)
 
     def _record(self, node: fx.Node) -> Node:
-        state, known = _state(node), self._records.get(node)
-        if known and _same(state, known[0]):
+        known = self._records.get(node)
+        if known and _is_still(node, known[0]):
             return known[1]
         record = describe(node)
         if known and _equivalent(record, known[1]):
             record = known[1]
-        self._records[node] = (state, record)
+        self._records[node] = (_state(node), record)
         return record
 
 
@@ -89,16 +90,18 @@ def _state(node: fx.Node) -> tuple[Any, ...]:
     return node.name, node.target, node.args, node.kwargs, get("val"), get("origin"), get("note")
 
 
-def _same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+def _is_still(node: fx.Node, state: tuple[Any, ...]) -> bool:
     # Written out, since it runs for every node after every pass.
+    name, target, args, kwargs, fake, origin, note = state
+    get = node.meta.get
     return (
-        a[2] is b[2]
-        and a[3] is b[3]
-        and a[0] is b[0]
-        and a[1] is b[1]
-        and a[4] is b[4]
-        and a[5] is b[5]
-        and a[6] is b[6]
+        node.args is args
+        and node.kwargs is kwargs
+        and node.name is name
+        and node.target is target
+        and get("val") is fake
+        and get("origin") is origin
+        and get("note") is note
     )
 
 

@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -84,8 +83,7 @@ class Program:
         An op without an overload stands for all of them. The nodes that the rule adds go before
         the offered one and inherit its provenance; if it returns None they go away again.
         """
-        wanted = cache(lambda target: not ops or _matches(target, ops))
-        for node in [node for node in self.ops if wanted(node.target)]:
+        for node in calls_of(self, *ops) if ops else self.ops:
             if is_erased(node):
                 continue
             with self.rewriting(node):
@@ -237,6 +235,14 @@ def producer_of(node: fx.Node) -> fx.Node:
 def is_op(node: object, *ops: Op | str) -> bool:
     """Whether ``node`` calls one of ``ops``, each an overload or a whole op."""
     return isinstance(node, fx.Node) and node.op == "call_function" and _matches(node.target, ops)
+
+
+def calls_of(program: Program, *ops: Op | str) -> list[fx.Node]:
+    """The nodes for which ``is_op`` holds, in order. It is far quicker than asking of each."""
+    nodes = program.ops
+    targets = {id(node.target): node.target for node in nodes}  # an op's own hash is slow
+    wanted = {key for key, target in targets.items() if _matches(target, ops)}
+    return [node for node in nodes if id(node.target) in wanted] if wanted else []
 
 
 def _matches(target: object, ops: Sequence[Op | str]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from torch import fx
+from torch import Tensor, fx
 
 from compiler.lowering.rewriting.constants import obstacle_to_folding
 from compiler.lowering.rewriting.noops import is_assert
@@ -13,9 +13,7 @@ from compiler.program.program import Program, fake_of
 def explain_unfolded(program: Program, folded: Container[fx.Node]) -> None:
     """Only the first node of a chain gets a reason. Those after it read what is no constant."""
     for node in program.ops:
-        tensors = [
-            x for x in node.all_input_nodes if value_of(fake_of(x)).kind in ("tensor", "tuple")
-        ]
+        tensors = [x for x in node.all_input_nodes if isinstance(fake_of(x), (Tensor, tuple, list))]
         states = [x for x in tensors if x.op == "placeholder" and "weight" in x.meta]
         is_constant = all(x.op == "get_attr" or x in folded or x in states for x in tensors)
         if node in folded or not is_constant or is_assert(node) or _is_arithmetic_on_sizes(node):

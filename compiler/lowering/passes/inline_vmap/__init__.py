@@ -18,11 +18,11 @@ from compiler.program.bodies import bodies_of, body_from
 from compiler.program.capture import SnapshotRecorder
 from compiler.program.load import written_sources
 from compiler.program.ops import is_random, resolve
-from compiler.program.program import Program, Replacement, fake_of, is_op
+from compiler.program.program import Program, Replacement, calls_of, fake_of
 
 
 def inline_vmap(program: Program) -> None:
-    if any(is_op(node, VMAP, ASSOCIATIVE_SCAN) for node in program.ops):
+    if calls_of(program, VMAP, ASSOCIATIVE_SCAN):
         program.rewrite(_mapped, VMAP)
         program.rewrite(_scanned, ASSOCIATIVE_SCAN)
         compute_sizes(program)

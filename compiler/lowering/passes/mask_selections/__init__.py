@@ -13,6 +13,7 @@ from torch import fx, ops
 from compiler.convert.extra_work import Budget, Cost
 from compiler.lowering.passes.decompose.tracing import depends_on_data
 from compiler.lowering.passes.mask_selections.selections import (
+    SELECTIONS,
     Region,
     are_equal,
     mask_among,
@@ -25,7 +26,7 @@ from compiler.lowering.rewriting.sizes import compute_sizes
 from compiler.lowering.rewriting.symbols import substituted
 from compiler.program.ops import arguments, base_name
 from compiler.program.private_bounds import is_at_most
-from compiler.program.program import Program, fake_of, is_op, producer_of
+from compiler.program.program import Program, calls_of, fake_of, is_op, producer_of
 
 aten = ops.aten
 SEARCHES = (aten.where.default, aten.nonzero_numpy)
@@ -38,7 +39,7 @@ NOT_APART = "Its values are not computed from each element that the same mask se
 
 
 def mask_selections(program: Program) -> None:
-    if not any(map(_mask_of, program.ops)):
+    if not any(map(_mask_of, calls_of(program, *SEARCHES, *SELECTIONS))):
         return
     program.rewrite(_as_index_put, aten.masked_scatter.default)
     program.rewrite(_write_back, aten.index_put.default)

@@ -14,6 +14,7 @@ from compiler.program.ops import arguments, base_name, draws_numbers, is_pointwi
 from compiler.program.program import fake_of, is_op, signature
 
 aten = ops.aten
+SELECTIONS = (aten.index.Tensor, aten.masked_select.default)
 ELEMENTWISE = ("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach", "unsqueeze")
 ACTIVATIONS = ("gelu", "silu", "relu", "leaky_relu", "softplus", "hardtanh", "dropout", "where")
 LIKES = ("zeros_like", "ones_like", "full_like")
@@ -61,7 +62,7 @@ def _usable(mask: fx.Node, axis: int) -> Mask | None:
 
 def selection_of(node: fx.Node) -> Mask | None:
     """For ``x[mask]``, where no size of ``x`` depends on data."""
-    if not is_op(node, aten.index.Tensor, aten.masked_select.default):
+    if not is_op(node, *SELECTIONS):
         return None
     x, chosen = arguments(node).values()
     mask = mask_among(chosen) if isinstance(chosen, list) else _usable(chosen, 0)

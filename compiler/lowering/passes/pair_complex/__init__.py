@@ -20,15 +20,24 @@ from compiler.lowering.rewriting.repeats import EXPANSIONS, FILLS
 from compiler.lowering.rewriting.sizes import compute_sizes
 from compiler.program.fakes import value_of
 from compiler.program.ops import as_list, base_name, op_name
-from compiler.program.program import Program, fake_of, is_erased, is_op, origin_of, producer_of
+from compiler.program.program import (
+    Program,
+    calls_of,
+    fake_of,
+    is_erased,
+    origin_of,
+    producer_of,
+)
 
 aten = ops.aten
 REPEATS = (*FILLS, *EXPANSIONS, "repeat", "tile")
 
 
 def pair_complex(program: Program) -> None:
-    for node in program.ops:
-        if is_op(node, aten._assert_tensor_metadata) and _touches_complex(node):
+    if not any(map(_is_complex_or_transform, program.graph.nodes)):
+        return
+    for node in calls_of(program, aten._assert_tensor_metadata):
+        if _touches_complex(node):
             program.graph.erase_node(node)
     nodes = [node for node in program.ops if _touches_complex(node) and producer_of(node) is node]
     if nodes:
@@ -106,9 +115,16 @@ class _Pairing:
 
 
 def _touches_complex(node: fx.Node) -> bool:
-    is_transform = base_name(node.target) in fourier.TRANSFORMS
-    fakes = (fake for x in (node, *node.all_input_nodes) for fake in as_list(fake_of(x)))
-    return is_transform or any(torch.is_tensor(fake) and fake.is_complex() for fake in fakes)
+    return _is_complex_or_transform(node) or any(map(_is_complex, node.all_input_nodes))
+
+
+def _is_complex_or_transform(node: fx.Node) -> bool:
+    return _is_complex(node) or base_name(node.target) in fourier.TRANSFORMS
+
+
+def _is_complex(node: fx.Node) -> bool:
+    fakes = as_list(node.meta.get("val"))
+    return any(torch.is_tensor(fake) and fake.is_complex() for fake in fakes)
 
 
 def _folded(program: Program) -> set[fx.Node]:
