@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from compiler.graph.lowered import Reason
-from compiler.graph.snapshot import Argument, Node, Ref, Snapshot, leaves, referenced
+from compiler.graph.snapshot import HIGHER_ORDER, Argument, Node, Ref, Snapshot, leaves, referenced
 from compiler.graph.values import SizeExpression
 
 COND = "higher_order.cond"
@@ -46,7 +46,7 @@ def is_control_flow(node: Node) -> bool:
 
 def holds_bodies(node: Node) -> bool:
     """Far quicker than asking each node of a graph for its bodies."""
-    return node.op.startswith("higher_order.")
+    return node.op.startswith(HIGHER_ORDER)
 
 
 def inputs_of(body: Snapshot) -> list[Node]:
@@ -73,7 +73,7 @@ def inner_ops(holder: Node) -> Iterator[Node]:
 
 def every_graph(graph: Snapshot) -> Iterator[Snapshot]:
     yield graph
-    for node in filter(holds_bodies, graph.ops):
+    for node in graph.holders:
         yield from bodies_within(node)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from compiler.graph.origin import AUTOCAST, NO_ORIGIN, Origin
@@ -12,6 +12,7 @@ from compiler.graph.values import NO_VALUE, Value
 
 GETITEM = "operator.getitem"
 ENGINE_NAMESPACE = "engine"
+HIGHER_ORDER = "higher_order."
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +110,12 @@ class Snapshot:
     @cached_property
     def ops(self) -> tuple[Node, ...]:
         """The operator nodes: no inputs, weights or output."""
-        return tuple(node for node in self.nodes if node.kind == "op")
+        return tuple([node for node in self.nodes if node.kind == "op"])
+
+    @cached_property
+    def holders(self) -> tuple[Node, ...]:
+        """The operator nodes that may hold graphs."""
+        return tuple([node for node in self.ops if node.op.startswith(HIGHER_ORDER)])
 
     @cached_property
     def users(self) -> dict[str, list[str]]:
@@ -124,6 +130,7 @@ class Snapshot:
         return self.nodes[-1]
 
 
+@cache
 def short_op(op: str) -> str:
     """``aten.relu.default`` as ``relu``."""
     parts = op.split(".")

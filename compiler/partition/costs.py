@@ -74,23 +74,29 @@ class CostModel(OptSizes):
 
     @cached_property
     def flops(self) -> dict[str, int]:
-        verdicts = self.lowering.verdicts
-        return {
-            n.name: sum(part.flops for part in self.work(n)) if verdicts[n.name].computes else 0
-            for n in self.snapshot.ops
-        }
+        none = dict.fromkeys([node.name for node in self.snapshot.ops], 0)
+        return none | {name: sum([x.flops for x in parts]) for name, parts in self._parts.items()}
 
-    def work(self, node: Node, graph: Snapshot | None = None) -> list[Work]:
+    @property
+    def work(self) -> list[Work]:
+        """That of each node with FLOPs, and of the products within it."""
+        return [part for name, parts in self._parts.items() if self.flops[name] for part in parts]
+
+    @cached_property
+    def _parts(self) -> dict[str, list[Work]]:
+        graph, verdicts = self.snapshot, self.lowering.verdicts
+        return {n.name: self._work(n, graph) for n in graph.ops if verdicts[n.name].computes}
+
+    def _work(self, node: Node, graph: Snapshot) -> list[Work]:
         """The node's own FLOPs, then those of the products within it.
 
         A ``cond`` counts its dearer branch, and a ``while_loop`` one trip.
         """
-        graph = graph or self.snapshot
         own = Work(graph, node, self._flops(node, graph))
         if not is_control_flow(node):
             return [own]
         inner = [
-            [part for op in body.ops if _is_product_or_holder(op) for part in self.work(op, body)]
+            [part for op in body.ops if _is_product_or_holder(op) for part in self._work(op, body)]
             for body in node.bodies
         ]
         if node.op == COND:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from compiler.graph.bodies import bodies_within, held_back_by, holds_bodies
+from compiler.graph.bodies import bodies_within, held_back_by
 from compiler.graph.lowered import LoweredModel, Reason, Stage
 from compiler.graph.snapshot import Node
 from compiler.settings.options import Settings
@@ -17,7 +17,7 @@ def with_bodies(rule: Rule) -> Rule:
 
     def deep(lowering: LoweredModel, settings: Settings) -> Findings:
         yield from rule(lowering, settings)
-        for holder in filter(holds_bodies, lowering.lowered.ops):
+        for holder in lowering.lowered.holders:
             for body in bodies_within(holder):
                 within = replace(lowering, stages=(lowering.stages[0], Stage(body.name, body)))
                 for node, reason in rule(within, settings):

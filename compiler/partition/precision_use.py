@@ -39,8 +39,7 @@ class PrecisionUse(NamedTuple):
 
 
 def precision_use(cost_model: CostModel, asked_for: str) -> PrecisionUse:
-    computing = (node for node in cost_model.snapshot.ops if cost_model.flops[node.name])
-    work = [part for node in computing for part in cost_model.work(node)]
+    work = cost_model.work
     flops = {part.node.name: part.flops for part in work}
     by_dtype: Counter[str] = Counter()
     by_rule: dict[str, list[Node]] = defaultdict(list)

@@ -150,9 +150,7 @@ class Layout:
     def _flops(self) -> dict[str, int]:
         """A product in a body has its own, which its holder's leave out."""
         assert self._costs is not None
-        costs = self._costs
-        work = (part for n in costs.snapshot.ops if costs.flops[n.name] for part in costs.work(n))
-        return {part.node.name: part.flops for part in work}
+        return {part.node.name: part.flops for part in self._costs.work}
 
     @cached_property
     def _sources(self) -> dict[str, set[str]]:

@@ -87,10 +87,12 @@ def _headline(partition: Partition, cost_model: CostModel) -> Iterator[str]:
 
 
 def stage_lines(lowering: LoweredModel) -> Iterator[str]:
-    rows: list[tuple[object, ...]] = [("exported", len(lowering.stages[0].snapshot.ops), "", "")]
+    count = len(lowering.stages[0].snapshot.ops)
+    rows: list[tuple[object, ...]] = [("exported", count, "", "")]
     for before, stage in pairwise(lowering.stages):
-        count = len(stage.snapshot.ops)
-        growth = count - len(before.snapshot.ops)
+        is_same = stage.snapshot.nodes is before.snapshot.nodes
+        growth = 0 if is_same else len(stage.snapshot.ops) - count
+        count += growth
         change = f"{growth:+,}" if growth else "rewrote" if stage.changed else "."
         change = "" if lowering.failure and stage is lowering.stages[-1] and not growth else change
         left = f"{plural(len(stage.left_alone), 'node')} left alone" if stage.left_alone else ""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from compiler.base.text import listed, plural
-from compiler.graph.bodies import holds_bodies, with_inner_ops
+from compiler.graph.bodies import with_inner_ops
 from compiler.graph.snapshot import Snapshot
 from compiler.protocol.bisecting import NodeError
 from trtviz.bisection import Bisection, Culprit
@@ -62,7 +62,7 @@ def node_states(question: Question | None, result: Bisection | None) -> dict[str
 def with_holders(states: dict[str, NodeStanding], graph: Snapshot) -> dict[str, NodeStanding]:
     """A branch or a loop stands as the gravest of itself and the nodes within it."""
     states = dict(states)
-    for holder in filter(holds_bodies, graph.ops):
+    for holder in graph.holders:
         found = {states.get(node.name) for node in with_inner_ops([holder])}
         if state := next((state for state in STATES if state in found), None):
             states[holder.name] = state
