@@ -94,7 +94,7 @@ def _given_to_leaders(weights: list[int], led_by: dict[int, int]) -> list[int]:
 
 def _topology(lowering: LoweredModel) -> _Topology:
     if lowering not in _TOPOLOGIES:
-        lowered, ops = lowering.lowered, lowering.lowered.ops
+        ops = lowering.lowered.ops
         number = {node.name: index for index, node in enumerate(ops)}
         inputs = [[number[name] for name in node.inputs if name in number] for node in ops]
         acting = [number[node.name] for node in ops if lowering.verdicts[node.name].has_effects]
@@ -104,13 +104,13 @@ def _topology(lowering: LoweredModel) -> _Topology:
         for user, sources in enumerate(inputs):
             for source in sources:
                 users[source].append(user)
-        producers = [number[producer_of(lowered, node).name] for node in ops]
+        producers = [number[producer_of(lowering.lowered, node).name] for node in ops]
         attached = [producer != index for index, producer in enumerate(producers)]
         # Advice asks what would follow without a break, and then it adds nothing to a block.
         weights = [
             0 if n.op == GRAPH_BREAK else int(lowering.verdicts[n.name].computes) for n in ops
         ]
-        led_by = {number[node]: number[by] for node, by in leaders(lowered).items()}
+        led_by = {number[node]: number[by] for node, by in leaders(lowering.lowered).items()}
         _TOPOLOGIES[lowering] = _Topology(
             list(number), inputs, users, attached, producers, weights, led_by
         )
