@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from compiler.graph.lowered import Reason
-from compiler.graph.snapshot import HIGHER_ORDER, Argument, Node, Ref, Snapshot, leaves, referenced
+from compiler.graph.snapshot import Argument, Node, Ref, Snapshot, leaves, referenced
 from compiler.graph.values import SizeExpression
 
 COND = "higher_order.cond"
@@ -44,11 +44,6 @@ def is_control_flow(node: Node) -> bool:
     return all(len(inputs_of(body)) == count for body in node.bodies)
 
 
-def holds_bodies(node: Node) -> bool:
-    """Far quicker than asking each node of a graph for its bodies."""
-    return node.op.startswith(HIGHER_ORDER)
-
-
 def inputs_of(body: Snapshot) -> list[Node]:
     return [node for node in body.nodes if node.kind == "input"]
 
@@ -61,7 +56,7 @@ def operands_of(holder: Node, body: Snapshot) -> dict[str, Argument]:
 
 def bodies_within(holder: Node) -> Iterator[Snapshot]:
     """A node's bodies, and theirs, to any depth."""
-    for body in holder.bodies if holds_bodies(holder) else ():
+    for body in holder.bodies if holder.holds_bodies else ():
         yield body
         for node in body.ops:
             yield from bodies_within(node)
@@ -84,7 +79,7 @@ def every_op(graph: Snapshot) -> Iterator[Node]:
 def with_inner_ops(nodes: Iterable[Node]) -> Iterator[Node]:
     """In the order in which they finish: each node after those that it holds."""
     for node in nodes:
-        for body in node.bodies if holds_bodies(node) else ():
+        for body in node.bodies if node.holds_bodies else ():
             yield from with_inner_ops(body.ops)
         yield node
 

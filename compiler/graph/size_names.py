@@ -80,7 +80,7 @@ class SizeNames:
 
     def node(self, node: Node) -> Node:
         is_assert = "_assert" in node.op  # its message quotes the condition
-        if not (is_assert or node.op.startswith("higher_order.") or _is_dynamic(node.value)):
+        if not (is_assert or node.holds_bodies or _is_dynamic(node.value)):
             return node
         if id(node) not in self._nodes:
             args = tuple(self._argument(argument, is_assert) for argument in node.args)
@@ -224,7 +224,7 @@ def _plus(tree: ast.expr, number: int) -> ast.expr:
 def _first_places(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     """Each symbol that is a whole axis or scalar of a node, with a label for that place."""
     for node in snapshot.nodes:
-        for body in node.bodies if node.op.startswith("higher_order.") else ():
+        for body in node.bodies if node.holds_bodies else ():
             yield from _first_places(body)
         for part in node.value.parts():
             sizes = {f"{node.name}.{axis}": size for axis, size in enumerate(part.shape)}

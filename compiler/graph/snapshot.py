@@ -12,7 +12,6 @@ from compiler.graph.values import NO_VALUE, Value
 
 GETITEM = "operator.getitem"
 ENGINE_NAMESPACE = "engine"
-HIGHER_ORDER = "higher_order."
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +72,11 @@ class Node(NamedTuple):
         return self.op.startswith(f"{ENGINE_NAMESPACE}.")
 
     @property
+    def holds_bodies(self) -> bool:
+        """Whether its op takes graphs. Far quicker than asking each node for its bodies."""
+        return self.op.startswith("higher_order.")
+
+    @property
     def bodies(self) -> list[Snapshot]:
         """The graphs that the node holds, such as the branches of a ``cond``."""
         return [leaf for leaf in leaves(self.args) if isinstance(leaf, Snapshot)]
@@ -115,7 +119,7 @@ class Snapshot:
     @cached_property
     def holders(self) -> tuple[Node, ...]:
         """The operator nodes that may hold graphs."""
-        return tuple([node for node in self.ops if node.op.startswith(HIGHER_ORDER)])
+        return tuple([node for node in self.ops if node.holds_bodies])
 
     @cached_property
     def users(self) -> dict[str, list[str]]:

@@ -35,5 +35,5 @@ def _dtype_counts(exported: Snapshot) -> Counter[str]:
 def _all_nodes(snapshot: Snapshot) -> Iterator[Node]:
     for node in snapshot.nodes:
         yield node
-        for body in node.bodies if node.op.startswith("higher_order.") else ():
+        for body in node.bodies if node.holds_bodies else ():
             yield from _all_nodes(body)

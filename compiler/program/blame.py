@@ -16,7 +16,7 @@ from typing import NamedTuple
 from torch import fx
 
 from compiler.base.errors import CheckFailed, InputError, TrtvizError, first_line
-from compiler.graph.bodies import holds_bodies, inner_ops
+from compiler.graph.bodies import inner_ops
 from compiler.graph.lowered import FailedPass
 from compiler.graph.snapshot import Node
 
@@ -60,7 +60,7 @@ def naming_inner_node(failure: FailedPass, error: BaseException, holder: Node | 
     suspects = [inner[node.name] for node in _suspects(error) if node.name in inner]
     if not suspects:
         return failure
-    node = min(suspects, key=holds_bodies)  # a holder is only on the way to the node
+    node = min(suspects, key=lambda n: n.holds_bodies)  # a holder is only on the way to the node
     place = f"at {node.name}, {node.op}, within {failure.node}"
     return failure._replace(message=f"{failure.message} ({place})")
 

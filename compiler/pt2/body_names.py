@@ -11,7 +11,6 @@ from compiler.graph.bodies import (
     FORMS,
     claim_name,
     every_op,
-    holds_bodies,
     is_control_flow,
     operands_of,
     renamed,
@@ -44,7 +43,7 @@ class _Namer:
         nodes = []
         for node in renamed(graph, names).nodes:
             placed = _placed(node, outer, paths) if prefix and node.kind == "op" else node
-            nodes.append(self._holder(placed, prefix, paths) if holds_bodies(node) else placed)
+            nodes.append(self._holder(placed, prefix, paths) if node.holds_bodies else placed)
         return Snapshot(graph.name, tuple(nodes))
 
     def _holder(self, node: Node, prefix: str, paths: Paths) -> Node:
@@ -65,7 +64,7 @@ def _placed(node: Node, outer: Origin, paths: Paths) -> Node:
     """Where export records no module, the weights that the node reads tell which it is."""
     modules = node.origin.modules
     if not modules:
-        read = () if holds_bodies(node) else node.inputs  # a holder only passes weights on
+        read = () if node.holds_bodies else node.inputs  # a holder only passes weights on
         owners = {paths[name].rpartition(".")[0] for name in read if name in paths}
         owners -= {"", outer.module}
         modules = (*outer.modules, (owners.pop(), "")) if len(owners) == 1 else outer.modules

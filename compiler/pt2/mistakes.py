@@ -37,7 +37,7 @@ def export_mistakes(graph: Snapshot) -> Iterator[str]:
 
 def _training_nodes(graph: Snapshot) -> Iterator[Node]:
     for node in graph.ops:
-        if node.op.startswith("higher_order."):
+        if node.holds_bodies:
             for body in node.bodies:
                 yield from _training_nodes(body)
         elif node.op.startswith("aten.") and _is_training(node):

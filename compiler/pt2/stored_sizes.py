@@ -142,5 +142,4 @@ def _check_computable(snapshot: Snapshot, symbols: tuple[Symbol, ...]) -> None:
 
 def _values(snapshot: Snapshot) -> set[Value]:
     values = {node.value for node in snapshot.nodes}
-    holders = (node for node in snapshot.nodes if node.op.startswith("higher_order."))
-    return values.union(*(_values(body) for node in holders for body in node.bodies))
+    return values.union(*(_values(body) for node in snapshot.holders for body in node.bodies))

@@ -133,7 +133,7 @@ class _Comparer:
     def _bodies_differ(self, before: Node, after: Node, outer: GraphEdit) -> bool:
         """The edits inside them are added to ``outer``."""
         differ = False
-        for old, new in zip(before.bodies, after.bodies) if "higher_order." in after.op else ():
+        for old, new in zip(before.bodies, after.bodies) if after.holds_bodies else ():
             given = {operand: name for name, operand in _operands(after, new)}
             known = {
                 name: given.get(outer.matching.nodes.get(operand, ""), "")

@@ -13,7 +13,7 @@ from torch import fx, ops
 from compiler.lowering.rewriting.building import cast, tensor_fake
 from compiler.lowering.rewriting.constants import constant_nodes
 from compiler.program.ops import arguments, as_list, base_name, draws_numbers, set_argument
-from compiler.program.program import Program, fake_of, is_op, producer_of
+from compiler.program.program import Program, calls_of, fake_of, is_op, producer_of
 
 aten = ops.aten
 NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
@@ -26,9 +26,8 @@ def narrow_float64(program: Program) -> None:
     if not program.settings.narrow_float64:
         return
     program.rewrite(_as_power, aten.float_power)
-    for node in program.ops:
-        if is_op(node, aten._assert_tensor_metadata):  # it would see the new dtype
-            program.graph.erase_node(node)
+    for node in calls_of(program, aten._assert_tensor_metadata):  # it would see the new dtype
+        program.graph.erase_node(node)
     constants, narrower = constant_nodes(program), _Narrower(program)
     chosen = {node for node in program.ops if node not in constants and _can_narrow(node)}
     for node in (*program.ops, program.output):

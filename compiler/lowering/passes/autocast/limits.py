@@ -173,7 +173,7 @@ def _autocast_regions(nodes: Iterable[Node], inside: bool = False) -> Iterator[s
     for node in nodes:
         if inside:
             yield node.name
-        if node.op.startswith("higher_order."):
+        if node.holds_bodies:
             for body in node.bodies:
                 yield from _autocast_regions(body.ops, inside or node.op.endswith("autocast"))
 

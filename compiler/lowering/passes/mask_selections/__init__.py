@@ -44,8 +44,8 @@ def mask_selections(program: Program) -> None:
     program.rewrite(_as_index_put, aten.masked_scatter.default)
     program.rewrite(_write_back, aten.index_put.default)
     program.rewrite(_total, *TOTALS)
-    for node in program.ops:
-        if is_op(node, aten._assert_scalar) and _always_holds(node.args[0]):
+    for node in calls_of(program, aten._assert_scalar):
+        if _always_holds(node.args[0]):
             program.graph.erase_node(node)
     program.sweep()
     compute_sizes(program)
