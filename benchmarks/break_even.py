@@ -1,7 +1,8 @@
 """Times each conversion that does more work than its op, against leaving that op in PyTorch.
 
 The op stands between layers that convert, so the time in PyTorch includes the split of the engine.
-Where "By default" is not the quicker way, correct the bounds in compiler/convert/extra_work.py.
+Where "By default" is not the quicker way, correct the bounds in compiler/convert/extra_work.py,
+or for attention, the figures in compiler/convert/attention_cost.py.
 """
 
 import argparse
@@ -93,6 +94,33 @@ def selected_rows(rows, width):
     return between_layers(run, w=torch.randn(width, width) / width**0.5), torch.randn(rows, width)
 
 
+def decoding(keys, batch, heads, groups, width=64, layers=8):
+    """It has several layers, since Python's own time would hide that of one."""
+
+    def run(m, x, position):
+        mask = torch.arange(keys, device=x.device) <= position[:, None]
+        for layer in range(layers):
+            caches = [getattr(m, f"{kind}{layer}") for kind in "kv"]
+            for cache in caches:
+                cache.index_copy_(2, position, x[:, :groups])
+            x = functional.scaled_dot_product_attention(x, *caches, mask, enable_gqa=True).tanh()
+        return x
+
+    names = (f"{kind}{layer}" for kind in "kv" for layer in range(layers))
+    caches = {name: torch.randn(batch, groups, keys, width).half() for name in names}
+    query = torch.randn(batch, heads, 1, width).half()
+    return between_layers(run, **caches), query, torch.tensor([keys - 1])
+
+
+DECODING = [
+    (256, 1, 32, 8),
+    (512, 1, 32, 8),
+    (1024, 1, 32, 8),
+    (4096, 1, 32, 32),
+    (512, 16, 32, 8),
+    (1024, 16, 32, 32),
+    (4096, 16, 32, 8),
+]
 EXPERTS = [(16, 8, 256, 512), (512, 8, 512, 1024), (4096, 8, 1024, 2048), (8, 128, 512, 768)]
 REAL_EXPERTS = [(8, 128, 2048, 1536), (1024, 128, 2048, 1536), (16, 8, 4096, 14336)]
 REGIONS = [(10, 32, 32), (100, 256, 50), (1000, 256, 200)]
@@ -114,6 +142,7 @@ KINDS = {
     "selection": (selected_rows, "rows, width", [(256, 256), (4096, 1024), (16_384, 2048)]),
     "roi_align": (partial(regions, 2), "boxes, channels, side", REGIONS),
     "adaptive_roi_align": (partial(regions, 0), "boxes, channels, side", REGIONS),
+    "attention": (decoding, "keys, batch, heads, groups", DECODING),
 }
 
 

@@ -74,9 +74,9 @@ def torch_compile(model, inputs):
 
 
 SIDES = {
-    "trtviz": partial(ours, require_full_compilation=True),
+    "trtviz": ours,
     "split": partial(ours, exclude_ops="layer_norm", min_block_size=3),
-    "torch-attention": partial(ours, exclude_ops="scaled_dot_product_attention"),
+    "one-engine": partial(ours, require_full_compilation=True),
     "onnx": onnx_parser,
     "torch-tensorrt": torch_tensorrt,
     "torch-compile": torch_compile,

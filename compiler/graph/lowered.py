@@ -17,6 +17,7 @@ Code = Literal[
     "small_block",
     "build_failed",
     "graph_break",
+    "speed",
 ]
 
 
@@ -43,6 +44,8 @@ class Verdict(NamedTuple):
     """It acts outside the graph, so it must run after the earlier nodes that do."""
     blamed: str = ""
     """For a branch or a loop that has a reason, the node within it that the reason is about."""
+    slower_in_engine: str = ""
+    """It converts, but why PyTorch would run it more quickly, even at the cost of a split."""
 
 
 class Stage(NamedTuple):

@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 def stretches_of(graph: Snapshot, refused: Collection[str] = ()) -> list[Stretch]:
     """``refused`` names the engine calls that TensorRT cannot capture."""
     # A recording copies what goes in and out, so such ops would find other memory than they should.
-    engines_only = any(map(_relies_on_memory, graph.ops))
+    engines_only = any(map(relies_on_memory, graph.ops))
 
     def can_record(node: Node) -> bool:
         if node.op == GETITEM:
@@ -46,7 +46,7 @@ def _is_worth_recording(graph: Snapshot, names: tuple[str, ...]) -> bool:
     return not has_list and any(graph[name].is_engine_call for name in names)
 
 
-def _relies_on_memory(node: Node) -> bool:
+def relies_on_memory(node: Node) -> bool:
     name = node.short_op
     writes = name.endswith("_") and not name.endswith("__")
     return name in READING_STRIDES or writes

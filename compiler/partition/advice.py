@@ -11,8 +11,9 @@ from compiler.graph.breaks import GRAPH_BREAK, break_nodes, break_place
 from compiler.graph.data_sizes import DataSizes
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.graph.snapshot import Snapshot, short_op
-from compiler.partition.partitioners import PARTITIONERS, block_sizes, engine_sizes
+from compiler.partition.partitioners import block_sizes, engine_sizes
 from compiler.partition.rules import blocked_nodes, producer_of
+from compiler.partition.speed_splits import assign
 from compiler.partition.split import EXEMPT, index_graph, partition
 from compiler.settings.options import Settings
 
@@ -157,7 +158,7 @@ def sweep(lowering: LoweredModel, settings: Settings) -> Iterator[SweepPoint]:
     size, last = 1, None
     while size < EXEMPT:
         sized = graph._replace(minimum=size)
-        slots, accepted_sizes = PARTITIONERS[settings.partitioner](sized)
+        slots, accepted_sizes = assign(sized, settings.partitioner)
         engines = engine_sizes(block_sizes(sized, slots), size)
         if (coverage := _measure(slots, engines)) != last:
             yield SweepPoint(size, coverage.engines, coverage.in_tensorrt)
@@ -259,7 +260,7 @@ def _rank(blocker: Blocker) -> tuple[int, int, str]:
 
 def _coverage(lowering: LoweredModel, settings: Settings, blocked: Iterable[str]) -> Coverage:
     graph = index_graph(lowering, settings, set(blocked))
-    slots = PARTITIONERS[settings.partitioner](graph).slots
+    slots = assign(graph, settings.partitioner).slots
     engines = engine_sizes(block_sizes(graph, slots), graph.minimum)
     if breaks := break_nodes(lowering.lowered):
         slots = [slot for slot, node in zip(slots, lowering.lowered.ops) if node.name not in breaks]

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from compiler.graph.lowered import Code
-from compiler.partition.result import Partition
+from compiler.partition.result import SUPPORTED_CODES, Partition
 
 
 class OpCount(NamedTuple):
@@ -22,7 +22,7 @@ def op_counts(partition: Partition) -> list[OpCount]:
     for name, reason in partition.reasons.items():
         codes[partition.snapshot[name].op][reason.code] += 1
     counts = [
-        OpCount(op, total, placed + codes[op]["small_block"], placed, codes[op])
+        OpCount(op, total, placed + sum(codes[op][c] for c in SUPPORTED_CODES), placed, codes[op])
         for op, total in totals.items()
         for placed in [total - codes[op].total()]
     ]

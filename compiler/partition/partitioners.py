@@ -23,6 +23,8 @@ class IndexGraph(NamedTuple):
     minimum: int
     leaders: Mapping[int, int] = MappingProxyType({})
     """Nodes that must share a later node's slot. Each has no weight, and no user outside."""
+    slower: Sequence[int] = ()
+    """Nodes that are quicker in PyTorch. Only ``speed_splits.assign`` heeds them."""
 
 
 class Assignment(NamedTuple):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from compiler.base.errors import CheckFailed, InputError, did_you_mean
-from compiler.graph.lowered import Reason
+from compiler.graph.lowered import Code, Reason
 from compiler.graph.snapshot import Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
 from compiler.settings.options import Settings
@@ -18,6 +18,8 @@ BLOCK_PREFIX = "_run_on_"
 """Blocks are named as Torch-TensorRT names them."""
 ENGINE_PREFIX = f"{BLOCK_PREFIX}acc"
 TORCH_PREFIX = f"{BLOCK_PREFIX}gpu"
+SUPPORTED_CODES: tuple[Code, ...] = ("small_block", "speed")
+"""The reasons of nodes that run in PyTorch although nothing blocks them."""
 
 
 class Block(NamedTuple):
@@ -33,7 +35,7 @@ class Block(NamedTuple):
 class Summary(NamedTuple):
     nodes: int
     supported: int
-    """Nodes that could be in TensorRT. Those in blocks that are too small are not."""
+    """Nodes that could be in TensorRT. Some are not: in too small a block, or for speed."""
     in_tensorrt: int
     engines: int
 
@@ -57,8 +59,12 @@ class Partition:
 
     @cached_property
     def blockers(self) -> list[str]:
-        """The nodes that are in PyTorch on their own account, in execution order."""
-        return [name for name in self.fallbacks if self.reasons[name].code != "small_block"]
+        """The nodes that no engine could take, in execution order."""
+        return [name for name in self.fallbacks if self.reasons[name].code not in SUPPORTED_CODES]
+
+    @cached_property
+    def has_stranded(self) -> bool:
+        return any(reason.code == "small_block" for reason in self.reasons.values())
 
     @cached_property
     def fallbacks(self) -> list[str]:

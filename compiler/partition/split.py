@@ -13,7 +13,6 @@ from compiler.graph.breaks import GRAPH_BREAK
 from compiler.graph.lowered import LoweredModel, Reason
 from compiler.partition.matching import OpMatcher
 from compiler.partition.partitioners import (
-    PARTITIONERS,
     IndexGraph,
     block_sizes,
     engine_sizes,
@@ -22,6 +21,7 @@ from compiler.partition.partitioners import (
 from compiler.partition.quantized import leaders
 from compiler.partition.result import Block, Partition, Placement, block_name
 from compiler.partition.rules import blocked_nodes, producer_of, unmatched_warnings
+from compiler.partition.speed_splits import assign, speed_reasons
 from compiler.settings.options import OPTIONS, Settings
 
 EXEMPT = 1 << 40
@@ -47,9 +47,13 @@ _TOPOLOGIES: WeakKeyDictionary[LoweredModel, _Topology] = WeakKeyDictionary()
 def partition(lowering: LoweredModel, settings: Settings) -> Partition:
     reasons = blocked_nodes(lowering, settings)
     graph = index_graph(lowering, settings, reasons)
-    slots = PARTITIONERS[settings.partitioner](graph).slots
+    slots = assign(graph, settings.partitioner).slots
     sizes, topology = block_sizes(graph, slots), _topology(lowering)
     engines, names = engine_sizes(sizes, graph.minimum), topology.names
+    slower = speed_reasons(lowering, settings)
+    for node in graph.slower:
+        if not is_engine_slot(slots[node]):
+            reasons.setdefault(names[node], slower[names[node]])
     members: dict[int, list[int]] = defaultdict(list)
     for node, slot in enumerate(slots):
         members[slot].append(node)
@@ -81,7 +85,10 @@ def index_graph(lowering: LoweredModel, settings: Settings, blocked: Container[s
     weights = _weights(lowering, settings, topology.weights)
     weights = _given_to_leaders(weights, topology.leaders)
     inputs, users, attached = topology.inputs, topology.users, topology.attached
-    return IndexGraph(inputs, users, supported, weights, attached, minimum, topology.leaders)
+    graph = IndexGraph(inputs, users, supported, weights, attached, minimum, topology.leaders)
+    if slower := speed_reasons(lowering, settings):
+        return graph._replace(slower=[n for n, name in enumerate(topology.names) if name in slower])
+    return graph
 
 
 def _given_to_leaders(weights: list[int], led_by: dict[int, int]) -> list[int]:

@@ -142,7 +142,7 @@ class Settings:
         900.0, "run", "seconds after which one engine's build counts as hung", minimum=0.1
     )
     runner: str = _option("auto", "run", "what runs engines", choices=("auto", "gpu", "emulator"))
-    cuda_graphs: bool = _option(True, "run", "replay calls that repeat as CUDA graphs")
+    cuda_graphs: bool = _option(True, "partition", "replay calls that repeat as CUDA graphs")
     check: bool = _option(
         True, "run", "each engine is tested on the GPU before it is handed over", flag="--no-check"
     )

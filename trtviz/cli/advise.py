@@ -63,7 +63,7 @@ def _lines(partition: Partition, advice: Advice) -> Iterator[str]:
         yield f"First: {first.subject}. Without {first.pronoun}, {first.outcome}."
     yield f"{plural(engines, 'engine')}, with {share} in TensorRT."
     if not advice.blockers:
-        stranded = " Only --min-block-size keeps nodes out." if partition.reasons else ""
+        stranded = " Only --min-block-size keeps nodes out." if partition.has_stranded else ""
         yield f"No op blocks TensorRT.{stranded}"
     singly = _section("Blockers, best first", advice.blockers)
     together = _section("Ops that pay off together", advice.pairs)

@@ -11,11 +11,14 @@ from compiler.program.cache_update import AXIS, UPDATE_CACHE
 
 
 @converter(UPDATE_CACHE)
-def update_cache(net: Network, cache: Tensor, start: Tensor, source: Tensor) -> Tensor:
+def update_cache(
+    net: Network, cache: Tensor, start: Tensor, source: Tensor, *, check: bool
+) -> Tensor:
     length, count = size(cache, AXIS), size(source, AXIS)
     first = reshape(start.to(torch.int64), [1])
-    positions = arange(net, count) + first
-    net.require((positions > -1) & (positions < length), "a cache's position is out of range")
+    if check:
+        positions = arange(net, count) + first
+        net.require((positions > -1) & (positions < length), "a cache's position is out of range")
     # The layer would write wherever it is told, so a run that fails the check stays inside.
     count = smaller(count, length)
     first = net.tensor(larger(smaller(first, length - count), 0), torch.int64)

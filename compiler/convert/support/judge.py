@@ -7,6 +7,7 @@ from typing import Any
 from torch import fx
 
 from compiler.base.errors import first_line
+from compiler.convert.attention_cost import ATTENTION, why_slower_in_engine
 from compiler.convert.driver import trial
 from compiler.convert.extra_work import Budget
 from compiler.convert.families.recurrent import steps_of
@@ -24,7 +25,7 @@ from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
 from compiler.graph.values import Value
 from compiler.program.bodies import open_bodies
 from compiler.program.fakes import dtype_name
-from compiler.program.ops import has_effects, may_alias, mutates
+from compiler.program.ops import arguments, has_effects, may_alias, mutates
 from compiler.program.program import Program, weight_of
 from compiler.program.weights import WeightsMissing
 from compiler.protocol.events import ConverterStarted
@@ -78,6 +79,9 @@ class _Judge:
                     self._step = self._step._replace(done=index)
                 self._known[key] = self._node(node, record, snapshot)
             verdicts[record.name] = self._known[key]
+            if program is self.top and node.target is ATTENTION:  # it depends on other nodes too
+                slower = why_slower_in_engine(arguments(node), self._budget)
+                verdicts[record.name] = self._known[key]._replace(slower_in_engine=slower)
         for name, reason in inexact_sizes(snapshot).items():
             verdicts[name] = verdicts[name]._replace(reason=verdicts[name].reason or reason)
         return verdicts

@@ -5,6 +5,9 @@ ends. Both become one ``trtviz.update_cache``, which TensorRT's cache layer runs
 lies. That layer writes only consecutive positions.
 """
 
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import cache as memoized
 from typing import Any
 
 import torch
@@ -12,14 +15,27 @@ from torch import fx, ops
 
 from compiler.lowering.passes.write_in_place import writes_of
 from compiler.lowering.rewriting.building import same_shape
+from compiler.lowering.rewriting.cache_attention import prepare_attention
 from compiler.program.cache_update import AXIS, RANK, UPDATE_CACHE, is_only_reader
+from compiler.program.fakes import size_of
 from compiler.program.ops import arguments, op_name
 from compiler.program.private import same_size
 from compiler.program.private_bounds import is_at_most
-from compiler.program.program import Program, fake_of, is_op, origin_of, weight_of
+from compiler.program.program import (
+    Program,
+    calls_of,
+    fake_of,
+    is_op,
+    origin_of,
+    signature,
+    weight_of,
+)
+from compiler.program.weights import WeightsMissing
 
 aten = ops.aten
 WRITES = (aten.index_copy.default, aten.index_put.default, aten.slice_scatter.default)
+ON_POSITIONS = (aten.add, aten.sub, aten.select, aten.reshape, aten.full, aten.lt, aten.where)
+"""The ops by which each layer of a model may work out the same start for itself."""
 LAYOUT = "TensorRT's cache layer takes only [batch, heads, positions, width], of a fixed length."
 SCATTERED = (
     "Its positions may not be consecutive. Write one position in each call, or pass "
@@ -39,6 +55,35 @@ def update_caches(program: Program) -> None:
                 _rewrite(program, cache, node)
             except Unfit as reason:
                 program.leave(node, str(reason))
+    _check_once(program)
+    prepare_attention(program)
+
+
+def _check_once(program: Program) -> None:
+    """Of the writes to equal positions of equally long caches, only the first checks them.
+
+    Otherwise each engine of a split model would spend two kernels on the same check.
+    """
+
+    @memoized
+    def formula(node: fx.Node) -> Hashable:
+        fake = fake_of(node)
+        if not (isinstance(fake, torch.Tensor) and same_size(fake.numel(), 1)):
+            return node
+        if weight := weight_of(node):
+            with suppress(WeightsMissing):
+                return fake.dtype, fake.dim(), weight.tensor().item()
+        if is_op(node, *ON_POSITIONS):
+            return node.target, signature((node.args, tuple(node.kwargs.items())), formula)
+        return node
+
+    checked = set[Hashable]()
+    for node in calls_of(program, UPDATE_CACHE):
+        cache, start, source = map(arguments(node).get, ("self", "start", "source"))
+        write = formula(start), *(size_of(fake_of(x).shape[AXIS]) for x in (cache, source))
+        if write in checked:
+            node.kwargs = {"check": False}
+        checked.add(write)
 
 
 def _rewrite(program: Program, cache: fx.Node, node: fx.Node) -> None:

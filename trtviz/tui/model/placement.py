@@ -31,6 +31,7 @@ REASONS: dict[Code, NodeLook] = {
     "small_block": NodeLook("○", "stranded", "small block"),
     "build_failed": NodeLook("◆", "torch", "build failed"),
     "graph_break": NodeLook("◆", "torch", "graph break"),
+    "speed": NodeLook("◆", "torch", "quicker in PyTorch"),
 }
 ENGINE_STATES = {
     "built": NodeLook("✓", "good", "built"),

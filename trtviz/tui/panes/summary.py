@@ -112,7 +112,7 @@ def _advice(workspace: Workspace, partition: Partition) -> tuple[Line, Line]:
         line += [Styled(f" ({why})", look.role, action), Styled(f". Without {blocker.pronoun}, ")]
         line += [Styled(engines), Styled(f" and {rest}.") if rest else Styled(".")]
         return line, hints_line([("n", "next fallback"), ("a", "advice")])
-    if partition.reasons:
+    if partition.has_stranded:
         text = "every node is supported, but too few for an engine."
         return [first, Styled(text)], hints_line([("-", "lower the block size")])
     if not partition.blocks:

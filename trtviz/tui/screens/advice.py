@@ -97,7 +97,7 @@ class AdviceScreen(Study):
     def _details(self, partition: Partition) -> Iterator[Line]:
         if (blocker := self._blocker) is None:
             yield [Styled("✓ No op blocks TensorRT.", "good")]
-            if partition.reasons:
+            if partition.has_stranded:
                 yield [Styled("Only the block size keeps nodes out. Pick a smaller one below.")]
             return
         yield [Styled(blocker.payoff, "bold")]
