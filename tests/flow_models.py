@@ -128,6 +128,17 @@ def mapped(m, flow, x):
     return flow.map(lambda sample: m.wide(sample).relu().square(), x)
 
 
+@flowing(rows(3))
+def flagged(m, flow, x):
+    """Its flags begin as constants."""
+
+    def trip(turn, is_done, is_odd, y):
+        return turn + 1, (turn > 5) | (y.sum() > 500), ~is_odd, y * 2
+
+    start = number(0), number(False), number(False), x
+    return flow.loop(lambda _, is_done, *rest: ~is_done, trip, start)
+
+
 @flowing(rows(3), number(40.0), step=nn.Linear(4, 4))
 def counted_in_floats(m, flow, x, end):
     def trip(clock, y):

@@ -19,6 +19,10 @@ from compiler.convert.workarounds.unrolling import cut
 from compiler.convert.workarounds.view_guard import isolated
 from compiler.device.dtypes import DYNAMIC
 
+WIDENED = (torch.int8, torch.bool)
+"""These cross a boundary as int32. NVIDIA lists no int8 among the types that may. A constant bool
+fails the build of a conditional, and in a loop gives an engine that cannot be loaded."""
+
 
 class Conditional:
     def __init__(self, net: Network, test: Tensor) -> None:
@@ -119,7 +123,7 @@ class Loop:
         """TensorRT asks this even of a value that is the same in every trip."""
         if self._is_inside(x.trt):
             return x
-        wide = x.to(torch.int32) if x.dtype in (torch.bool, torch.uint8) else x
+        wide = x.to(torch.int32) if x.dtype == torch.uint8 else x
         return (wide * self._one.to(wide.dtype)).to(x.dtype)
 
     @cached_property
@@ -144,13 +148,12 @@ def truth(x: Tensor) -> Tensor:
 
 
 def _wide(x: Tensor) -> Tensor:
-    """NVIDIA lists no int8 among the types that cross a boundary."""
-    return x.to(torch.int32) if x.dtype == torch.int8 else x
+    return x.to(torch.int32) if x.dtype in WIDENED else x
 
 
 def _result(layer: Any, like: Tensor, shape: tuple[int, ...], hazards: Hazards) -> Tensor:
     """TensorRT is not asked for the type and shape: it cannot tell while a loop is open."""
-    dtype = torch.int32 if like.dtype == torch.int8 else like.dtype
+    dtype = torch.int32 if like.dtype in WIDENED else like.dtype
     y = Tensor(like.network, dtype, layer.get_output(0))
     y.shape, y.hazards = shape, hazards
     return y.to(like.dtype)

@@ -16,8 +16,9 @@ from compiler.convert.families import recurrent
 from compiler.convert.families.asserts import is_all_true
 from compiler.convert.known_sizes import KnownSizes
 from compiler.convert.network import Network, Requirement, dtype_of
+from compiler.convert.registry import Decline
 from compiler.convert.shaping import expand, reshape, size
-from compiler.convert.tensor import Tensor
+from compiler.convert.tensor import Size, Tensor
 from compiler.graph import bodies
 from compiler.graph.expressions import symbols_in
 from compiler.graph.snapshot import Node
@@ -55,7 +56,8 @@ def cond(
     graphs = (graph for body in (then, otherwise) for graph in bodies.every_graph(body.snapshot))
     inner = [node for graph in graphs for node in graph.nodes]
     is_beyond_builder = any(map(_is_dynamic, inner)) and any(map(_may_nest, inner))
-    in_loops = is_beyond_builder and None not in branches.shapes.values()
+    # After a conditional, kernels take a result's dynamic sizes from the branch that did not run.
+    in_loops = is_beyond_builder or branches.give_dynamic_sizes
     chosen = branches.as_loops(truth(test)) if in_loops else branches.as_conditional(test)
     read = dict(zip(branches.read, chosen))
     return _as_exported(net, [read.get(index) for index in range(len(then.program.output.args))])
@@ -67,7 +69,11 @@ class _Branches(_Bodies):
         self.read = dict(_read_results(net))
         self._operands = [(fake_of(x), given) for x, given in zip(net.node.args[-1], operands)]
         known = KnownSizes(self._operands)
-        self.shapes = {index: known.shape_of(fake) for index, fake in self.read.items()}
+        self.shapes = {index: _shape_of(fake, known) for index, fake in self.read.items()}
+
+    @property
+    def give_dynamic_sizes(self) -> bool:
+        return any(isinstance(n, Tensor) for shape in self.shapes.values() for n in shape)
 
     def as_conditional(self, test: Tensor) -> list[Tensor]:
         net, conditional = self.net, Conditional(self.net, test)
@@ -81,7 +87,7 @@ class _Branches(_Bodies):
         """Each branch as a loop of one trip or none, which replaces the results so far."""
         net = self.net
         zeros = (net.tensor(0, dtype_of(fake)) for fake in self.read.values())
-        results = [expand(zero, shape or []) for zero, shape in zip(zeros, self.shapes.values())]
+        results = [expand(zero, shape) for zero, shape in zip(zeros, self.shapes.values())]
         for index, is_taken in enumerate((test, ~test)):
             loop = Loop(net)
             loop.repeat_while(going := loop.carry(is_taken))
@@ -103,8 +109,13 @@ class _Branches(_Bodies):
         """
         results, checks = self.run(index, inside)
         read = [self.net.tensor(results[i], dtype_of(fake)) for i, fake in self.read.items()]
-        pairs = zip(read, self.shapes.values())
-        return [x if shape is None else reshape(x, shape) for x, shape in pairs], checks
+        return list(map(reshape, read, self.shapes.values())), checks
+
+
+def _shape_of(fake: Any, known: KnownSizes) -> list[Size]:
+    if (shape := known.shape_of(fake)) is None:
+        raise Decline("a result's shape does not follow from those of its operands", shape=True)
+    return shape
 
 
 def _is_dynamic(node: Node) -> bool:

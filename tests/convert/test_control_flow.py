@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 
@@ -9,7 +11,7 @@ from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 from tests import flow_models as models
 from tests.flow_models import number, rows
-from tests.support import assert_matches, compiled, sole_source
+from tests.support import assert_matches, check_converts, compiled, layer_kinds, sole_source
 
 WHOLE = Settings(require_full_compilation=True)
 CASES = {
@@ -17,6 +19,8 @@ CASES = {
     "nested": [(rows(1), number(0)), (rows(7), number(3))],
     "walk": [(rows(5), number(0)), (rows(5), number(5))],
     "mapped": [],
+    "checked_branch": [(torch.tensor([1, 2, 3]), number(False)), (torch.tensor([3]), number(True))],
+    "flagged": [(rows(3) * 100,)],
 }
 emulated_checks = pytest.mark.skipif(
     torch.cuda.is_available(), reason="a failed check ends a GPU's context"
@@ -33,10 +37,24 @@ def spec_of(model, settings=WHOLE):
 @pytest.mark.parametrize("name", CASES)
 def test_one_engine_that_builds_and_matches(name, precision):
     model, settings = getattr(models, name), WHOLE.replace(precision=precision)
-    build_engine(spec_of(model, settings))
+    plan = bytes(build_engine(spec_of(model, settings)).plan)
+    assert not re.search(rb'src="(true|false)b"', plan), "TensorRT cannot load such a constant"
     partition, module = compiled(model.path, settings)
     for inputs in (model.inputs, *CASES[name]):
         assert_matches(module, partition, model, *inputs)
+
+
+def test_a_branch_of_dynamic_size_is_no_conditional():
+    """TensorRT would take the result's size from the last call that took the other branch."""
+
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) + 1
+
+    others = [(-rows(3),), (rows(20),), (-rows(1),), (rows(3),), (-rows(9),)]
+    check_converts(function, rows(3), dynamic=[models.ROWS], also=others)
+    layers = network_snapshot(sole_source(function, rows(3), dynamic=[models.ROWS])).nodes
+    assert "trt.condition" not in {layer.op for layer in layers}
+    assert "CONDITION" in layer_kinds(function, rows(3))
 
 
 def test_in_pytorch_they_give_the_same():
