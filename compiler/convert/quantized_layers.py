@@ -7,6 +7,7 @@ import torch
 from compiler.convert.shaping import reshape
 from compiler.convert.tensor import Tensor
 from compiler.device.nibbles import INT4_RANGE, packed
+from compiler.program.quantized_ops import FP8
 from compiler.program.weights import Weight
 
 
@@ -21,10 +22,8 @@ def quantized(x: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor:
     return net.add("quantize", x, step, net.trt_dtype(dtype))
 
 
-def dequantized(
-    levels: Tensor, scale: Tensor | None, dtype: torch.dtype, *, unfused: bool = False
-) -> Tensor:
-    """``scale`` suits the layer. ``unfused`` is for fp8 whose product is in floats."""
+def dequantized(levels: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """``scale`` suits the layer."""
     net = levels.network
     scale = net.constant(1.0) if scale is None else scale
     blocked = _blocked_axes(scale, levels)
@@ -35,31 +34,36 @@ def dequantized(
         scale = scale.to(dtype)
     # Only RTX is known to give another dtype than the scale's, and not for blocks.
     given = dtype if net.library.is_rtx and not blocked else scale.dtype
-    if unfused and net.library.is_rtx:
-        scale = _unfoldable(scale)
     axis = varying[0] if varying else 0
     return net.add("dequantize", levels, scale, net.trt_dtype(given), axis=axis).to(dtype)
 
 
-def _unfoldable(scale: Tensor) -> Tensor:
-    """The same numbers, as ones in int8 that are scaled at run time.
+def as_floats(levels: Tensor) -> Tensor:
+    """The levels themselves in fp32, for a product that is in floats.
 
     With a constant scale, TensorRT-RTX 1.6 stores fp8 weights as floats, and fuses fp8 activations
-    into a product that it then cannot build. It never computes with int8 ahead.
+    into a product that it then cannot build. It never computes with int8 ahead, so the scale is a 1
+    in int8. It must be one number: a computed vector goes along the last axis, whichever is named.
     """
-    net = scale.network
-    ones = net.constant(torch.ones(scale.shape, dtype=torch.int8))
-    return net.add("dequantize", ones, scale, net.trt_dtype(scale.dtype), axis=0)
+    net = levels.network
+    if levels.dtype != FP8 or not net.library.is_rtx:
+        return dequantized(levels, None, torch.float32)
+    one = dequantized(net.constant(1, torch.int8), None, torch.float32)
+    return net.add("dequantize", levels, one, net.trt_dtype(torch.float32), axis=0)
 
 
-def suits_a_layer(scale: Tensor, levels: Tensor) -> bool:
-    """Positive constants: one, one for each channel, or one for each group of a matrix in int4."""
+def suits_a_layer(scale: Tensor, levels: Tensor, dtype: torch.dtype = torch.float32) -> bool:
+    """Positive constants: one, one for each channel, or one for each group of a matrix in int4.
+
+    With groups in fp32, the product's kernel builds and then cannot be loaded.
+    """
     if scale.weight is None:
         return False
     if blocked := _blocked_axes(scale, levels):
         others = [axis for axis in range(levels.rank) if axis not in blocked]
         is_in_groups = [scale.shape[axis] == levels.shape[axis] for axis in others] == [True]
-        fits = isinstance(levels, Int4Levels) and levels.rank == 2 and is_in_groups
+        is_int4_matrix = isinstance(levels, Int4Levels) and levels.rank == 2
+        fits = is_int4_matrix and is_in_groups and dtype != torch.float32
     else:
         fits = sum(count != 1 for count in scale.shape) <= 1
     return fits and bool((scale.weight.tensor() > 0).all())

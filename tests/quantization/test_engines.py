@@ -26,7 +26,13 @@ def built(path, **settings):
 
 
 def square():
-    return nn.Linear(WIDTH, WIDTH)
+    return uneven(nn.Linear(WIDTH, WIDTH))
+
+
+def uneven(layer):
+    """Each row gets a scale of its own size, so that a scale along the wrong axis shows."""
+    layer.weight.data *= torch.rand(WIDTH, 1) * 2 + 0.1
+    return layer
 
 
 def int4(ao, mapping="SYMMETRIC"):
@@ -59,14 +65,32 @@ def test_weights_stay_small(name):
     for precision in ("fp32", "fp16"):
         engine = built(path, precision=precision)
         assert engine.bytes / WIDTH**2 < bytes_each + OVERHEAD
-        assert [product.reads for product in engine.quantized] == [reads]
+        is_widened = (reads, precision) == (("int4",), "fp32")
+        assert [product.reads for product in engine.quantized] == [() if is_widened else reads]
+
+
+@pytest.mark.parametrize("name", ["int4", "fp8", "calibrated int8", "calibrated fp8"])
+def test_in_bf16(name):
+    built(export(SMALL[name][0](), randn(8, WIDTH)), precision="bf16")
+
+
+@pytest.mark.parametrize("exported_in", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("exponent_bits", "dtype"), [(0, "int8"), (4, "fp8")])
+def test_sums_of_levels_are_not_stored_in_fp16(exported_in, exponent_bits, dtype):
+    """The kernel stores them in the product's dtype, and another scales them."""
+    model = Calibrated(square(), exponent_bits=exponent_bits).to(exported_in)
+    path = export(model, randn(2, 4, WIDTH).to(exported_in))
+    assert [product.reads for product in built(path, precision="fp16").quantized] == [(dtype,) * 2]
+    with Session(path, Settings(precision="fp16"), in_process=True) as session:
+        assert session.partition().snapshot["linear"].value.dtype == "float32"
 
 
 @pytest.mark.parametrize(
     "choose", [lambda ao: ao.Int8WeightOnlyConfig(), lambda ao: ao.Float8WeightOnlyConfig()]
 )
 def test_a_table_stays_small(choose):
-    engine = built(export(with_torchao(nn.Embedding(WIDTH, WIDTH), choose), torch.tensor([3, 900])))
+    table = with_torchao(uneven(nn.Embedding(WIDTH, WIDTH)), choose)
+    engine = built(export(table, torch.tensor([3, 900])))
     assert engine.bytes / WIDTH**2 < 1 + OVERHEAD
     assert [len(product.reads) for product in engine.quantized] == [1]
 
@@ -74,7 +98,8 @@ def test_a_table_stays_small(choose):
 def test_a_decomposed_export_keeps_int4():
     model = with_torchao(nn.Linear(256, 8), int4)
     program = torch.export.export(model, (randn(8, 256),)).run_decompositions()
-    assert [product.reads for product in built(save(program)).quantized] == [("int4",)]
+    engine = built(save(program), precision="fp16")
+    assert [product.reads for product in engine.quantized] == [("int4",)]
 
 
 @pytest.mark.parametrize(

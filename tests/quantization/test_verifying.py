@@ -87,10 +87,10 @@ def test_a_wrong_scale_fails(deep, monkeypatch, precision, factor, ops, where):
 @pytest.mark.parametrize(("factor", "passes"), [(1.0, True), (1.2, False)])
 def test_a_build_that_tips_other_levels_than_the_one_that_shows_them(deep, factor, passes):
     """As on a GPU. Here the two builds differ in which nodes are in fp16."""
-    settings = Settings(precision="fp16", runner="emulator")
+    other = Settings(precision="fp16", runner="emulator")
+    settings = other.replace(fp32_nodes=("layer_norm_1",))
     model = LoadedModel(deep, settings)
     module = assemble(model, model.partition(settings), "emulator")
-    other = settings.replace(fp32_ops=("layer_norm",))
     examiner = Examiner(model, other, module, TOLERANCES["float16"])
     inputs = model.tested_batch(settings).values
     (expected, _), (actual, _) = examiner.expected(inputs), examiner.actual(inputs)

@@ -3,7 +3,13 @@
 import torch
 
 from compiler.convert.network import Network
-from compiler.convert.quantized_layers import dequantized, quantized, stored_levels, suits_a_layer
+from compiler.convert.quantized_layers import (
+    as_floats,
+    dequantized,
+    quantized,
+    stored_levels,
+    suits_a_layer,
+)
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import reshape, reshape_like, size
 from compiler.convert.tensor import MAX_RANK, Operand, Size, Tensor
@@ -57,7 +63,7 @@ def dequantize(
     if _is_fused(net, levels.dtype, product) and (scale is None or _is_one_number(scale, levels)):
         return dequantized(levels, scale, dtype)
     if levels.dtype == FP8:  # which only the layer can read
-        return _scaled(dequantized(levels, None, torch.float32, unfused=True), scale, zero_point)
+        return _scaled(as_floats(levels), scale, zero_point)
     return _scaled(levels.to(torch.float32), scale, zero_point)
 
 
@@ -73,9 +79,10 @@ def _weights(
     levels, shift = (given, 0) if is_fp8 else stored_levels(given, zero_point is not None)
     if shift:
         zero_point = _shifted(net.constant(0.0) if zero_point is None else zero_point, shift)
-    if zero_point is None and (scale is None or suits_a_layer(scale, levels)):
-        return dequantized(levels, scale, dtype, unfused=is_fp8 and not product)
-    return _scaled(dequantized(levels, None, torch.float32, unfused=is_fp8), scale, zero_point)
+    is_plain = zero_point is None and (scale is None or suits_a_layer(scale, levels, dtype))
+    if is_plain and (product or not is_fp8):
+        return dequantized(levels, scale, dtype)
+    return _scaled(as_floats(levels), scale, zero_point)
 
 
 def _shifted(zero_point: Tensor, shift: int) -> Tensor | None:

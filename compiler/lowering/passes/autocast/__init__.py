@@ -11,7 +11,10 @@ from compiler.lowering.passes.autocast.limits import Limits, takes_any_precision
 from compiler.lowering.passes.autocast.over_range import RangeRules
 from compiler.lowering.passes.autocast.precisions import PRECISIONS, float_dtypes, short_name
 from compiler.lowering.passes.autocast.rules import Rules
-from compiler.lowering.passes.quantization.precision import dequantize_in_readers_precision
+from compiler.lowering.passes.quantization.precision import (
+    dequantize_in_readers_precision,
+    multiplies_levels,
+)
 from compiler.program.ops import arguments, set_argument
 from compiler.program.program import Program, fake_of, origin_of, producer_of, weight_of
 from compiler.program.quantized_ops import DEQUANTIZE, QUANTIZE
@@ -52,6 +55,8 @@ def _choose(
         or limits.why_not_low(node, dtypes[0])
     ):
         return torch.float32, f"fp32: {cause}"
+    if limits.low == torch.float16 and multiplies_levels(node):
+        return torch.float32, "fp32: it multiplies levels, whose sums would overflow fp16"
     return limits.low, short_name(limits.low)
 
 

@@ -7,6 +7,7 @@ from compiler.lowering.passes.quantization.library_ops import unify_library_ops
 from compiler.lowering.passes.quantization.nodes import quantizers
 from compiler.lowering.passes.quantization.notes import describe
 from compiler.lowering.passes.quantization.packed_products import unify_packed_products
+from compiler.lowering.passes.quantization.precision import sum_levels_in_fp32
 from compiler.lowering.passes.quantization.products import give_own_pairs, mark_fusions
 from compiler.lowering.passes.quantization.weights import gather_weights
 from compiler.lowering.rewriting.sizes import compute_sizes
@@ -29,3 +30,4 @@ def attach_quantization(program: Program) -> None:
         gather_weights(program)
         give_own_pairs(program)
         describe(program, mark_fusions(program))
+        sum_levels_in_fp32(program)
