@@ -43,6 +43,14 @@ def _histc(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return torch.histc(x, *args, **kwargs)
 
 
+def _int_mm(first: Tensor, second: Tensor) -> Tensor:
+    """The GPU's kernel takes only some sizes. In float64, sums of bytes' products are exact."""
+    rows, depth, columns = *first.shape, second.shape[1]
+    if first.is_cpu or (rows > 16 and depth % 8 == columns % 8 == 0):
+        return ops.aten._int_mm.default(first, second)
+    return (first.double() @ second.double()).to(torch.int32)
+
+
 def _with_second_on_cpu(op: Op, x: Tensor, sizes: Tensor, *args: Any, **kwargs: Any) -> Any:
     return op(x, sizes.cpu(), *args, **kwargs)
 
@@ -56,5 +64,6 @@ READ_BY_THE_HOST = (
 
 PORTABLE: dict[Any, Callable[..., Any]] = {
     ops.aten.histc.default: _histc,
+    ops.aten._int_mm.default: _int_mm,
     **{op: partial(_with_second_on_cpu, op) for op in READ_BY_THE_HOST},
 }

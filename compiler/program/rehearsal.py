@@ -11,7 +11,7 @@ from torch import fx
 
 from compiler.base.errors import CheckFailed
 from compiler.program.interpret import CPU, Interpreter, Values
-from compiler.program.ops import base_name
+from compiler.program.ops import base_name, mutates
 
 _ASSERTING = (
     "index index_select index_put index_put_impl index_add index_copy index_fill index_reduce "
@@ -32,7 +32,8 @@ TO_REAL = frozenset(_TO_REAL.split())
 class Rehearsing(Interpreter):
     """Tries each op that could assert on the CPU first, with copies of its operands.
 
-    An op whose result only the CPU defines runs there.
+    An op whose result only the CPU defines runs there, as does one whose operands the GPU's
+    kernel refuses, such as a product in fp8 of odd sizes.
     """
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
@@ -41,7 +42,12 @@ class Rehearsing(Interpreter):
             result = _on_cpu(node, values)
             if op in TO_REAL and result is not None:
                 return result.to(self.device)
-        return super().evaluate(node, values)
+        try:
+            return super().evaluate(node, values)
+        except CheckFailed:
+            if not op or mutates(node.target) or (result := _on_cpu(node, values)) is None:
+                raise
+            return fx.node.map_aggregate(result, self.copy)
 
 
 def _on_cpu(node: fx.Node, values: Values) -> Any:

@@ -153,3 +153,22 @@ def test_known_answers_rest_on_no_order_of_writes():
     spec = sole_source(lambda x, places: functional.max_unpool2d(x, places, 2), *pooled)
     test = known_answers(spec)
     assert test.probes and not test.fault(emulated_engine(spec))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("excluded", [(), ("_int_mm",)])
+def test_a_product_of_bytes_in_sizes_that_the_gpu_refuses(excluded):
+    first, second = (torch.randint(-128, 128, size, dtype=torch.int8) for size in ((3, 5), (5, 7)))
+    path = export(lambda x, y: torch._int_mm(x, y) + 1, first, second)
+    assert verified(path, runner="gpu", exclude_ops=excluded).passed
+
+
+@pytest.mark.gpu
+def test_a_product_in_fp8_in_sizes_that_the_gpu_refuses():
+    weight, scale = torch.randn(7, 5).to(torch.float8_e4m3fn), torch.tensor(0.5)
+
+    def product(x):
+        levels = x.clamp(-448, 448).to(weight.dtype)
+        return torch._scaled_mm(levels, weight.t(), scale, scale, out_dtype=torch.float32)
+
+    assert verified(export(product, torch.randn(3, 5)), runner="gpu").passed
