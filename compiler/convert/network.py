@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -208,6 +209,11 @@ class Network:
 
     def where(self, condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
         first, second = self.aligned(chosen, otherwise, rank=condition.rank)
+        if _are_one_number(first, second):
+            # Given two such selects, the builder takes the number's bits for an integer.
+            wide = first.dtype if first.dtype.is_floating_point else torch.int64
+            ones = self.binary("MAX", self.tensor(condition, wide, first.rank), 1)
+            return (first.to(wide) * ones).to(first.dtype)
         return self.add("select", self.tensor(condition, torch.bool, first.rank), first, second)
 
     def aligned(self, *operands: Operand, rank: int = 0) -> list[Tensor]:
@@ -291,6 +297,12 @@ def _decides(operation: str, x: Tensor) -> bool:
     if operation not in ("AND", "OR") or x.weight is None:
         return False
     return bool((x.weight.tensor() == (operation == "OR")).all())
+
+
+def _are_one_number(*operands: Tensor) -> bool:
+    """Whether all are the same constant. Unlike ``==``, this tells the zeros apart."""
+    singles = [x.weight for x in operands if x.weight and math.prod(x.shape) == 1]
+    return len(singles) == len(operands) and len({repr(x.tensor().item()) for x in singles}) == 1
 
 
 def _labelled(x: Tensor, dtype: torch.dtype) -> Tensor:

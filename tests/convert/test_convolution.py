@@ -46,6 +46,13 @@ class TestEverySetting:
     def test_bf16(self, count):
         check(every_convolution(count).bfloat16(), randn(2, 4, *(5, 6, 7)[:count]).bfloat16())
 
+    @pytest.mark.parametrize("count", [1, 3])
+    @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+    def test_cast_afterwards(self, count, dtype):
+        model = every_convolution(count)
+        model.register_forward_hook(lambda _, given, results: [y.to(dtype) for y in results])
+        check(model, randn(2, 4, *(5, 6, 7)[:count]))
+
     def test_dynamic(self):
         check_resizable(every_convolution(2), (2, 4, 8, 9), [0, 2, 3], (3, 4, 11, 6))
 

@@ -3,6 +3,7 @@
 Only a GPU shows the wrong numbers. Without one, the layers that avoid them are checked.
 """
 
+import math
 from functools import reduce
 
 import pytest
@@ -11,7 +12,8 @@ from torch import nn, randn
 from torch.nn import functional
 
 from compiler.convert import network, registry
-from tests.support import check_converts, layer_kinds
+from compiler.settings.options import Settings
+from tests.support import assert_matches, check_converts, compiled, export, layer_kinds
 from tools.chains.generator import Chain, chain_for
 from tools.chains.judge import fault_of
 
@@ -85,8 +87,21 @@ def test_tensorrt_still_confuses_views(monkeypatch, tmp_path):
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(network, "guard_inputs", lambda kind, args, settings: args)
     model, shape = CONFUSED_VIEWS["first row"]
-    with pytest.raises(AssertionError, match="value 0"):
-        check_converts(model, randn(shape))
+    x = randn(shape)
+    partition, module = compiled(export(model, x), Settings(require_full_compilation=True))
+    with pytest.raises(AssertionError, match="result 0"):
+        assert_matches(module, partition, model, x)
+
+
+@pytest.mark.parametrize("value", [1.0, -0.0, -math.inf, 3, True])
+def test_selects_between_one_number_and_itself(value):
+    """Given two of them, TensorRT reads 1.0 as 1,065,353,216."""
+
+    def function(x):
+        return [torch.where(x < 0, value, value) * factor for factor in (1, x)]
+
+    check_converts(function, randn(6))
+    assert "SELECT" not in layer_kinds(function, randn(6))
 
 
 @pytest.mark.parametrize("eps", [1e-6, 1e-5, 0.1])
