@@ -24,7 +24,7 @@ REFUSED_NAMESPACES = {
         "prim static_runtime": "belongs to TorchScript",
         "_quantized quantization mkldnn_prepacked inductor inductor_prims _inductor_test _test "
         "streams rngprims onnx onnx_symbolic flex_lib _native debug_mode_ops export cuda "
-        "_inductor_debug triton torch_attn coor mempool": "is internal to torch",
+        "_inductor_debug triton torch_attn coor mempool prepacked": "is internal to torch",
     }.items()
     for name in names.split()
 }
