@@ -99,7 +99,9 @@ def test_rounding_in_a_loop_is_cured_by_module_and_its_cost_is_counted():
     def model(m, flow, x):
         return flow.map(lambda row: m.down((m.up(row) * 200).sin()), x)
 
-    result, _ = search(model, Settings(precision="fp16", max_output_threshold=math.inf))
+    # On a GPU, fp32 would be no cure: its products are in TF32, which has the digits of fp16.
+    settings = Settings(precision="fp16", max_output_threshold=math.inf, runner="emulator")
+    result, _ = search(model, settings)
     assert (result.cause, result.engines_after) == ("rounding", 1)
     assert "linear" in result.fixed_nodes and "linear_1" not in result.fixed_nodes
     assert result.fp32_share == pytest.approx(8 / (8 + 24), abs=0.02)

@@ -103,8 +103,10 @@ def test_zeros_axes_and_extreme_sizes():
     z = torch.cartesian_prod(values, values)
     table = {
         **of_first("abs angle sgn sqrt log isfinite"),
-        "quotient": lambda z, w: z / torch.where(z == 0, 1, z.conj()),
         "root": lambda z, w: (z**0.25).abs(),
         "saturated": lambda z, w: (torch.tanh(z.real + 1j), torch.sigmoid(z.real.abs() + 1j)),
     }
     check_table(on_pairs(table), z, z.clone(), atol=1e-30)
+    # Its modulus is 1. With a GPU's fused multiply-add, the part that cancels is not exactly 0.
+    turns = {"quotient": lambda z, w: z / torch.where(z == 0, 1, z.conj())}
+    check_table(on_pairs(turns), z, z.clone(), atol=torch.finfo(torch.float32).eps)

@@ -11,7 +11,7 @@ from compiler.engine.builder import build_engine
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
-from tests.support import assert_matches, export, sole_source
+from tests.support import assert_matches, export, sole_source, unless_torch_is_old
 
 TABLE = torch.arange(16.0).reshape(4, 4)
 ROWS = Dim("rows", max=8)
@@ -81,7 +81,13 @@ LOOKUPS = {
 }
 
 
-@pytest.mark.parametrize("name", LOOKUPS)
+def each_of(table):
+    old = unless_torch_is_old("cannot export or save it")
+    new = ("quantile", "of a bool item", "of a float item", "of all elements")
+    return [pytest.param(name, marks=old if name in new else ()) for name in table]
+
+
+@pytest.mark.parametrize("name", each_of(LOOKUPS))
 def test_an_index_out_of_range_fails(name):
     firsts = (0, 3, 4, -1, -4, -5, 1000)
     last = 0 if "cast" in name else 1
@@ -159,7 +165,7 @@ ASSERTS = {
 VALUES = [(torch.tensor([first, 1.0, 1.0]),) for first in (1.0, 0.0, -1.0, 0.1)]
 
 
-@pytest.mark.parametrize("name", ASSERTS)
+@pytest.mark.parametrize("name", each_of(ASSERTS))
 def test_the_models_own_assert_fires_within_one_engine(name):
     assert_fails_as_eager(asserting(ASSERTS[name]), VALUES, dynamic=[{0: ROWS}])
 

@@ -12,8 +12,10 @@ from torch.export import Dim
 
 from compiler.base.errors import CheckFailed
 from compiler.convert import registry
+from compiler.device.gpus import allows_tf32
 from tests.convert.elementwise_support import check_table
 from tests.convert.test_checks import emulated
+from tools.tolerances import ALLOWANCES
 
 
 def between_pixels(image, y, x):
@@ -94,6 +96,9 @@ def vision(request):
     library._destroy()
 
 
+IN_TF32 = torch.cuda.is_available() and allows_tf32()
+TF32_ERROR = ALLOWANCES["tf32"].of_tensor if IN_TF32 else 0
+"""These ops become matrix products, of values of about 1."""
 BOXES = torch.tensor(
     [
         [0, 1.3, 2.1, 9.7, 12.2],
@@ -116,7 +121,8 @@ def test_roi_align(vision, cases):
     table = {str(case): pooling(*case) for case in cases}
     dynamic = [dict.fromkeys([0, 2, 3], Dim.DYNAMIC), {0: Dim.DYNAMIC}]
     other = torch.randn(3, 2, 13, 4), BOXES[:2]
-    check_table(table, torch.randn(2, 2, 7, 6), BOXES, dynamic=dynamic, also=[other], atol=1e-5)
+    inputs = torch.randn(2, 2, 7, 6), BOXES
+    check_table(table, *inputs, dynamic=dynamic, also=[other], atol=1e-5 + TF32_ERROR)
 
 
 def test_a_box_reads_only_its_own_pixels_of_an_image_that_exists(vision):
@@ -139,6 +145,5 @@ def test_deformable_convolution(vision):
 
     batch = {0: Dim("batch", max=4)}
     table = {"modulated": convolution(True), "plain": convolution(False)}
-    check_table(
-        table, *sample(2), dynamic=[batch, {}, batch, batch, {}], also=[sample(1)], atol=2e-5
-    )
+    dynamic = [batch, {}, batch, batch, {}]
+    check_table(table, *sample(2), dynamic=dynamic, also=[sample(1)], atol=2e-5 + TF32_ERROR)

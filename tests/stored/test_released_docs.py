@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import needs_dot
+
 HERE = Path(__file__).parent
 
 
+@needs_dot
 def test_the_examples_and_commands_still_run(tmp_path):
     shutil.copytree(HERE / "format1/docs", tmp_path, dirs_exist_ok=True)
     shutil.copy(HERE / "format1/profile.json", tmp_path)
