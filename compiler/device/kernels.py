@@ -6,6 +6,7 @@ engine of another library has no such text, and gives no kernels.
 """
 
 import re
+import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,10 @@ VARIANT = re.compile(r"\b(?:fqn|function) ?= ?(__myl_\w+)")
 """With dynamic sizes, a kernel has a second form for the sizes that suit it."""
 QUOTED = re.compile(r'"([^"]*)"')
 REDUCING = "2"
+HEADER = struct.Struct("<8sQ48x8s16x8sQQ")
+"""A mark and the count of sections. Then the name, offset and size of each, the weights last."""
+PADDING = 64
+MARKS = (b"vtrt\0\0\0\0", 2, b"NGNE\0\0\0\0", b"THGW\0\0\0\0")
 
 
 class Kernel(NamedTuple):
@@ -49,7 +54,18 @@ class Kernel(NamedTuple):
         return self.fields.get(flag) == "true"
 
 
+def without_weights(plan: bytes | memoryview) -> memoryview:
+    """The part that is worth searching. It is the whole of a plan that is laid out otherwise."""
+    whole = memoryview(plan)
+    if len(whole) < HEADER.size:
+        return whole
+    *marks, offset, size = HEADER.unpack_from(whole)
+    is_as_known = tuple(marks) == MARKS and offset + size <= len(whole) < offset + size + PADDING
+    return whole[:offset] if is_as_known and PROGRAM.search(whole[:offset]) else whole
+
+
 def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
+    plan = without_weights(plan)
     sources = {name.decode(): code for name, code in SOURCE.findall(plan)}
     for program in PROGRAM.finditer(plan):
         for kind, text in KERNEL.findall(program[0].decode(errors="replace")):
@@ -60,5 +76,6 @@ def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
 
 def branches_on_data(plan: bytes | memoryview) -> bool:
     """Whether the host reads a value back from the GPU, and has a jump that may hang on it."""
+    plan = without_weights(plan)
     programs = (program[0].partition(b"\nshape_main {")[0] for program in PROGRAM.finditer(plan))
     return any(b" cjmp={" in text and b'name="copy_d2h' in text for text in programs)

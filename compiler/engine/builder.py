@@ -2,6 +2,9 @@
 
 import json
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from compiler.base import cache
@@ -33,17 +36,35 @@ def build_engine(spec: EngineSpec, keep: bool = True) -> Built:
     """``keep=False`` leaves the cache alone, for trials that are built once."""
     if keep and (found := _from_cache(spec.key)):
         return found
+    built = _timed_build(spec)
+    if keep:
+        _store(spec.key, built)
+    return built
+
+
+@contextmanager
+def storing_meanwhile(spec: EngineSpec) -> Iterator[Built]:
+    """As ``build_engine``, but a new engine is written to the cache while the block runs."""
+    if found := _from_cache(spec.key):
+        yield found
+        return
+    built = _timed_build(spec)
+    with ThreadPoolExecutor(1) as pool:
+        stored = pool.submit(_store, spec.key, built)
+        yield built
+        stored.result()
+
+
+def _timed_build(spec: EngineSpec) -> Built:
     start = time.perf_counter()
     plan, log = (spec.other_builder(spec), ()) if spec.other_builder else _build(spec)
-    built = Built(plan, False, time.perf_counter() - start, log, spec.layer_names)
-    if keep:
-        cache.store("engines", spec.key, built.plan)
-        cache.store(
-            "engines",
-            f"{spec.key}-notes",
-            json.dumps([built.seconds, built.log, built.layer_names]).encode(),
-        )
-    return built
+    return Built(plan, False, time.perf_counter() - start, log, spec.layer_names)
+
+
+def _store(key: str, built: Built) -> None:
+    notes = json.dumps([built.seconds, built.log, built.layer_names])
+    cache.store("engines", key, built.plan)
+    cache.store("engines", f"{key}-notes", notes.encode())
 
 
 def _build(spec: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:

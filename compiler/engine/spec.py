@@ -19,6 +19,7 @@ from compiler.graph.edits.traits import numbered_symbols
 from compiler.graph.ranges import Range, Ranges, axis_range, range_of
 from compiler.graph.snapshot import Argument, Node, Ref, Snapshot
 from compiler.graph.subgraph import Boundary, boundary_of
+from compiler.program.weights import Weight
 from compiler.protocol.results import Port
 from compiler.pt2.guards import tensor_sizes
 
@@ -49,6 +50,11 @@ class EngineSpec:
         """The nodes that its layers are named after: the block's, then those in their bodies."""
         inner = (node.name for name in self.names for node in inner_ops(self.snapshot[name]))
         return (*self.names, *inner)
+
+    @property
+    def weights(self) -> list[Weight]:
+        _, names, _ = self.boundary
+        return [self.nodes[name].meta["weight"] for name in names]
 
     def network(self) -> Network:
         inputs, _, outputs = self.boundary
@@ -116,7 +122,7 @@ class EngineSpec:
             [self._call(node, number) for node in records],
             numbered_symbols([*(self.snapshot[name].value for name in number), *in_bodies]),
             [variant.profile(name) for variant in self.variants for name in inputs],
-            [self.nodes[name].meta["weight"].digest for name in weights],
+            [weight.digest for weight in self.weights],
             [number[name] for name in outputs],
             (self.converter_code, self.library.title, target_gpu(), allows_tf32()),
         )

@@ -38,6 +38,11 @@ class Checksum:
         return all(torch.equal(sums, other._sums[device]) for device, sums in self._sums.items())
 
 
+def sums_of(content: torch.Tensor) -> torch.Tensor:
+    """The checksum of bytes that start at a whole word."""
+    return torch.cat(_sums(content))
+
+
 def _tables(contents: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     pile, size = [], 0
     for content in contents:

@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from compiler.base.cache import digest
 from compiler.base.errors import InputError, first_line
 from compiler.program import live_tensors
+from compiler.program.live_content import LiveContent, contents_of
 from compiler.program.modes import compiling_modes
 from compiler.program.private import tree_functions
 from compiler.program.private_dims import dim_names
@@ -54,9 +55,11 @@ class LiveProgram:
         with compiling_modes():
             tensors = self._tensors()
             self._check_types(tensors)
-            digests = {path: live_tensors.digest_of(x) for path, x in tensors.items()}
+            contents = contents_of(filter(_is_raw, tensors.values()))
+            digests = {path: _digest(x, contents.get(id(x))) for path, x in tensors.items()}
             if self._archive is None or digests != self._digests or not self._archive.is_intact():
-                self._archive, self._digests = self._new_archive(tensors, digests), digests
+                self._archive = self._new_archive(tensors, contents, digest(self._members, digests))
+                self._digests = digests
         return self._archive
 
     def _tensors(self) -> dict[str, torch.Tensor]:
@@ -71,23 +74,27 @@ class LiveProgram:
                     f"exported, and is now {_type(tensor)}. Open the model again."
                 )
 
-    def _new_archive(self, tensors: Tensors, digests: Mapping[str, str]) -> MemoryArchive:
-        members = _Members(self.path, self._members)
+    def _new_archive(
+        self, tensors: Tensors, contents: Mapping[int, LiveContent], identity: str
+    ) -> MemoryArchive:
+        members = _Members(self.path, self._members, contents)
         for folder, held in self._folders.items():
-            entries = {path: members.add(folder, tensors[path], digests[path]) for path in held}
+            entries = {path: members.add(folder, tensors[path]) for path in held}
             members.whole[index_of(folder)] = json.dumps({"config": entries}).encode()
         members.whole[f"extra/{ADDRESSES}"] = addresses_of(tensors)
-        identity = digest(self._members, digests)
-        return MemoryArchive(Contents(self.path, identity, members.sizes(), members.read))
+        sizes, digests = members.sizes(), members.digests()
+        return MemoryArchive(Contents(self.path, identity, sizes, members.read, digests))
 
 
 class _Members:
-    def __init__(self, path: Path, whole: Mapping[str, bytes]) -> None:
-        self.path, self.whole = path, dict(whole)
-        self._live: dict[str, tuple[torch.Tensor, str]] = {}
+    def __init__(
+        self, path: Path, whole: Mapping[str, bytes], contents: Mapping[int, LiveContent]
+    ) -> None:
+        self.path, self.whole, self._contents = path, dict(whole), contents
+        self._live: dict[str, LiveContent] = {}
         self._names: dict[tuple[str, int], str] = {}
 
-    def add(self, folder: str, tensor: torch.Tensor, its_digest: str) -> dict[str, Any]:
+    def add(self, folder: str, tensor: torch.Tensor) -> dict[str, Any]:
         """Its entry in the index. Tied weights share a member."""
         fresh = f"{MEMBER_PREFIXES[folder]}{len(self._names)}"
         name = self._names.setdefault((folder, id(tensor)), fresh)
@@ -98,7 +105,7 @@ class _Members:
         elif live_tensors.has_no_data(tensor):
             self.whole[member] = b""
         else:
-            self._live[member], record["storage_offset"] = (tensor, its_digest), {"as_int": 0}
+            self._live[member], record["storage_offset"] = self._contents[id(tensor)], {"as_int": 0}
         return {
             "path_name": name,
             "is_param": isinstance(tensor, torch.nn.Parameter),
@@ -107,20 +114,29 @@ class _Members:
         }
 
     def sizes(self) -> dict[str, int]:
-        live = {name: live_tensors.span_bytes(x) for name, (x, _) in self._live.items()}
+        live = {name: content.size for name, content in self._live.items()}
         return {name: len(content) for name, content in self.whole.items()} | live
+
+    def digests(self) -> dict[str, str]:
+        return {name: content.digest for name, content in self._live.items()}
 
     def read(self, name: str) -> bytes | memoryview:
         if name in self.whole:
             return self.whole[name]
-        tensor, its_digest = self._live[name]
-        content = live_tensors.copy_of_span(tensor)
-        if live_tensors.digest_of(tensor) != its_digest:
+        if (content := self._live[name].copy()) is None:
             raise InputError(
                 f"The weights of {self.path} changed while trtviz was reading them. Try again "
                 "when nothing writes to them."
             )
         return content
+
+
+def _is_raw(tensor: torch.Tensor) -> bool:
+    return live_tensors.is_plain(tensor) and not live_tensors.has_no_data(tensor)
+
+
+def _digest(tensor: torch.Tensor, content: LiveContent | None) -> str:
+    return digest(content.layout, content.digest) if content else live_tensors.digest_of(tensor)
 
 
 def _fixed_members(program: ExportedProgram) -> dict[str, bytes]:

@@ -59,7 +59,7 @@ def digest_of(tensor: torch.Tensor) -> str:
     """Changes whenever the elements do. They are read each time, and copied if on a GPU."""
     digest = hashlib.sha256()
     for part in map(as_plain, inner_tensors(tensor)):
-        digest.update(repr(_layout(part)).encode())
+        digest.update(repr(layout_of(part)).encode())
         if part.is_cpu and part.numel():
             digest.update((ctypes.c_char * span_bytes(part)).from_address(part.data_ptr()))
         else:
@@ -67,5 +67,5 @@ def digest_of(tensor: torch.Tensor) -> str:
     return digest.hexdigest()
 
 
-def _layout(tensor: torch.Tensor) -> Hashable:
+def layout_of(tensor: torch.Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()

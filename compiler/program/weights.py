@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import torch
 
 from compiler.base.errors import InputError
 from compiler.program.blocks import are_blocks
+from compiler.program.host_bytes import digest_of_bytes, new_bytes
 from compiler.program.overlap import Region
 from compiler.program.quantized_ops import dequantize
 from compiler.pt2.archive import Archive
 from compiler.pt2.exported import Stored
+from compiler.pt2.memory_archive import MemoryArchive
 
 SMALL = 4096
 """Elements up to which a weight is kept in memory once it has been read."""
@@ -28,6 +30,7 @@ class Weight:
     ) -> None:
         self.dtype, self.shape, self._read = dtype, torch.Size(shape), read
         self._kept: torch.Tensor | None = None
+        self._is_held = False
 
     @staticmethod
     def of(tensor: torch.Tensor) -> Weight:
@@ -40,7 +43,7 @@ class Weight:
     def tensor(self) -> torch.Tensor:
         """The content, on the CPU. Never write to it."""
         tensor = self._read() if self._kept is None else self._kept
-        if self.is_small:
+        if self.is_small or self._is_held:
             self._kept = tensor
         return tensor
 
@@ -55,7 +58,7 @@ class Weight:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(raw_bytes(self.tensor())).hexdigest()
+        return digest_of_bytes(raw_bytes(self.tensor()))
 
 
 class QuantizedWeight(Weight):
@@ -74,6 +77,22 @@ class QuantizedWeight(Weight):
         return dequantize(self.levels.tensor(), self.scale.tensor(), zero_point, self.dtype)
 
 
+@contextmanager
+def reading_once(weights: Iterable[Weight]) -> Iterator[None]:
+    """Within the block, each of these stays in memory once it has been read.
+
+    Quantized ones do not, since they read as several times what an engine holds of them.
+    """
+    held = [w for w in weights if not (w.is_small or w._is_held or isinstance(w, QuantizedWeight))]
+    for weight in held:
+        weight._is_held = True
+    try:
+        yield
+    finally:
+        for weight in held:
+            weight._is_held, weight._kept = False, None
+
+
 class WeightsMissing(InputError):
     """A weight cannot be had: it is on the meta device, or damaged. Lowering goes on without."""
 
@@ -88,7 +107,18 @@ class WeightStore:
         is_held = stored.device != "meta" and 0 not in region.shape
         if is_held and region.end > self._size(stored):
             raise self._misshapen(stored)
-        return Weight(dtype, region.shape, lambda: self._read(stored, dtype, region))
+        weight = Weight(dtype, region.shape, lambda: self._read(stored, dtype, region))
+        is_in_order = region.strides == _contiguous_strides(region.shape)
+        if is_in_order and (live := self._as_live_member(stored, region)):
+            weight.digest = live.contents.digests[stored.member]
+        return weight
+
+    def _as_live_member(self, stored: Stored, region: Region) -> MemoryArchive | None:
+        """The archive, if the weight is the whole of a member that is a live tensor."""
+        archive = self.archive
+        if not (isinstance(archive, MemoryArchive) and stored.member in archive.contents.digests):
+            return None
+        return archive if (region.start, region.end) == (0, self._size(stored)) else None
 
     def _size(self, stored: Stored) -> int:
         member = self.archive.member(stored.member)
@@ -105,14 +135,24 @@ class WeightStore:
             )
         if min(region.start, *region.shape, *region.strides, 0) < 0:
             raise self._misshapen(stored)
-        content = torch.empty(region.end - region.start, dtype=torch.uint8, device="cpu")
         try:
-            self.archive.read_into(stored.member, region.start, content.numpy().data)
-            return content.view(dtype).as_strided(region.shape, region.strides)
+            return self._bytes(stored, region).view(dtype).as_strided(region.shape, region.strides)
         except InputError as error:
             raise WeightsMissing(str(error)) from error
         except (RuntimeError, ValueError, TypeError) as error:
             raise self._misshapen(stored) from error
+
+    def _bytes(self, stored: Stored, region: Region) -> torch.Tensor:
+        live = self._as_live_member(stored, region)
+        copy = live.view(stored.member) if live else None
+        if copy is not None and not copy.readonly:  # it is read-only if another process sent it
+            return torch.frombuffer(copy, dtype=torch.uint8)
+        content = new_bytes(region.end - region.start)
+        if copy is None:
+            self.archive.read_into(stored.member, region.start, content.numpy().data)
+        else:
+            content.numpy().data[:] = copy
+        return content
 
     def _misshapen(self, stored: Stored) -> InputError:
         return self.archive.damaged(f"{stored.member} does not hold a {stored.value}")
@@ -124,9 +164,12 @@ def stored_region(stored: Stored) -> Region:
         getattr(torch, stored.value.dtype).itemsize,
         tuple(map(int, stored.value.shape)),
     )
-    contiguous = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    strides = tuple(map(int, stored.value.strides or contiguous))
+    strides = tuple(map(int, stored.value.strides or _contiguous_strides(shape)))
     return Region(stored.member, stored.offset * itemsize, shape, strides, itemsize)
+
+
+def _contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:

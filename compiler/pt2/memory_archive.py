@@ -23,6 +23,8 @@ class Contents(NamedTuple):
     sizes: Mapping[str, int]
     read: Callable[[str], bytes | memoryview] | None
     """Gives a member, or raises if it has changed. None on the way to another process."""
+    digests: Mapping[str, str] = {}
+    """Of the members that are a live tensor's bytes. Each read of one is a new copy."""
 
 
 class MemberWanted(NamedTuple):
@@ -50,11 +52,20 @@ class MemoryArchive(Archive):
     def is_intact(self) -> bool:
         return self._is_intact
 
+    def view(self, name: str) -> memoryview:
+        self._required(name)
+        assert self.contents.read is not None
+        try:
+            return memoryview(self.contents.read(name))
+        except InputError:
+            self._is_intact = False
+            raise
+
     def read(self, name: str) -> bytes:
-        return bytes(self._view(name))
+        return bytes(self.view(name))
 
     def read_into(self, name: str, start: int, buffer: memoryview) -> None:
-        buffer[:] = self._view(name)[start : start + len(buffer)]
+        buffer[:] = self.view(name)[start : start + len(buffer)]
 
     def read_bounded(self, name: str, limit: int) -> bytes:
         """Nothing here is packed, so no member is larger than what is in memory already."""
@@ -67,19 +78,10 @@ class MemoryArchive(Archive):
         """Write a .pt2 that torch can load too, with one member in memory at a time."""
         with zipfile.ZipFile(path, "w") as written:
             for name in self.members:
-                written.writestr(f"{PROGRAM}/{name}", self._view(name))
+                written.writestr(f"{PROGRAM}/{name}", self.view(name))
 
     def _refuse(self, name: str) -> bytes:
         raise InputError(f"{self.path} has been closed. Open it again.")
-
-    def _view(self, name: str) -> memoryview:
-        self._required(name)
-        assert self.contents.read is not None
-        try:
-            return memoryview(self.contents.read(name))
-        except InputError:
-            self._is_intact = False
-            raise
 
 
 def index_of(folder: str, program: str = PROGRAM) -> str:

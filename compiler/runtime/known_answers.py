@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from compiler.runtime.gpu import GpuEngine
+
+CPU = torch.device("cpu")
 POOL = 1_000_003
 """Larger inputs repeat their values. It is prime, so that no two rows are alike."""
 STRAY_SHARE = 1 / 32
@@ -30,12 +33,14 @@ class SeededInput(NamedTuple):
     seed: int | None
     """With none, integers count upwards."""
 
-    def value(self) -> Any:
+    def value(self, device: torch.device = CPU) -> Any:
+        """One that repeats its values is made on ``device``, which spares copying it there."""
         if not self.dtype:
             return self.low
         dtype, count = getattr(torch, self.dtype), math.prod(self.shape)
         pool = torch.from_numpy(self._numbers(min(count, POOL), dtype.is_floating_point))
-        return pool.to(dtype).repeat(-(-count // POOL))[:count].reshape(self.shape)
+        pool = pool.to(dtype).to(device if count > POOL else CPU)
+        return pool.repeat(-(-count // POOL))[:count].reshape(self.shape)
 
     def _numbers(self, count: int, are_floats: bool) -> Any:
         # NumPy promises never to change this generator's numbers; torch does not.
@@ -57,10 +62,10 @@ class Answer(NamedTuple):
     allowed: tuple[float, ...]
 
     def fault(self, result: Any) -> str:
-        tensor = torch.as_tensor(result).cpu()
+        tensor = torch.as_tensor(result)
         if tuple(tensor.shape) != self.shape:
             return f"has the shape {list(tensor.shape)}, not {list(self.shape)}"
-        found = tensor.reshape(-1)[list(self.positions)].double().tolist()
+        found = tensor.reshape(-1)[list(self.positions)].cpu().double().tolist()
         off = [
             (got, wanted)
             for got, wanted, allowed in zip(found, self.values, self.allowed)
@@ -80,7 +85,8 @@ class Probe(NamedTuple):
     answers: tuple[Answer, ...]
 
     def fault(self, run: Run) -> str:
-        results = run(*(seeded.value() for seeded in self.inputs))
+        device = run.workspace.device if isinstance(run, GpuEngine) else CPU
+        results = run(*(seeded.value(device) for seeded in self.inputs))
         faults = (answer.fault(result) for answer, result in zip(self.answers, results))
         return next((f"output {index} {fault}" for index, fault in enumerate(faults) if fault), "")
 

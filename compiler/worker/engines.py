@@ -1,6 +1,6 @@
 """From a block's specification to an engine that can be called."""
 
-from compiler.engine.builder import build_engine
+from compiler.engine.builder import storing_meanwhile
 from compiler.engine.spec import EngineSpec
 from compiler.graph.values import Value
 from compiler.runtime.emulated import EmulatedEngine
@@ -8,8 +8,8 @@ from compiler.runtime.gpu import GpuEngine
 
 
 def gpu_engine(spec: EngineSpec) -> GpuEngine:
-    plan = build_engine(spec).plan
-    return GpuEngine(spec.name, spec.library, plan, _outputs(spec), spec.key)
+    with storing_meanwhile(spec) as built:
+        return GpuEngine(spec.name, spec.library, built.plan, _outputs(spec), spec.key)
 
 
 def emulated_engine(spec: EngineSpec) -> EmulatedEngine:

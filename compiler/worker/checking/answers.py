@@ -17,6 +17,7 @@ from compiler.program.load import load_snapshot
 from compiler.program.program import Program
 from compiler.program.repeated_writes import NoOneAnswer
 from compiler.program.ties import choices_in
+from compiler.program.weights import reading_once
 from compiler.runtime.known_answers import (
     STRAY_SHARE,
     Answer,
@@ -41,7 +42,7 @@ FRAGILE_BITS = 1
 def known_answers(spec: EngineSpec) -> KnownAnswers:
     if (kept := cache.fetch("engines", f"{spec.key}-answers")) is not None:
         return decode_tests(bytes(kept))[""]
-    with full_precision():
+    with full_precision(), reading_once(spec.weights):
         tests = [_worked_out(variant) for variant in spec.variants]  # each has its own kernels
     probes = tuple(probe for test in tests for probe in test.probes)
     test = KnownAnswers(probes, "" if probes else tests[0].missing)
@@ -87,9 +88,12 @@ class _Block:
         raise problems[0]
 
     def _answers(self, inputs: Inputs) -> tuple[Answer, ...]:
-        values = [seeded.value() for seeded in inputs]
+        given = zip(self.spec.boundary.inputs, inputs, strict=True)
+        readers = self.parts.graph.users
+        values = [seeded.value() if readers[name] else None for name, seeded in given]
         results = _tensors(ExactRun(self.program).run(self.program, values).results)
         exact, starts = results[: self.parts.count], results[self.parts.count :]
+        self.parts.check_positions(exact, starts)
         if any(t.float().isnan().sum() * 2 > t.numel() for t in exact):
             raise NoOneAnswer("it gives NaN")
         is_fragile = self.chooses or any(t.numel() < FEW_ELEMENTS for t in exact)

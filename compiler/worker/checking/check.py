@@ -12,6 +12,7 @@ from compiler.engine.spec import EngineSpec
 from compiler.graph.bodies import with_inner_ops
 from compiler.partition.barrier_search import BarrierSearch
 from compiler.partition.costs import OptSizes
+from compiler.program.weights import reading_once
 from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.known_answers import KnownAnswers
 from compiler.runtime.passed_checks import recall_pass, record_pass
@@ -41,6 +42,11 @@ def can_check(settings: Settings) -> bool:
 
 
 def check_engine(spec: EngineSpec) -> Checked:
+    with reading_once(spec.weights):  # for the key, the answers and the network
+        return _checked(spec)
+
+
+def _checked(spec: EngineSpec) -> Checked:
     if (kept := recall_pass(spec.key)) is not None:
         return _outcome(spec, [spec.layer_names[index] for index in json.loads(kept)])
     test = known_answers(spec)

@@ -3,20 +3,25 @@
 from typing import Any
 
 import torch
-from torch import fx
+from torch import fx, ops
 
+from compiler.program.cache_update import UPDATE_CACHE
 from compiler.program.choices import RANKINGS, base_op
-from compiler.program.interpret import Values
+from compiler.program.fakes import dtype_name
+from compiler.program.interpret import Interpreter, Values
 from compiler.program.ops import arguments, op_name
 from compiler.program.program import Program
 from compiler.program.repeated_writes import NoOneAnswer, WritingOnce
-from compiler.worker.verifying.rounding import FP32_BITS, LOW, Rounding, bits_of
+from compiler.worker.verifying.rounding import FP32_BITS, LOW, MANTISSA_BITS, Rounding, bits_of
 
 MAX_REPEATED_STEPS = 200_000
 """On made-up values, a loop that depends on the data may never end."""
 HASH_FACTORS = (0x2545F491, 0x5BD1E995)
 LARGE = 2.0**15
 UNSET = ("empty", "new_empty")
+WEIGHT_POSITIONS = {ops.aten.linear.default: 1, ops.aten.embedding.default: 0}
+"""The operands that stay in their own dtype. In fp32, a copy would cost more than the op."""
+SLICE_ELEMENTS = 1 << 22
 
 
 class ExactRun(WritingOnce, Rounding):
@@ -30,11 +35,33 @@ class ExactRun(WritingOnce, Rounding):
         self._steps_left -= 1
         if self._steps_left < 0:
             raise NoOneAnswer("a loop does not end")
+        if node.target is UPDATE_CACHE:
+            return self._updated_cache(node, values)
         op = base_op(op_name(node.target))
         if "embedding_bag" in op and arguments(node).get("include_last_offset"):
             values = values | self._up_to_last_offset(node, values)
         result = super().evaluate(node, values)
         return torch.zeros_like(result) if op.startswith(UNSET) else result
+
+    def read(self, node: Any, values: Values) -> Any:
+        if node.op != "get_attr":
+            return super().read(node, values)
+        # Rounding weights would take most of the time. Rounding each result makes up for it.
+        weight = node.meta["weight"].tensor()
+        is_widened = weight.dtype in LOW and not _takes_as_stored(self._reader, node)
+        return weight.float() if is_widened else weight
+
+    def function_of(self, node: fx.Node) -> Any:
+        return _linear if node.target is ops.aten.linear.default else super().function_of(node)
+
+    def _updated_cache(self, node: fx.Node, values: Values) -> Any:
+        """In the cache's own dtype. It only moves values, and whatever reads them rounds them."""
+        operands: Any = node.args
+        cache, _, source = operands
+        if not (cache in values and source in values):
+            return super().evaluate(node, values)
+        stored = values[source].to(values[cache].dtype)
+        return Interpreter().evaluate(node, values | {source: stored})
 
     def _up_to_last_offset(self, node: fx.Node, values: Values) -> Values:
         """A made-up last offset is not the count of indices, and torch's kernels then disagree."""
@@ -61,12 +88,10 @@ class RoundedRun(ExactRun):
             return self._ranked_backwards(node, values)
         return super().evaluate(node, values)
 
-    def read(self, node: Any, values: Values) -> Any:
-        if node.op != "get_attr":
-            return super().read(node, values)
-        # Rounding weights would take most of the time. Rounding each result makes up for it.
-        weight = node.meta["weight"].tensor()
-        return weight.float() if weight.dtype in LOW else weight
+    def is_short_enough(self, node: fx.Node, dtype: torch.dtype) -> bool:
+        dtypes = _dtypes_at(node)
+        is_sole_low_dtype = dtypes & MANTISSA_BITS.keys() == {dtype_name(dtype)}
+        return is_sole_low_dtype and not self._fewer_bits
 
     def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
         dtypes = _dtypes_at(node)
@@ -86,6 +111,24 @@ class RoundedRun(ExactRun):
         last = (scores.numel() if axis is None or not scores.dim() else scores.size(axis)) - 1
         result = super().evaluate(node, values | {source: scores.flip(axes)})
         return last - result if isinstance(result, torch.Tensor) else (result[0], last - result[1])
+
+
+def _takes_as_stored(reader: fx.Node | None, weight: fx.Node) -> bool:
+    if reader is None or reader.target not in WEIGHT_POSITIONS:
+        return False
+    positions = [at for at, operand in enumerate(reader.args) if operand is weight]
+    return positions == [WEIGHT_POSITIONS[reader.target]]
+
+
+def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+    """Widens the weight some rows at a time."""
+    if weight.dtype not in LOW:
+        return ops.aten.linear(x, weight, bias)
+    if weight.dim() != 2 or weight.numel() <= SLICE_ELEMENTS:
+        return ops.aten.linear(x, weight.float(), bias)
+    slices = weight.split(max(1, SLICE_ELEMENTS // weight.shape[1]))
+    product = torch.cat([ops.aten.linear(x, rows.float()) for rows in slices], -1)
+    return product if bias is None else product + bias
 
 
 def _stored(node: fx.Node) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from compiler.base.errors import CheckFailed
 from compiler.graph.capturable import UPDATE_CACHE
 from compiler.graph.snapshot import Ref, Snapshot, output_node
 from compiler.program.cache_update import AXIS
@@ -21,8 +22,18 @@ class WrittenParts:
             _, start, results[at] = update.args
             results.append(start)
         output = output_node(results, name=block.output.name)
-        self.graph = Snapshot(block.name, (*block.nodes[:-1], output))
+        read = {name for node in (*block.nodes[:-1], output) for name in node.inputs}
+        unread = {update.name for update in self._updates.values()} - read
+        needed = (node for node in block.nodes[:-1] if node.name not in unread)
+        self.graph = Snapshot(block.name, (*needed, output))
         """It gives the new values in each cache's place. The starts follow ``count`` results."""
+
+    def check_positions(self, results: Sequence[Any], starts: Sequence[Any]) -> None:
+        """``graph`` leaves out the updates that it does not read, so they cannot refuse these."""
+        for (at, update), start in zip(self._updates.items(), starts, strict=True):
+            room = int(update.value.shape[AXIS]) - results[at].shape[AXIS]
+            if not 0 <= int(start) <= room:
+                raise CheckFailed(f"{update.name} writes outside its cache")
 
     def placed(self, answers: Sequence[Answer], starts: Sequence[Any]) -> tuple[Answer, ...]:
         """The answers for ``graph``, as answers for the block."""

@@ -62,7 +62,13 @@ class Rounding(Bounded):
             return [self._rounded(item) for item in value]
         if not (isinstance(value, torch.Tensor) and value.dtype in (torch.float32, *LOW)):
             return value
+        if self.is_short_enough(node, value.dtype):
+            return value.float()
         return self.shortened(node, value.float())
+
+    def is_short_enough(self, node: fx.Node, dtype: torch.dtype) -> bool:
+        """Whether ``shortened`` would change no value of this dtype."""
+        return False
 
     def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
         """A value that ``node`` reads or gives."""
