@@ -34,6 +34,25 @@ def test_variants(dtype):
     check(variants, *operands(2, 24, 320, dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_masks_of_keys_alone(dtype):
+    """Padding on either side, holes, and no key at all, in the forms that models give them."""
+    keys, everywhere = torch.arange(320), torch.ones(1, 1, 24, 1, dtype=torch.bool)
+    mask = torch.stack([keys < 100, keys > 290, keys % 130 == 129, keys < 0])[:, None, None]
+
+    def forms(query, key, value, mask):
+        bias = torch.where(mask, key[:, :1, None, :, 0], -torch.inf)
+        partly = mask & (torch.arange(24)[:, None] > 0)
+        masks = mask, mask.expand(-1, 4, 24, -1), everywhere & mask, bias, partly
+        return [attend(query, key, value, each) for each in masks]
+
+    inputs = *operands(4, 24, 320, dtype)[:3], mask
+    check(forms, *inputs)
+    graph = sole_source(forms, *inputs).snapshot
+    attentions = [node for node in graph.ops if "attention" in node.op]
+    assert [graph[node.inputs[3]].value.shape[2] for node in attentions] == [1, 1, 1, 1, 24]
+
+
 def test_dynamic():
     first, second = operands(2, 6, 9, torch.float16), operands(3, 11, 7, torch.float16)
     dynamic = (*[{0: ANY, 2: ANY}] * 3, {0: ANY, 1: ANY})

@@ -11,6 +11,7 @@ from torch import nn
 
 import trtviz
 from compiler.base import cache
+from compiler.program.private_cuda import ATTENTION, attend_by_cudnn
 from compiler.runtime.kernel_cache import Kernels
 from tests.support import export
 
@@ -279,3 +280,18 @@ def test_fused_layers_are_a_stage(path):
     assert {"conv2d", "relu"} <= {name for layer in fused.ops for name in layer.origin.nodes}
     assert len(fused.output.inputs) == 1
     assert all(layer.inputs and layer.value.dtype != "?" for layer in fused.ops)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mask_shape", [None, (1, 1200), (2, 1, 1, 1200)])
+def test_one_query_gets_cudnns_kernel_wherever_torch_ranks_it(mask_shape):
+    query = torch.randn(2, 8, 1, 64).half().cuda()
+    key, value = torch.randn(2, 2, 2, 1200, 64).half().cuda()
+    mask = mask_shape and torch.randn(mask_shape).half().cuda()
+    operands, options = (query, key, value, mask), {"scale": 0.2, "enable_gqa": True}
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = ATTENTION(*operands, **options)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        actual = attend_by_cudnn(*operands, **options)
+    torch.testing.assert_close(actual, expected, atol=2e-3, rtol=1e-2)
+    assert profile.events()[0].name == "aten::_scaled_dot_product_cudnn_attention"

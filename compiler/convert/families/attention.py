@@ -42,7 +42,12 @@ def attention(
     bias = _additive(mask, query.dtype)
     if is_causal:
         bias = bias + _causal_bias(query, key)
-    return _without_empty_rows(_attend(query, key, value, bias), bias)
+    # A query that may see no key gives zeros, not NaN. Neither cure breaks up the fusion.
+    is_empty = reduce(bias, "MAX", [-1], keepdim=True).equals(-math.inf)
+    if _is_for_every_query(bias, query):
+        # This one takes no kernel of its own, since the fused kernel gets a copy of the values.
+        return _attend(query, key, net.where(is_empty, 0, value), net.where(is_empty, 0, bias))
+    return net.where(is_empty, 0, _attend(query, key, value, bias))
 
 
 @converter(aten._scaled_dot_product_flash_attention_for_cpu)
@@ -143,7 +148,6 @@ def _causal_bias(query: Tensor, key: Tensor, diagonal: Operand = 0) -> Tensor:
     return _additive(columns < rows + (diagonal + 1), query.dtype)
 
 
-def _without_empty_rows(y: Tensor, bias: Tensor) -> Tensor:
-    """A query that may see no key gives zeros, not NaN. Mending it last leaves the fusion whole."""
-    is_empty = reduce(bias, "MAX", [-1], keepdim=True).equals(-math.inf)
-    return y.network.where(is_empty, 0, y)
+def _is_for_every_query(bias: Tensor, query: Tensor) -> bool:
+    """Whether several queries share one row of the mask. One alone reads the values in place."""
+    return bias.rank > 1 and bias.shape[-2] == 1 and query.shape[-2] > 1

@@ -4,6 +4,7 @@ from torch import fx
 
 from compiler.lowering.passes.remove_mutation.strides import reinterprets
 from compiler.lowering.rewriting.asserts import settle_asserts
+from compiler.lowering.rewriting.attention_masks import shrink_masks
 from compiler.lowering.rewriting.noops import CANDIDATES, COPIES, is_identity
 from compiler.program.ops import (
     arguments,
@@ -19,6 +20,7 @@ from compiler.program.program import Program
 
 def clean_up(program: Program) -> None:
     settle_asserts(program)
+    shrink_masks(program)
     _drop_last_draws(program)
     program.rewrite(_unless_copy, *(f"aten.{name}" for name in CANDIDATES - COPIES))
     needed = _fresh_results(program)
