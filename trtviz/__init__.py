@@ -8,7 +8,8 @@ from trtviz.version import VERSION as __version__
 # Each name is imported when it is first used: some need torch, which the terminal UI never loads.
 _HOMES = {
     # Functions, sessions, settings and errors
-    "trtviz.api": ("open", "compile", "load", "verify", "bisect", "export", "view"),
+    "trtviz.api": ("open", "compile", "verify", "bisect", "export", "view"),
+    "trtviz.loading": ("load",),
     "trtviz.session.session": ("Session",),
     "trtviz.profiling": ("profile", "tune"),
     "compiler.settings.options": ("Settings",),
@@ -139,8 +140,9 @@ if TYPE_CHECKING:
     from compiler.settings.options import Settings
     from compiler.settings.targets import Abilities
     from trtviz import numerics, shaping
-    from trtviz.api import bisect, compile, export, load, open, verify, view
+    from trtviz.api import bisect, compile, export, open, verify, view
     from trtviz.bisection.result import Bisection, Culprit
+    from trtviz.loading import load
     from trtviz.profiling import profile, tune
     from trtviz.session.executors import Cancelled
     from trtviz.session.session import Session

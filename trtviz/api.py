@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from compiler.base.errors import InputError
 from compiler.protocol.results import Verification
 from compiler.settings.options import Settings
+from trtviz.loading import load as load
 from trtviz.session.built_folder import is_built_folder, verify_folder
 from trtviz.session.model_source import LiveModel
 from trtviz.session.saved_graphs import require_whole_model
@@ -72,18 +73,6 @@ def compile(
     with Session(source, settings, in_process=True) as session:
         require_whole_model(session.archive, "make one module of them")
         return compile_archive(session.archive, session.settings, observers)
-
-
-def load(folder: PathLike, *, check: bool = True) -> CompiledModule:
-    """The module that ``trtviz build -o folder`` wrote. It needs no ``.pt2``.
-
-    The first time on each GPU and driver, it refuses an engine that fails its known-answer test.
-    """
-    from compiler.program.modes import compiling_modes
-    from compiler.runtime.package import load_package
-
-    with compiling_modes():
-        return load_package(Path(folder), check)
 
 
 def verify(

@@ -1,16 +1,20 @@
 """Loading a built folder as a module."""
 
+import os
 import shlex
 import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
 from compiler.base.errors import CheckFailed, InputError
 from compiler.base.files import safe_filename
-from compiler.device.gpus import device_of, gpu_mismatch, gpu_problem
+from compiler.device.gpus import device_of, driver_version, gpu_mismatch, gpu_problem
 from compiler.device.library import Library, load_library
 from compiler.graph.snapshot import Node, Snapshot
+from compiler.program.host_bytes import new_bytes
 from compiler.program.ops import Engine
 from compiler.program.weights import Weight
 from compiler.runtime.engines import RunFailed
@@ -25,6 +29,8 @@ from compiler.runtime.manifest import (
 )
 from compiler.runtime.module import CompiledModule
 from compiler.runtime.passed_checks import recall_pass, record_pass
+
+READERS = 4
 
 
 def load_package(folder: Path, check: bool = True) -> CompiledModule:
@@ -50,13 +56,12 @@ class _Package:
 
     def module(self, check: bool) -> CompiledModule:
         calls = [node for node in self.graph.ops if node.is_engine_call]
-        plans = {call.name: self._read(f"{call.name}.engine") for call in calls}
-        library = self._library() if calls else None
+        plans, library = self._plans_and_library(calls) if calls else ({}, None)
         engines = sharing_memory(
             self._engine(call, plans.pop(call.name), library) for call in calls if library
         )
         if check and CHECKS in self.manifest.files:
-            for name, test in decode_tests(self._read(CHECKS)).items():
+            for name, test in decode_tests(bytes(self._read(CHECKS))).items():
                 self._check(name, engines[name], test)
         signature, ranges = self.manifest.signature, self.manifest.ranges
         device = device_of("emulator" if gpu_problem() else "gpu")
@@ -64,6 +69,17 @@ class _Package:
         return CompiledModule(
             self.graph, self._weight, engines, signature, ranges, device, cuda_graphs=graphs
         )
+
+    def _plans_and_library(self, calls: Sequence[Node]) -> tuple[dict[str, memoryview], Library]:
+        """The files are read while TensorRT and CUDA start. A damaged one is reported first."""
+        with ThreadPoolExecutor(READERS) as pool:
+            reads = {call.name: pool.submit(self._read, f"{call.name}.engine") for call in calls}
+            pool.submit(driver_version)  # the check asks for it, and the answer is kept
+            try:
+                library = self._library()
+            finally:
+                plans = {name: read.result() for name, read in reads.items()}
+        return plans, library
 
     def _library(self) -> Library:
         built_with, built_for = self.manifest.library, self.manifest.gpu
@@ -79,9 +95,11 @@ class _Package:
             raise InputError(f"The engines in {self.folder} need a GPU: {problem}")
         if mismatch := gpu_mismatch(built_for):
             raise InputError(f"{self.folder} {mismatch} {self.rebuild}")
+        if torch.cuda.is_available():
+            torch.empty(1, device="cuda")  # starts CUDA on the device, which takes a while
         return library
 
-    def _engine(self, call: Node, plan: bytes, library: Library) -> GpuEngine:
+    def _engine(self, call: Node, plan: memoryview, library: Library) -> GpuEngine:
         key = f"{self.manifest.files[f'{call.name}.engine']}:{len(plan)}"
         try:
             return GpuEngine(call.name, library, plan, call.value.items, key)
@@ -101,17 +119,17 @@ class _Package:
         record_pass(*identity)
 
     def _weight(self, node: Node) -> Weight:
-        data, dtype = (
-            bytearray(self._read(self.weight_files[node.name])),
-            getattr(torch, node.value.dtype),
-        )
+        data, dtype = self._read(self.weight_files[node.name]), getattr(torch, node.value.dtype)
         flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
         return Weight.of(flat.reshape([int(size) for size in node.value.shape]))
 
-    def _read(self, name: str) -> bytes:
+    def _read(self, name: str) -> memoryview:
+        """Into memory of its own. A mapping could change after its checksum was taken."""
         path = self.folder / safe_filename(name)
         try:
-            data = path.read_bytes()
+            with path.open("rb") as stream:
+                room = new_bytes(os.fstat(stream.fileno()).st_size).numpy().data
+                data = room[: stream.readinto(room)]
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. {self.rebuild}") from error
         if zlib.crc32(data) != self.manifest.files[name]:

@@ -115,3 +115,8 @@ def test_loading_imports_no_pass_and_no_converter(tmp_path):
         "assert not found, found",
         tmp_path / "built",
     )
+
+
+def test_loading_imports_nothing_of_sessions():
+    script = "import sys, trtviz; trtviz.load; assert 'trtviz.session.session' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
