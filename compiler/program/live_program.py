@@ -20,6 +20,7 @@ from compiler.program.private_dims import dim_names
 from compiler.program.private_serializing import members_without_tensors, tensor_record
 from compiler.program.shared_weights import ADDRESSES, addresses_of
 from compiler.pt2.dim_names import DIM_NAMES
+from compiler.pt2.exported import collector_paused
 from compiler.pt2.memory_archive import (
     SAMPLE_INPUTS,
     WEIGHT_FOLDERS,
@@ -141,7 +142,7 @@ def _digest(tensor: torch.Tensor, content: LiveContent | None) -> str:
 
 def _fixed_members(program: ExportedProgram) -> dict[str, bytes]:
     try:
-        with compiling_modes():
+        with compiling_modes(), collector_paused():
             members = members_without_tensors(program)
             inputs = program.example_inputs and _in_tuples(*program.example_inputs)
             members[SAMPLE_INPUTS] = _pickled(inputs) if inputs else b""
