@@ -79,9 +79,10 @@ def _verified(session, settings):
     start = time.perf_counter()
     try:
         result = session.verify(settings)
-        logs = [line for engine in session.build(settings) for line in engine.log]
+        engines = session.build(settings)
     except Exception as error:
         return {"error": first_line(error)[:400]}
+    logs = [line for engine in engines for line in engine.log]
     worst = max(result.outputs, key=lambda output: (not output.passed, output.max_abs_error))
     return {
         "passed": result.passed,
@@ -90,6 +91,10 @@ def _verified(session, settings):
         "atol": worst.atol,
         "max_error": worst.max_abs_error,
         "mended": sorted({line.partition(" in ")[0] for line in logs if "Built again" in line}),
+        "cause": worst.cause,
+        "checks": {
+            "refused" if e.fault else e.check: e.message for e in engines if e.fault or e.check
+        },
         "seconds": round(time.perf_counter() - start, 1),
     }
 

@@ -26,6 +26,21 @@ def lines(rows):
     yield f"\nOf {len(rows)} tries, {len(rows) - len(exported)} gave no export."
     yield f"Of the {len(exported)} exports, {sum(map(_is_one_engine, exported))} are one engine.\n"
     yield from sorted(others)
+    yield from _checks(exported)
+
+
+def _checks(rows):
+    """What the known-answer test said, which only runs on a GPU."""
+    runs = [
+        (row["name"], p, row.get(p, {}).get("checks")) for row in rows for p in row["precisions"]
+    ]
+    said = [(name, p, *check) for name, p, checks in runs if checks for check in checks.items()]
+    if said:
+        counts = Counter(status for _, _, status, _ in said)
+        yield f"\nThe check: {', '.join(f'{n} {status}' for status, n in counts.items())}.\n"
+    for name, precision, status, message in sorted(said):
+        if status != "passed":
+            yield f"{name}, {precision}: {status}: {message}"
 
 
 def _is_one_engine(row):
@@ -39,5 +54,6 @@ def _outcome(row, precision):
     if "error" in result:
         return "error", result["error"]
     has_peer = precision == "fp16" and "autocast_error" in row
-    torchtrt = f"; torch.autocast is off by {row['autocast_error']:.3g}" if has_peer else ""
-    return "passes" if result["passed"] else "differs", result["worst"] + torchtrt
+    beside = f"; torch.autocast is off by {row['autocast_error']:.3g}" if has_peer else ""
+    detail = f"[{result.get('cause')}] {result['worst']}{beside}"
+    return "passes" if result["passed"] else "differs", detail
