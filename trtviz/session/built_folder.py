@@ -1,6 +1,7 @@
 """Verifying a built folder: its own engines and weights, against the model that it came from."""
 
 import os
+import shlex
 from pathlib import Path
 
 from compiler.base.errors import InputError
@@ -24,10 +25,17 @@ def verify_folder(folder: Path, settings: Settings, progress: Progress = silent)
     model = Path(settings.reference) if settings.reference else model_of(folder)
     with Session(model, settings.replace(reference="")) as session:
         result = session.run(VerifyBuilt(folder), progress)
-    if not unused:
-        return result
-    warning = f"{folder} is verified as it was built, so {', '.join(unused)} did not change it."
-    return result._replace(warnings=(*result.warnings, warning))
+    warnings = list(result.warnings)
+    if unused:
+        flags = ", ".join(unused)
+        warnings.append(f"{folder} is verified as it was built, so {flags} did not change it.")
+    if not result.passed:
+        command = shlex.join(["trtviz", "verify", str(model), *read_manifest(folder).flags])
+        warnings.append(
+            f"For the cause, run this with the same inputs: {command}. If that passes, {folder} "
+            "was built from another version of the model, or with other kernels: build it again."
+        )
+    return result._replace(warnings=tuple(warnings))
 
 
 def model_of(folder: Path) -> Path:
