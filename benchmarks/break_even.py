@@ -8,6 +8,8 @@ or for attention, the figures in compiler/convert/attention_cost.py.
 import argparse
 import importlib.util
 import math
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 
 import torch
@@ -146,7 +148,7 @@ KINDS = {
 }
 
 
-def milliseconds(loaded, settings, inputs):
+def milliseconds(loaded, settings, inputs, turn):
     runner = pick_runner(settings)
     given = [x.cuda() for x in inputs] if runner == "gpu" else inputs
     try:
@@ -154,18 +156,30 @@ def milliseconds(loaded, settings, inputs):
         if runner != "gpu":
             module(*given)
             return "ran"
-        return f"{measure(lambda: module.run(given), SECONDS).median:.3f}"
+        with turn:
+            return f"{measure(lambda: module.run(given), SECONDS).median:.3f}"
     except (TrtvizError, torch.OutOfMemoryError) as error:
         return f"failed: {str(error).splitlines()[0][:80]}"
 
 
-def compare(model, inputs, runner):
+def compare(model, inputs, runner, turn):
     """Where the op runs by default, its time in the engine, and its time in PyTorch."""
     default = Settings(min_block_size=1, runner=runner)
     loaded = LoadedModel(export(model, *inputs), default)
     ways = (default.replace(max_extra_work=scale) for scale in (math.inf, 0))
     choice = "PyTorch" if loaded.partition(default).reasons else "engine"
-    return choice, *(milliseconds(loaded, settings, inputs) for settings in ways)
+    return choice, *(milliseconds(loaded, settings, inputs, turn) for settings in ways)
+
+
+def row(runner, turn, case):
+    kind, sizes = case
+    if "roi_align" in kind and not importlib.util.find_spec("torchvision"):
+        return f"| {kind} | needs torchvision | | | |"
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    make, names, _ = KINDS[kind]
+    model, *inputs = make(*sizes)
+    return f"| {kind} | {names} = {sizes} | {' | '.join(compare(model, inputs, runner, turn))} |"
 
 
 def main():
@@ -174,22 +188,20 @@ def main():
     parser.add_argument(
         "--smoke", action="store_true", help="run each kind's first size on the emulator, untimed"
     )
+    parser.add_argument("--jobs", type=int, default=1, help="they take turns at being timed")
     options = parser.parse_args()
     if not (options.smoke or torch.cuda.is_available()):
         parser.error("timing needs a GPU. Pass --smoke to try the cases without one.")
     print(
         "| Kind | Sizes | By default | In the engine, ms | In PyTorch, ms |\n" + "| --- " * 5 + "|"
     )
-    for kind in options.kinds:
-        if "roi_align" in kind and not importlib.util.find_spec("torchvision"):
-            print(f"| {kind} | needs torchvision | | | |")
-            continue
-        make, names, cases = KINDS[kind]
-        for sizes in cases[:1] if options.smoke else cases:
-            torch.manual_seed(0)
-            model, *inputs = make(*sizes)
-            found = compare(model, inputs, "emulator" if options.smoke else "gpu")
-            print(f"| {kind} | {names} = {sizes} | {' | '.join(found)} |", flush=True)
+    count, runner = (1, "emulator") if options.smoke else (None, "gpu")
+    cases = [(kind, sizes) for kind in options.kinds for sizes in KINDS[kind][2][:count]]
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(options.jobs, context) as pool:
+        row_of = partial(row, runner, manager.Lock())
+        for done in as_completed([pool.submit(row_of, case) for case in cases]):
+            print(done.exception() or done.result(), flush=True)
 
 
 if __name__ == "__main__":
