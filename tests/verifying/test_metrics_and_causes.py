@@ -182,8 +182,9 @@ def test_a_built_folder_is_verified_as_it_is(tmp_path, capfd, monkeypatch):
     assert main(command) == 2
     assert "--reference" in capfd.readouterr().err
     assert main([*command, "--reference", str(other)]) == 1
-    data = json.loads(capfd.readouterr().out)
+    printed = capfd.readouterr()
+    data = json.loads(printed.out)
     assert (data["cases"][0]["shapes"], data["outputs"][0]["label"]) == ([[8, 16]], "output")
-    assert f"trtviz verify {other} --min-block-size 99." in data["warnings"][-1]
+    assert f"trtviz verify {other} --min-block-size 99" in printed.err
     (tmp_path / built.name).symlink_to(built)
     assert main(command) == 0
