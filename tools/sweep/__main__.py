@@ -5,50 +5,19 @@ that an fp32 failure is a fault and not rounding.
 """
 
 import argparse
-import importlib
 import json
 import math
-import multiprocessing
 import os
-import tempfile
 import time
 import warnings
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check breaks CUDA in forked children
-
-import torch
 
 from tools.sweep import families, summary
-from tools.sweep.examine import Task, work
-
-SLOW_IMPORTS = {"transformers": "transformers.modeling_utils"}
-
-
-class Job:
-    def __init__(self, task, target):
-        self.task, self.start = task, time.monotonic()
-        self.folder = tempfile.TemporaryDirectory()
-        arguments = task, Path(self.folder.name), target
-        self.process = multiprocessing.get_context("fork").Process(target=work, args=arguments)
-        self.process.start()
-
-    @property
-    def seconds(self):
-        return time.monotonic() - self.start
-
-    def end(self):
-        """Stop the process if it still runs, and give its row."""
-        is_late = self.process.is_alive()
-        self.process.kill()
-        self.process.join()
-        with self.folder:
-            row = json.loads(Path(self.folder.name, "row").read_text())
-        if self.process.exitcode:
-            row["error"] = "too slow" if is_late else f"died with {self.process.exitcode}"
-        return row | {"precisions": self.task.precisions, "seconds": round(self.seconds, 1)}
+from tools.sweep.examine import Task
+from tools.sweep.workers import Worker
 
 
 def _options():
@@ -76,23 +45,18 @@ def _tasks(options):
         yield Task(name, options.dynamic, () if options.no_verify else precisions)
 
 
-def _warm_up(tasks):
-    """What the parent has imported, no child needs to."""
-    for library in {task.name.partition(".")[0] for task in tasks}:
-        importlib.import_module(SLOW_IMPORTS.get(library, library))
-    importlib.import_module("compiler.worker.jobs.verify")
-    torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),))
-
-
 def _run(waiting, options):
-    end, running = time.monotonic() + options.seconds, []
-    while running or (waiting and time.monotonic() < end):
-        while waiting and len(running) < options.jobs and time.monotonic() < end:
-            running.append(Job(waiting.pop(0), options.target))
+    end, busy, idle = time.monotonic() + options.seconds, [], []
+    while busy or (waiting and time.monotonic() < end):
+        while waiting and len(busy) < options.jobs and time.monotonic() < end:
+            busy.append(idle.pop() if idle else Worker(options.target))
+            busy[-1].begin(waiting.pop(0))
         time.sleep(0.05)
-        for job in [j for j in running if not j.process.is_alive() or j.seconds > options.limit]:
-            running.remove(job)
-            yield job.end()
+        for worker in [w for w in busy if w.is_done or w.seconds > options.limit]:
+            busy.remove(worker)
+            yield worker.end()
+            if not worker.is_spent:
+                idle.append(worker)
 
 
 def _rows(path):
@@ -104,7 +68,6 @@ def main():
     options = _options()
     done = {(row["name"], row["dynamic"]) for row in _rows(options.out)}
     waiting = [task for task in _tasks(options) if (task.name, task.dynamic) not in done]
-    _warm_up(waiting)
     with options.out.open("a") as out:
         for row in _run(waiting, options):
             print(json.dumps(row), file=out, flush=True)
@@ -113,4 +76,5 @@ def main():
         print(f"{len(waiting)} models were not started. Run the same command to go on.")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,10 @@
-"""What is found out about one model. It runs in a process of its own, which may die at any step."""
+"""What is found out about one model. Its process may die at any step."""
 
+import gc
 import json
 import os
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -31,18 +33,30 @@ class Record:
         self.path.write_text(json.dumps(self.row))
 
 
-def work(task, folder, target):
+def serve(pipe, target):
+    """After each model, says whether this process is fit for another."""
+    warnings.simplefilter("ignore")
+    while True:
+        row = _work(*pipe.recv(), target)
+        torch.compiler.reset()
+        gc.collect()
+        results = [row, *(row.get(precision, {}) for precision in ("fp32", "fp16"))]
+        pipe.send(row["step"] == "export" or not any("error" in result for result in results))
+
+
+def _work(task, folder, target):
     os.environ["TRTVIZ_CACHE_DIR"] = str(folder / "cache")
     log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT)
     for stream in (1, 2):
         os.dup2(log, stream)
+    os.close(log)
     record = Record(folder / "row", task)
     try:
         _examine(task, folder, target, record)
         record.enter("done")
     except Exception as error:
         record.enter(record.row["step"], error=first_line(error)[:400])
-    os._exit(0)
+    return record.row
 
 
 def _examine(task, folder, target, record):
