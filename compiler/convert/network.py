@@ -15,6 +15,7 @@ from compiler.convert.registry import Decline
 from compiler.convert.tensor import Operand, Tensor
 from compiler.convert.workarounds.hazards import Padding
 from compiler.convert.workarounds.padding_guard import guard_operands, padding_after
+from compiler.convert.workarounds.stack_guard import guard_stack
 from compiler.convert.workarounds.view_guard import guard_inputs, guard_output
 from compiler.device.dtypes import TORCH_DTYPES, TRT_DTYPES
 from compiler.device.library import Library
@@ -72,7 +73,7 @@ class Network:
         given = guard_operands(kind, guard_inputs(kind, args, attributes))
         y = self.output(self.layer(kind, *given, **attributes))
         y.hazards.padding = padding_after(kind, given)
-        return guard_output(kind, given, attributes, y)
+        return guard_stack(kind, given, attributes, guard_output(kind, given, attributes, y))
 
     def layer(
         self, kind: str, *args: Any, inputs: Mapping[int, Tensor] | None = None, **attributes: Any

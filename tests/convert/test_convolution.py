@@ -3,7 +3,10 @@ import torch
 from torch import nn, randn
 from torch.nn import functional
 
+from compiler.device.kernels import kernels_in
+from compiler.engine.builder import build_engine
 from tests.convert.layer_cases import ANY, Each, check, check_resizable, reason_for
+from tests.support import sole_source
 
 CONVOLUTIONS = [
     {"kernel_size": 3},
@@ -51,7 +54,10 @@ class TestEverySetting:
     def test_cast_afterwards(self, count, dtype):
         model = every_convolution(count)
         model.register_forward_hook(lambda _, given, results: [y.to(dtype) for y in results])
-        check(model, randn(2, 4, *(5, 6, 7)[:count]))
+        x = randn(2, 4, *(5, 6, 7)[:count])
+        check(model, x)
+        names = [kernel.name for kernel in kernels_in(build_engine(sole_source(model, x)).plan)]
+        assert "__myl_DecoCast" not in names, "it could not be loaded"
 
     def test_dynamic(self):
         check_resizable(every_convolution(2), (2, 4, 8, 9), [0, 2, 3], (3, 4, 11, 6))

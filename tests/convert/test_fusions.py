@@ -12,8 +12,10 @@ from torch import nn, randn
 from torch.nn import functional
 
 from compiler.convert import network, registry
+from compiler.device.kernels import kernels_in
+from compiler.engine.builder import build_engine
 from compiler.settings.options import Settings
-from tests.support import assert_matches, check_converts, compiled, export, layer_kinds
+from tests.support import assert_matches, check_converts, compiled, export, layer_kinds, sole_source
 from tools.chains.generator import Chain, chain_for
 from tools.chains.judge import fault_of
 
@@ -91,6 +93,29 @@ def test_tensorrt_still_confuses_views(monkeypatch, tmp_path):
     partition, module = compiled(export(model, x), Settings(require_full_compilation=True))
     with pytest.raises(AssertionError, match="result 0"):
         assert_matches(module, partition, model, x)
+
+
+def restacked(x, axis):
+    """Rotary positions in pairs, or with another axis, the like."""
+    first, second = x.unflatten(axis, (-1, 2)).unbind(axis)
+    return torch.stack([first - second, first + second], axis).flatten(axis - 1, axis)
+
+
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("has_values", [True, False])
+def test_queries_that_are_stacked_again_stay_so(axis, has_values):
+    """TensorRT leaves out all between the product and the scores, or with no values, fails."""
+    weight = randn(48, 16) / 4
+
+    def attention(x):
+        query, key, value = (x @ weight.T).unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+        scores = restacked(query, axis) @ restacked(key, axis).mT
+        return scores.softmax(-1) @ value if has_values else scores
+
+    x = randn(2, 16, 16)
+    check_converts(attention, x)
+    kernels = kernels_in(build_engine(sole_source(attention, x)).plan)
+    assert {"sub", "sub_1"} <= {node for kernel in kernels for node in kernel.nodes}
 
 
 @pytest.mark.parametrize("value", [1.0, -0.0, -math.inf, 3, True])

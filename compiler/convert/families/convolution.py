@@ -13,7 +13,6 @@ from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import along, arange, gather, reshape, size, window
 from compiler.convert.spatial import Images, Ints, per_axis
 from compiler.convert.tensor import Tensor
-from compiler.convert.workarounds.view_guard import isolated
 from compiler.device.dtypes import DYNAMIC
 
 aten = ops.aten
@@ -63,9 +62,7 @@ def conv_transpose(
     extra, after = zip(*map(_lengthened, *(per_axis(values, images.count) for values in given)))
     settings = _settings(images, stride, padding, after, dilation, groups)
     kernel, channels = _with_zero_taps(weight, extra), weight.shape[1] * groups
-    y = _layer("deconvolution_nd", images, kernel, bias, channels, settings)
-    # Fused with the cast back to bf16, some of these build and then cannot be loaded.
-    return images.restore(y if y.dtype == net.dtype else isolated(y))
+    return images.restore(_layer("deconvolution_nd", images, kernel, bias, channels, settings))
 
 
 @converter(aten.convolution, aten._convolution)

@@ -192,6 +192,20 @@ def _follows_a_product(wiring: Wiring, edge: Edge) -> bool:
     return False
 
 
+# A deconvolution that cannot be loaded: one in fp32, then a cast to half precision
+
+
+def _casts_a_deconvolution(kernel: Kernel) -> bool:
+    """For some settings, the GPU then has no kernel for it."""
+    return kernel.name.startswith("__myl_Deco") and "Cast" in kernel.name
+
+
+def _after_wide_deconvolutions(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    for layer in wiring.layers_of(kernel.nodes, "DECONVOLUTION"):
+        if wiring.dtype(layer) == torch.float32:
+            yield from wiring.readers[wiring.outputs(layer)[0]]
+
+
 FAULTS = (
     KernelFault(
         "a dropped bias",
@@ -232,6 +246,13 @@ FAULTS = (
         "a transposition out of turn",
         _restores_a_transposed_order,
         _transposed_products,
+        barriers=(isolated, cut),
+        must_go=False,
+    ),
+    KernelFault(
+        "a deconvolution that cannot be loaded",
+        _casts_a_deconvolution,
+        _after_wide_deconvolutions,
         barriers=(isolated, cut),
         must_go=False,
     ),

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import torch
+
 from compiler.convert.network import Network
 from compiler.convert.tensor import Tensor
 from compiler.device.dtypes import TORCH_DTYPES
@@ -46,6 +48,9 @@ class Wiring:
         """Of the layer's first input, and of its first output."""
         found, shape_of = self._layers[layer], self.network.inferred_shape
         return shape_of(found.get_input(0)), shape_of(found.get_output(0))
+
+    def dtype(self, layer: str) -> torch.dtype:
+        return TORCH_DTYPES[self._layers[layer].get_output(0).dtype.name]
 
     def inputs(self, layer: str) -> list[Edge]:
         edges = (Edge(layer, slot) for slot in range(self._layers[layer].num_inputs))
