@@ -25,9 +25,9 @@ BYTES_PER_MICROSECOND = 3.7e6
 """How fast either kernel reads keys and values, once there are enough heads to fill the GPU."""
 TORCH_MICROSECONDS = 6.0
 """What PyTorch's kernels take besides reading."""
-SPLIT_MICROSECONDS = 15.0
-"""A split costs about 10 within a CUDA graph. The rest is a margin, so that it clearly pays."""
-SHORT_CACHE = 1000
+SPLIT_MICROSECONDS = 7.0
+"""What each split adds to a stack of layers within a CUDA graph: timed at up to 8, mostly less."""
+SHORT_CACHE = 500
 """Up to this many keys, attention stays in the engine whatever the batch."""
 WIDEST_HEAD, HEAD_MULTIPLE = 128, 8
 """PyTorch may have no fused kernel for other heads."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from compiler.convert import shaping
-from compiler.convert.extra_work import Cost
+from compiler.convert.extra_work import Cost, time_for
 from compiler.convert.families.matrix import multiply
 from compiler.convert.network import Network
 from compiler.convert.numerics import is_finite, where
@@ -36,7 +36,8 @@ def cost(lines: int, parts: int, rows: int, columns: int) -> Cost:
     """Of transforming ``lines`` lines of ``rows`` elements into ``columns`` elements each."""
     matrix = PRODUCTS * rows * 2 * columns
     operands = parts * lines * PRODUCTS * rows
-    return Cost(moved=4 * (parts * matrix + 2 * operands), products=parts * lines * matrix)
+    weights, moved, products = 4 * parts * matrix, 4 * 2 * operands, parts * lines * matrix
+    return Cost(time_for(moved, weights, products), weights + moved, products)
 
 
 def to_spectrum(signal: Signal, points: Size, bins: Size, inverse: bool) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,8 @@ from compiler.device.dtypes import DYNAMIC
 from compiler.program.private_bounds import powers_below
 
 LARGEST_K = 3840
+MICROSECONDS_PER_ELEMENT, MICROSECONDS_PER_SEARCH = 0.010, 0.003
+"""Of a sort in pieces: to sort an element in its own piece, and to seek it in one piece."""
 Ranked = tuple[Tensor, Tensor]
 """Values, and the indices that they had."""
 
@@ -132,7 +134,8 @@ def merging_cost(lines: int, length: int) -> Cost:
     if length <= LARGEST_K:
         return Cost()
     searches = lines * length * math.ceil(length / LARGEST_K)
-    return Cost(searches * LARGEST_K.bit_length() * 4)
+    time = lines * length * MICROSECONDS_PER_ELEMENT + searches * MICROSECONDS_PER_SEARCH
+    return Cost(time, searches * LARGEST_K.bit_length() * 4)
 
 
 def _count_leading(

@@ -223,7 +223,7 @@ def meta(*shape, dtype=torch.float32):
 
 
 TOO_COSTLY = {
-    "every expert": (GROUPED_PRODUCT, meta(512, 2048), meta(64, 2048, 1024), meta(64).int()),
+    "every expert": (GROUPED_PRODUCT, meta(1024, 2048), meta(64, 2048, 2048), meta(64).int()),
     "merge pieces": (torch.argsort, meta(1_000_000)),
     "scan the updates": (
         lambda x, i, y: x.index_add(0, i, y),
@@ -233,7 +233,7 @@ TOO_COSTLY = {
         lambda x, i: x.scatter_add(0, i, x),
         *(meta(3000, 16), meta(3000, 16).long()),
     ),
-    "no solver": (torch.inverse, meta(9, 9)),
+    "no solver": (torch.inverse, meta(17, 17)),
 }
 
 

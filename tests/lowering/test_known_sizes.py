@@ -86,7 +86,7 @@ def test_a_costly_layer_is_left_to_the_selected_rows():
     def write(x, weight):
         x[x[:, 0] > 0] = functional.linear(x[x[:, 0] > 0], weight)
 
-    path = export(on_a_copy(write), *torch.empty(2, 4096, 4096, device="meta"))
+    path = export(on_a_copy(write), *torch.empty(2, 8192, 8192, device="meta"))
     assert "--max-extra-work" in str(Lowering(path).stages["mask_selections"].left_alone)
     assert "index" not in Lowering(path, max_extra_work=100).ops
 

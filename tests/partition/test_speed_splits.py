@@ -160,7 +160,9 @@ FORMS = {
     "a shared cache": (False, {"cache": (1, 2, KEYS, 8)}, query),
     "many groups": (True, {"cache": (16, 8, KEYS, 64)}, lambda: query(16, 32, 1, 64)),
     "many heads": (False, {"cache": (16, 32, KEYS, 64)}, lambda: query(16, 32, 1, 64)),
-    "many short caches": (False, {"cache": (64, 1, 512, 64)}, lambda: query(64, 32, 1, 64)),
+    "512 keys": (False, {"cache": (1, 8, 512, 64)}, lambda: query(1, 32, 1, 64)),
+    "a batch of 512 keys": (True, {"cache": (16, 8, 512, 64)}, lambda: query(16, 32, 1, 64)),
+    "many short caches": (False, {"cache": (64, 1, 384, 64)}, lambda: query(64, 32, 1, 64)),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from compiler.convert import shaping
-from compiler.convert.extra_work import Cost
+from compiler.convert.extra_work import Cost, split_around
 from compiler.convert.families import reduction
 from compiler.convert.numerics import extreme, precise
 from compiler.convert.ranking import count_at_most, in_order, merging_cost
@@ -16,6 +16,9 @@ from compiler.program.private_bounds import powers_below
 
 REDUCTIONS = {"sum": "SUM", "mean": "SUM", "prod": "PROD", "amax": "MAX", "amin": "MIN"}
 RADIX = 16
+PAIRS_PER_MICROSECOND = 125_000
+SCANNED_PER_MICROSECOND = 5_700
+"""Elements of the updates, in each round of the scan."""
 BY_PAIRS = "TensorRT's scatter cannot accumulate, so it would compare each update with each place"
 BY_RUNS = "TensorRT's scatter cannot accumulate, so it would scan the updates in sorted order"
 Totals = tuple[Tensor, Tensor]
@@ -62,15 +65,16 @@ def accumulated(
 def _prefers_runs(index: Tensor, axis: int, load: Load) -> bool:
     """Pairs take one kernel, so they serve while they are few. Declines if neither way will do."""
     budget, counts = index.network.budget, (load.elements, load.places, load.updates)
+    split = split_around(index.network.node)
     pairs = budget.estimate(_cost_of_pairs, *counts)
     is_vector = all(length == 1 for other, length in enumerate(index.shape) if other != axis)
-    if is_vector and pairs.share > 1:
+    if is_vector and pairs.bulk > 1:
         rounds = len(powers_below(budget.span(load.updates).max, RADIX))
         runs = budget.estimate(partial(_cost_of_runs, rounds, load.is_sorted), *counts)
-        if runs.share < pairs.share:
-            budget.spend(runs, BY_RUNS)
+        if runs.bulk < pairs.bulk:
+            budget.spend(runs, split, BY_RUNS)
             return True
-    budget.spend(pairs, BY_PAIRS)
+    budget.spend(pairs, split, BY_PAIRS)
     return False
 
 
@@ -84,7 +88,8 @@ def _by_pairs(places: Size, axis: int, index: Tensor, updates: Tensor, operation
 
 def _cost_of_pairs(elements: int, places: int, updates: int) -> Cost:
     own = elements + elements // max(places, 1) * updates
-    return Cost(max(elements * updates - own, 0) * 4)
+    pairs = max(elements * updates - own, 0)
+    return Cost(pairs / PAIRS_PER_MICROSECOND, pairs * 4)
 
 
 def _by_runs(
@@ -125,9 +130,13 @@ def _scanned_runs(x: Tensor, axis: int, firsts: Tensor, operation: str, longest:
 
 def _cost_of_runs(rounds: int, is_sorted: bool, elements: int, places: int, updates: int) -> Cost:
     """A round writes the updates and reads them. Its other taps are mostly cached: count one."""
-    size_of_updates = elements // max(places, 1) * updates * 4
-    sorting = 0 if is_sorted else merging_cost(1, updates).moved + 2 * size_of_updates
-    return Cost(sorting + 3 * rounds * size_of_updates, held=RADIX * size_of_updates)
+    count = elements // max(places, 1) * updates
+    time, moved = rounds * count / SCANNED_PER_MICROSECOND, 3.0 * rounds * count * 4
+    if not is_sorted:
+        sorting = merging_cost(1, updates)
+        time += sorting.microseconds
+        moved += sorting.moved + 2 * count * 4
+    return Cost(time, moved, held=RADIX * count * 4)
 
 
 def pooled(x: Tensor, operation: str, axis: int) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 
 from compiler.convert import dft, shaping
 from compiler.convert.dft import Signal
-from compiler.convert.extra_work import Cost
+from compiler.convert.extra_work import LIBRARY_SPLIT, Cost
 from compiler.convert.families.padding import constant_pad
 from compiler.convert.families.strided import unfold
 from compiler.convert.network import Network
@@ -171,4 +171,4 @@ def _spend(
             shape[dim] = final[dim]
         return Cost(*map(sum, zip(*steps)))
 
-    net.budget.spend(net.budget.estimate(cost, *before, *after), DETOUR)
+    net.budget.spend(net.budget.estimate(cost, *before, *after), LIBRARY_SPLIT, DETOUR)

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 from compiler.convert import shaping
-from compiler.convert.extra_work import Cost
+from compiler.convert.extra_work import LIBRARY_SPLIT, Cost, time_for
 from compiler.convert.families.matrix import multiply
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
@@ -30,8 +30,8 @@ def grouped_product(net: Network, x: Tensor, matrices: Tensor, ends: Tensor) -> 
         way: budget.estimate(partial(cost, count, depth, width, x.dtype.itemsize), rows)
         for way, cost in ((_by_all, _cost_of_all), (_by_copies, _cost_of_copies))
     }
-    way = min(estimates, key=lambda way: estimates[way].share)
-    budget.spend(estimates[way], DETOUR)
+    way = min(estimates, key=lambda way: estimates[way].bulk)
+    budget.spend(estimates[way], LIBRARY_SPLIT, DETOUR)
     ends = ends.to(torch.int64)
     _require_in_order(ends, size(x, 0))
     has_ended = ~(unsqueeze(arange(net, size(x, 0)), 1) < ends)
@@ -56,9 +56,10 @@ def _by_all(x: Tensor, matrices: Tensor, groups: Tensor) -> Tensor:
 
 
 def _cost_of_all(count: int, depth: int, width: int, itemsize: int, rows: int) -> Cost:
-    unchosen = max(count - rows, 0) * depth * width
-    results = rows * count * width
-    return Cost((unchosen + 2 * results) * itemsize, rows * (count - 1) * depth * width)
+    unchosen = max(count - rows, 0) * depth * width * itemsize
+    results = 2 * rows * count * width * itemsize
+    products = rows * (count - 1) * depth * width
+    return Cost(time_for(results, unchosen, products, itemsize), unchosen + results, products)
 
 
 def _by_copies(x: Tensor, matrices: Tensor, groups: Tensor) -> Tensor:
@@ -68,4 +69,5 @@ def _by_copies(x: Tensor, matrices: Tensor, groups: Tensor) -> Tensor:
 
 def _cost_of_copies(count: int, depth: int, width: int, itemsize: int, rows: int) -> Cost:
     """Each copy is read, written and read again, where the op reads each chosen matrix once."""
-    return Cost((3 * rows - min(rows, count)) * depth * width * itemsize)
+    copied = (3 * rows - min(rows, count)) * depth * width * itemsize
+    return Cost(time_for(weights=copied), copied)

@@ -1,12 +1,14 @@
 """Inverses, solutions and determinants of small matrices, by elimination with partial pivoting."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import ops
 
 from compiler.convert import shaping
-from compiler.convert.extra_work import LARGEST_INVERSE
+from compiler.convert.extra_work import LIBRARY_SPLIT, Cost
 from compiler.convert.families.reduction import argmax
 from compiler.convert.network import Network
 from compiler.convert.numerics import where
@@ -16,8 +18,14 @@ from compiler.convert.shaping import expand, narrow, size, sizes, squeeze, unsqu
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.unrolling import cut
 from compiler.device.dtypes import DYNAMIC
+from compiler.program.program import fake_of
 
 aten = ops.aten
+MICROSECONDS_PER_STEP, MICROSECONDS_PER_CELL = 4.0, 0.0076
+"""A step of the elimination launches a few kernels, which go over each cell of the tables."""
+LARGEST_ORDER = 16
+"""The most rows that were timed. Each row adds layers to the network, whatever the batch."""
+DETOUR = "TensorRT has no solver, so it would take several kernels for each of {} rows"
 
 
 class Eliminated(NamedTuple):
@@ -34,7 +42,9 @@ def inverse(net: Network, matrix: Tensor) -> Tensor:
 
 @converter(aten.linalg_inv_ex.default)
 def inverse_and_info(net: Network, matrix: Tensor, *, check_errors: bool) -> tuple[Tensor, Tensor]:
-    identity = net.constant(torch.eye(_order(matrix)))
+    order = _order(matrix)
+    _spend(net, order, fake_of(net.node.args[0]).shape[:-2], order)
+    identity = net.constant(torch.eye(order))
     solution, _, info = _eliminated(matrix, expand(identity, sizes(matrix)))
     if check_errors:
         require_regular(net, info)
@@ -43,12 +53,15 @@ def inverse_and_info(net: Network, matrix: Tensor, *, check_errors: bool) -> tup
 
 @converter(aten.linalg_solve.default)
 def solve(net: Network, matrix: Tensor, given: Tensor, *, left: bool) -> Tensor:
-    _order(matrix)
+    order = _order(matrix)
     if not left:
         return _transposed(solve(net, _transposed(matrix), _transposed(given), left=True))
     are_vectors = given.rank == 1 or given.shape == matrix.shape[:-1]
     if are_vectors and given.rank > 1 and given.is_dynamic:
         raise Decline("only dynamic sizes tell whether it solves for vectors", shape=True)
+    solved = list(fake_of(net.node).shape) + ([1] if are_vectors else [])
+    # One of the last two sizes is the order. Which one depends on the side that is solved for.
+    _spend(net, order, solved[:-2], solved[-2] * solved[-1] // order)
     columns = unsqueeze(given, -1) if are_vectors else given
     batch = shaping.common_shape(matrix, columns)[:-2]
     solution, _, info = _eliminated(*(expand(x, batch + sizes(x)[-2:]) for x in (matrix, columns)))
@@ -58,7 +71,7 @@ def solve(net: Network, matrix: Tensor, given: Tensor, *, left: bool) -> Tensor:
 
 @converter(aten.linalg_det.default, aten.det.default)
 def determinant(net: Network, matrix: Tensor) -> Tensor:
-    _order(matrix)
+    _spend(net, _order(matrix), fake_of(net.node.args[0]).shape[:-2], 1)
     return _eliminated(matrix, narrow(matrix, -1, 0, 1)).determinant
 
 
@@ -72,13 +85,24 @@ def _order(matrix: Tensor) -> int:
     order = matrix.shape[-1]
     if order == DYNAMIC or not order:
         raise Decline("the size of its matrices is dynamic or 0", shape=True)
-    if order > LARGEST_INVERSE * matrix.network.budget.scale:
+    if order > LARGEST_ORDER * max(matrix.network.budget.scale, 1):
         raise Decline(
-            f"TensorRT has no solver, so it would take several kernels for each of {order} rows. "
-            "PyTorch is estimated to be quicker",
+            f"{DETOUR.format(order)}. On an H200 that only just beat PyTorch at {LARGEST_ORDER} "
+            "rows, and it is estimated to lose with more",
             "Leave it in PyTorch, or raise --max-extra-work.",
         )
     return order
+
+
+def _spend(net: Network, order: int, batch: Sequence[Any], columns: Any) -> None:
+    """Decline unless it pays to solve for ``columns`` columns with each matrix of a batch."""
+
+    def cost(columns: int, *batch: int) -> Cost:
+        cells = math.prod(batch) * order * (order + columns)
+        return Cost(order * (MICROSECONDS_PER_STEP + cells * MICROSECONDS_PER_CELL), held=cells * 4)
+
+    estimate = net.budget.estimate(cost, columns, *batch)
+    net.budget.spend(estimate, LIBRARY_SPLIT, DETOUR.format(order))
 
 
 def _transposed(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from compiler.convert import shaping
-from compiler.convert.extra_work import Cost
+from compiler.convert.extra_work import KERNEL_SPLIT, Cost, time_for
 from compiler.convert.families.matrix import multiply
 from compiler.convert.network import Network
 from compiler.convert.numerics import floor, is_finite, maximum, minimum, where
@@ -18,6 +18,8 @@ from compiler.program.program import fake_of
 
 NEARBY_SAMPLES = 8
 """More than can weigh on one pixel: they are over half a pixel apart, within a span of 2."""
+TAPS_PER_MICROSECOND = 80_000
+"""Pixels of one channel that are gathered and weighed."""
 
 
 class Bins(NamedTuple):
@@ -60,7 +62,7 @@ def _spend(net: Network, height: int, width: int, ratio: int) -> None:
     else:
         cost = partial(_cost_of_weighing, height, width)
         detour = "with no sampling_ratio, it would weigh every pixel for each box"
-    net.budget.spend(net.budget.estimate(cost, boxes[0], *image), detour)
+    net.budget.spend(net.budget.estimate(cost, boxes[0], *image), KERNEL_SPLIT, detour)
 
 
 def _column(boxes: Tensor, index: int) -> Tensor:
@@ -108,8 +110,9 @@ def _gathered(x: Tensor, images: Tensor, rows: Bins, columns: Bins, ratio: int) 
 
 
 def _cost_of_gathering(taps: int, boxes: int, images: int, channels: int, *pixels: int) -> Cost:
-    """The op reads the same pixels. Extra is a copy of the images with their channels last."""
-    return Cost(2 * images * channels * math.prod(pixels) * 4, held=boxes * channels * taps * 4)
+    """The op reads the same pixels, far quicker. The images are copied with their channels last."""
+    copied, gathered = 2 * images * channels * math.prod(pixels) * 4, boxes * channels * taps
+    return Cost(time_for(copied) + gathered / TAPS_PER_MICROSECOND, copied, held=gathered * 4)
 
 
 def _pixel_weights(bins: Bins) -> Tensor:
@@ -152,4 +155,5 @@ def _cost_of_weighing(
     bins_down: int, bins_across: int, boxes: int, images: int, channels: int, down: int, across: int
 ) -> Cost:
     lines, pixels = boxes * bins_down * channels * across, images * channels * down * across
-    return Cost(2 * 2 * (lines + pixels) * 4, 2 * lines * (images * down + bins_across))
+    moved, products = 2 * 2 * (lines + pixels) * 4, 2 * lines * (images * down + bins_across)
+    return Cost(time_for(moved, products=products), moved, products)

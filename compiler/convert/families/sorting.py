@@ -5,6 +5,7 @@ import math
 import torch
 from torch import ops
 
+from compiler.convert.extra_work import split_around
 from compiler.convert.families.reduction import reduce
 from compiler.convert.network import Network
 from compiler.convert.numerics import is_nan, maximum, where, widened
@@ -36,7 +37,7 @@ def sort(net: Network, x: Tensor, dim: int, descending: bool, stable: bool = Fal
     shape = fake_of(net.node.args[0]).shape if x.is_dynamic else x.shape
     length, lines = shape[axis], math.prod([*shape[:axis], *shape[axis + 1 :]])
     detour = f"TensorRT sorts at most {LARGEST_K:,} elements, so it would sort and merge pieces"
-    budget.spend(budget.estimate(merging_cost, lines, length), detour)
+    budget.spend(budget.estimate(merging_cost, lines, length), split_around(net.node), detour)
     return in_order(widened(x), axis, descending, bool(stable), budget.span(length).max)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx, ops
 
-from compiler.convert.extra_work import Budget, Cost
+from compiler.convert.extra_work import SELECTION_SPLIT, Budget, Cost, time_for
 from compiler.lowering.passes.decompose.tracing import depends_on_data
 from compiler.lowering.passes.mask_selections.selections import (
     SELECTIONS,
@@ -32,8 +32,8 @@ aten = ops.aten
 SEARCHES = (aten.where.default, aten.nonzero_numpy)
 TOTALS = (aten.sum.default, aten.sum.dim_IntList, aten.mean.default, aten.mean.dim)
 TOO_COSTLY = (
-    "Computing its values for the unselected elements too is estimated to cost more than it saves. "
-    "Raise --max-extra-work to do so anyway."
+    "From timings on an H200, computing its values for the unselected elements too is estimated to "
+    "cost more than it saves. Raise --max-extra-work to do so anyway."
 )
 NOT_APART = "Its values are not computed from each element that the same mask selects, by itself."
 
@@ -139,13 +139,15 @@ def _for_every_element(program: Program, region: Region, reader: fx.Node) -> fx.
 
 def _is_affordable(program: Program, fakes: dict[fx.Node, Any]) -> bool:
     """At worst nothing is selected. Only products count: the op reads all of its tensor anyway."""
-    products = sum(
-        fake.numel() * fake_of(node.args[0]).shape[-1]
-        for node, fake in fakes.items()
-        if is_op(node, aten.linear)
-    )
+    layers = {node: fake for node, fake in fakes.items() if is_op(node, aten.linear)}
+    products = [fake.numel() * fake_of(node.args[0]).shape[-1] for node, fake in layers.items()]
+
+    def cost(*counts: int) -> Cost:
+        pairs = zip(counts, layers.values())
+        return Cost(sum(time_for(products=n, itemsize=fake.element_size()) for n, fake in pairs))
+
     budget = Budget.of(program)
-    return budget.allows(budget.estimate(lambda count: Cost(products=count), products))
+    return not budget.excess(budget.estimate(cost, *products), SELECTION_SPLIT)
 
 
 def _mask_of(node: fx.Node) -> fx.Node | None:
