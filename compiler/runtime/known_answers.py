@@ -18,6 +18,7 @@ POOL = 1_000_003
 """Larger inputs repeat their values. It is prime, so that no two rows are alike."""
 STRAY_SHARE = 1 / 32
 """So many of the samples may be off, since rounding has outliers and tips near ties."""
+UNUSUAL_SHARE = 1 / 4
 
 Run = Callable[..., Sequence[Any]]
 
@@ -60,22 +61,25 @@ class Answer(NamedTuple):
     positions: tuple[int, ...]
     values: tuple[float, ...]
     allowed: tuple[float, ...]
+    usual: float = 1.0
+    """Most values must be within this share of what each is allowed, so a faint fault shows."""
 
     def fault(self, result: Any) -> str:
         tensor = torch.as_tensor(result)
         if tuple(tensor.shape) != self.shape:
             return f"has the shape {list(tensor.shape)}, not {list(self.shape)}"
         found = tensor.reshape(-1)[list(self.positions)].cpu().double().tolist()
-        off = [
-            (got, wanted)
-            for got, wanted, allowed in zip(found, self.values, self.allowed)
-            if not abs(got - wanted) <= allowed
-        ]
-        if len(off) <= STRAY_SHARE * len(found):
-            return ""
-        got, wanted = off[0]
-        count = f"{len(off)} of {len(found)} sampled values"
-        return f"is off in {count}, such as {got:.4g} for {wanted:.4g}"
+        for part, most_off in ((1.0, STRAY_SHARE), (self.usual, UNUSUAL_SHARE)):
+            off = [
+                (got, wanted)
+                for got, wanted, allowed in zip(found, self.values, self.allowed)
+                if not abs(got - wanted) <= part * allowed
+            ]
+            if len(off) > most_off * len(found):
+                got, wanted = off[0]
+                count = f"{len(off)} of {len(found)} sampled values"
+                return f"is off in {count}, such as {got:.4g} for {wanted:.4g}"
+        return ""
 
 
 class Probe(NamedTuple):
@@ -129,5 +133,9 @@ def decode_tests(data: bytes) -> dict[str, KnownAnswers]:
 
 def _probe(record: dict[str, Any]) -> Probe:
     inputs = (SeededInput(**item | {"shape": tuple(item["shape"])}) for item in record["inputs"])
-    answers = (Answer(**{k: tuple(v) for k, v in item.items()}) for item in record["answers"])
-    return Probe(tuple(inputs), tuple(answers))
+    return Probe(tuple(inputs), tuple(map(_answer, record["answers"])))
+
+
+def _answer(record: dict[str, Any]) -> Answer:
+    lists = {name: tuple(value) for name, value in record.items() if isinstance(value, list)}
+    return Answer(**record | lists)

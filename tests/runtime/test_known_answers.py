@@ -54,6 +54,19 @@ def test_a_dropped_bias_fails_and_half_precision_passes():
     assert "has the shape [32, 8]" in fault_in(model, x, engine=lambda x: model(x).T)
 
 
+def test_a_faint_fault_in_most_values_fails():
+    """As when attention is wrong, but adds little to what passes it by."""
+    layer, x = nn.Linear(64, 64), torch.randn(48, 64)
+
+    def residual(x, flipped=(), rounded=lambda t: t):
+        return x + 0.002 * layer(rounded(x).flip(flipped))
+
+    model = Function(residual)
+    assert not fault_in(model, x, engine=lambda x: residual(x, (), lambda t: t.half().float()))
+    assert (residual(x, [1]) - residual(x)).abs().max() < 4e-3 * x.abs().max()
+    assert "is off in" in fault_in(model, x, engine=lambda x: residual(x, [1]))
+
+
 def test_a_model_that_amplifies_rounding_has_room_for_it():
     weight = torch.randn(32, 32)
 

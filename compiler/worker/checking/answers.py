@@ -33,6 +33,10 @@ from compiler.worker.checking.written_parts import WrittenParts
 SAMPLES = 128
 MARGIN = 8
 """Times the typical error of simulated rounding. At most 1 value in 64 can be so far off."""
+USUAL_TOLERANCE, USUAL_MARGIN = 0.1, 6
+"""The same for three values in four: a share of the tolerance, and times the typical error."""
+MANY_SAMPLES = 64
+"""With fewer, chance could put a quarter of them far off."""
 FEW_ELEMENTS = 16
 """With fewer in an output, one simulation says little about its typical error."""
 FRAGILE_BITS = 1
@@ -103,6 +107,8 @@ class _Block:
         )
         rounded = [_tensors(run.run(self.program, values).results) for run in runs]
         answers = [_answer(own, others, self.tolerance) for own, *others in zip(exact, *rounded)]
+        if self.chooses:  # one tipped choice can move every value a little
+            answers = [answer._replace(usual=1.0) for answer in answers]
         return self.parts.placed(answers, starts)
 
 
@@ -131,7 +137,9 @@ def _answer(exact: torch.Tensor, rounded: Sequence[torch.Tensor], tolerance: Tol
     # Errors count by each value's own tolerance, or large values would hide small ones.
     scale = allowed_errors(exact, tolerance).clamp(min=1e-30) if is_float else torch.ones(shape)
     noise = torch.stack([((other - exact) / scale)[is_known] for other in rounded])
-    allowed = scale * (is_float + MARGIN * noise.double().square().mean().sqrt())
+    typical = float(noise.double().square().mean().sqrt())
+    allowed = scale * (is_float + MARGIN * typical)
+    usual = (USUAL_TOLERANCE + USUAL_MARGIN * typical) / (1 + MARGIN * typical)
     positions = _sample(is_known.reshape(-1).nonzero()[:, 0])
     values, limits = (tensor.reshape(-1)[positions].tolist() for tensor in (exact, allowed))
     return Answer(
@@ -139,6 +147,7 @@ def _answer(exact: torch.Tensor, rounded: Sequence[torch.Tensor], tolerance: Tol
         tuple(positions.tolist()),
         tuple(_short(value, 6) if is_float else value for value in values),
         tuple(_short(limit, 3) for limit in limits),
+        _short(usual, 3) if is_float and len(values) >= MANY_SAMPLES else 1.0,
     )
 
 
