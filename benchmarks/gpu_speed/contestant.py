@@ -5,6 +5,7 @@ import resource
 import tempfile
 import time
 import traceback
+import warnings
 
 import torch
 
@@ -40,6 +41,7 @@ def timings(run):
 
 def work(side, configuration, pipe):
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as cache, torch.no_grad():
         os.environ.update(TRTVIZ_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=f"{cache}/inductor")
         try:

@@ -73,10 +73,17 @@ def torch_compile(model, inputs):
     return lambda: tree_map_only(torch.Tensor, torch.clone, compiled(*inputs))
 
 
+def backend(model, inputs, **options):
+    """It copies nothing more than our module does, but first sees that no weight has changed."""
+    return partial(torch.compile(model, backend="trtviz", options=options), *inputs)
+
+
 SIDES = {
     "trtviz": ours,
     "split": partial(ours, exclude_ops="layer_norm", min_block_size=3),
     "one-engine": partial(ours, require_full_compilation=True),
+    "backend": backend,
+    "backend-versions": partial(backend, watch="versions"),
     "onnx": onnx_parser,
     "torch-tensorrt": torch_tensorrt,
     "torch-compile": torch_compile,
