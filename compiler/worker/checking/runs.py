@@ -12,11 +12,17 @@ from compiler.program.interpret import Interpreter, Values
 from compiler.program.ops import arguments, op_name
 from compiler.program.program import Program
 from compiler.program.repeated_writes import NoOneAnswer, WritingOnce
-from compiler.worker.verifying.rounding import FP32_BITS, LOW, MANTISSA_BITS, Rounding, bits_of
+from compiler.worker.verifying.rounding import (
+    FP32_BITS,
+    HASH_FACTORS,
+    LOW,
+    MANTISSA_BITS,
+    Rounding,
+    bits_of,
+)
 
 MAX_REPEATED_STEPS = 200_000
 """On made-up values, a loop that depends on the data may never end."""
-HASH_FACTORS = (0x2545F491, 0x5BD1E995)
 LARGE = 2.0**15
 UNSET = ("empty", "new_empty")
 WEIGHT_POSITIONS = {ops.aten.linear.default: 1, ops.aten.embedding.default: 0}

@@ -1,6 +1,6 @@
 """Why an output differs from the reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,14 +12,17 @@ from compiler.base.errors import CheckFailed
 from compiler.device.gpus import allows_tf32, device_of
 from compiler.program.compare import allowed_errors
 from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.ties import choices_in
 from compiler.protocol.bisecting import in_own_precision
 from compiler.protocol.results import Cause
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.judge import Judge
-from compiler.worker.verifying.rounding import Rounding, kept_bits
+from compiler.worker.verifying.review import Review
+from compiler.worker.verifying.rounding import HASH_FACTORS, Rounding, kept_bits
 from compiler.worker.verifying.runs import exact_eager, watched_run
+from compiler.worker.verifying.tie_breaker import TieBreaker
 
 MARGIN = 6
 """Kernels round at other places than the simulation does, so their error may be this much more."""
@@ -53,15 +56,19 @@ class Diagnosis:
         self.lowered = model.lowered(settings).lowering.lowered
         self.precise = in_own_precision(settings)
         self._emulated: dict[Settings, Outcome | None] = {}
+        self._roundings: dict[int, _Simulated | None] = {}
 
     def cause(self, label: str) -> Cause:
-        if self._is_rounding(label) and not self._is_as_wrong_in_own_precision(label):
-            return "ties" if self._is_tipped(label) else "rounding"
+        rounded = next((run for run in self._rounded() if self._explains(run, label)), None)
+        if rounded and not self._is_as_wrong_in_own_precision(label):
+            return "ties" if self._is_tipped(rounded, label) else "rounding"
         if self.runner == "gpu" and not self._fails_emulated(label, self.settings):
             return "tensorrt"
         if self._is_overflow(label):
             return "overflow"
-        return "reference" if label in self._failing_uncompiled else "converter"
+        if label in self._failing_uncompiled:
+            return "reference"
+        return "ties" if self._is_emulated_right_but_for_ties(label) else "converter"
 
     @cached_property
     def _failing_uncompiled(self) -> set[str]:
@@ -72,11 +79,28 @@ class Diagnosis:
         program = self.model.exported_program(self.settings)
         return self.failing(watched_run(interpreter, program, self.inputs)[0])
 
-    def _is_rounding(self, label: str) -> bool:
-        if self._exact is None or self._rounded is None:
+    def _is_emulated_right_but_for_ties(self, label: str) -> bool:
+        """The emulator breaks ties as it likes, and so does eager PyTorch on each device."""
+        settings = self.settings
+        chooses = choices_in(self.lowered).keys() & self._sources(label)
+        if self.runner != "gpu" or settings.reference or not chooses:
+            return False
+        if (emulated := self._emulate(settings)) is None:
+            return False
+        exported = self.model.exported_program(settings)
+        try:
+            on_cpu, _ = watched_run(Interpreter(), exported, self.inputs)
+        except CheckFailed:
+            return False
+        review = Review(self.judge, exported, self.model.exported.snapshot, self.inputs)
+        outputs = review.compare(on_cpu, emulated, TieBreaker(self.model, settings, "emulator"))
+        return any(output.label == label and output.passed for output in outputs)
+
+    def _explains(self, rounded: _Simulated, label: str) -> bool:
+        if self._exact is None:
             return False
         error = _gaps(self.expected[label], self.actual[label])
-        noise = _gaps(self._exact.outputs.get(label), self._rounded.outputs.get(label))
+        noise = _gaps(self._exact.outputs.get(label), rounded.outputs.get(label))
         if error is None or noise is None or not error.isfinite().all():
             return False
         noise, expected = noise.nan_to_num(0, 0), torch.as_tensor(self.expected[label]).cpu()
@@ -96,13 +120,13 @@ class Diagnosis:
             return False
         return bool(lasting.norm() > error.norm() / MARGIN)
 
-    def _is_tipped(self, label: str) -> bool:
+    def _is_tipped(self, rounded: _Simulated, label: str) -> bool:
         """Whether rounding changes a choice that the output is, or rests on."""
-        assert self._exact and self._rounded
+        assert self._exact
         if not torch.as_tensor(self.expected[label]).is_floating_point():
             return True
-        exact, rounded = self._exact.choices, self._rounded.choices
-        return any(exact.get(name) != rounded.get(name) for name in self._sources(label))
+        exact, tipped = self._exact.choices, rounded.choices
+        return any(exact.get(name) != tipped.get(name) for name in self._sources(label))
 
     def _is_overflow(self, label: str) -> bool:
         sources = self._sources(label)
@@ -147,11 +171,16 @@ class Diagnosis:
     def _exact(self) -> _Simulated | None:
         return self._simulated({})
 
-    @cached_property
-    def _rounded(self) -> _Simulated | None:
-        return self._simulated(kept_bits(self.lowered, self.runner == "gpu" and allows_tf32()))
+    def _rounded(self) -> Iterator[_Simulated]:
+        """In several ways: where a model is sensitive, one may do 100 times more than another."""
+        bits = kept_bits(self.lowered, self.runner == "gpu" and allows_tf32())
+        for factor in (0, *HASH_FACTORS):
+            if factor not in self._roundings:
+                self._roundings[factor] = self._simulated(bits, factor)
+            if run := self._roundings[factor]:
+                yield run
 
-    def _simulated(self, bits: dict[str, int]) -> _Simulated | None:
+    def _simulated(self, bits: dict[str, int], hash_factor: int = 0) -> _Simulated | None:
         """None if the graph cannot be run so, as when an op takes only half precision."""
         program = self.model.lowered(self.precise).program
         choices, beyond = {}, set()
@@ -168,7 +197,7 @@ class Diagnosis:
 
         try:
             with exact_eager():
-                outcome = Rounding(bits).run(program, self.inputs, observe)
+                outcome = Rounding(bits, hash_factor).run(program, self.inputs, observe)
         except CheckFailed:
             return None
         return _Simulated(self.judge.outputs(outcome), choices, beyond)

@@ -19,6 +19,8 @@ REORDERED_BITS = 21
 """What is left of fp32 when sums are made in another order."""
 PRODUCTS = ("linear", "matmul", "mm", "conv", "attention", "einsum", "lstm", "gru", "rnn")
 LOW = (torch.float16, torch.bfloat16)
+HASH_FACTORS = (0x2545F491, 0x5BD1E995)
+"""Each gives a way to round up or down by chance."""
 
 
 def kept_bits(lowered: Snapshot, in_tf32: bool) -> dict[str, int]:
@@ -39,9 +41,9 @@ def bits_of(op: str, dtypes: set[str], in_tf32: bool) -> int:
 class Rounding(Bounded):
     """Every value has fp32's range, so nothing overflows. Nodes not in ``bits`` are exact."""
 
-    def __init__(self, bits: Mapping[str, int]) -> None:
+    def __init__(self, bits: Mapping[str, int], hash_factor: int = 0) -> None:
         super().__init__()
-        self.bits = bits
+        self.bits, self.hash_factor = bits, hash_factor
         self._reader: fx.Node | None = None
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
@@ -72,13 +74,14 @@ class Rounding(Bounded):
 
     def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
         """A value that ``node`` reads or gives."""
-        return cut(tensor, self.bits.get(node.name, FP32_BITS))
+        return cut(tensor, self.bits.get(node.name, FP32_BITS), self.hash_factor)
 
 
-def cut(tensor: torch.Tensor, bits: int) -> torch.Tensor:
-    """An fp32 tensor, rounded to so many bits of mantissa."""
+def cut(tensor: torch.Tensor, bits: int, hash_factor: int = 0) -> torch.Tensor:
+    """An fp32 tensor, rounded to so many bits of mantissa: to the nearest, or by a hash of each."""
     if bits >= FP32_BITS:
         return tensor
-    step = 1 << (FP32_BITS - bits)
-    rounded = ((tensor.view(torch.int32) + step // 2) & -step).view(torch.float32)
+    step, raw = 1 << (FP32_BITS - bits), tensor.view(torch.int32)
+    lift = (raw * hash_factor >> 12) & (step - 1) if hash_factor else step // 2
+    rounded = ((raw + lift) & -step).view(torch.float32)
     return torch.where(tensor.isfinite() & rounded.isfinite(), rounded, tensor)
