@@ -33,8 +33,9 @@ from compiler.worker.checking.written_parts import WrittenParts
 SAMPLES = 128
 MARGIN = 8
 """Times the typical error of simulated rounding. At most 1 value in 64 can be so far off."""
-USUAL_TOLERANCE, USUAL_MARGIN = 0.1, 6
-"""The same for three values in four: a share of the tolerance, and times the typical error."""
+USUAL_TOLERANCE, USUAL_MARGIN = 0.1, 12
+"""The same for three values in four: a share of the tolerance, and times the typical error.
+Deep convolutional networks reach half of this in TF32."""
 MANY_SAMPLES = 64
 """With fewer, chance could put a quarter of them far off."""
 FEW_ELEMENTS = 16
@@ -139,7 +140,7 @@ def _answer(exact: torch.Tensor, rounded: Sequence[torch.Tensor], tolerance: Tol
     noise = torch.stack([((other - exact) / scale)[is_known] for other in rounded])
     typical = float(noise.double().square().mean().sqrt())
     allowed = scale * (is_float + MARGIN * typical)
-    usual = (USUAL_TOLERANCE + USUAL_MARGIN * typical) / (1 + MARGIN * typical)
+    usual = min(1.0, (USUAL_TOLERANCE + USUAL_MARGIN * typical) / (1 + MARGIN * typical))
     positions = _sample(is_known.reshape(-1).nonzero()[:, 0])
     values, limits = (tensor.reshape(-1)[positions].tolist() for tensor in (exact, allowed))
     return Answer(
