@@ -137,5 +137,5 @@ def _probe(record: dict[str, Any]) -> Probe:
 
 
 def _answer(record: dict[str, Any]) -> Answer:
-    lists = {name: tuple(value) for name, value in record.items() if isinstance(value, list)}
-    return Answer(**record | lists)
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+    return Answer(**fields)
