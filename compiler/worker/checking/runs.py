@@ -13,12 +13,12 @@ from compiler.program.ops import arguments, op_name
 from compiler.program.program import Program
 from compiler.program.repeated_writes import NoOneAnswer, WritingOnce
 from compiler.worker.verifying.rounding import (
-    FP32_BITS,
     HASH_FACTORS,
     LOW,
     MANTISSA_BITS,
     Rounding,
     bits_of,
+    with_bits,
 )
 
 MAX_REPEATED_STEPS = 200_000
@@ -85,7 +85,7 @@ class RoundedRun(ExactRun):
 
     def __init__(self, block: Program, variant: int, fewer_bits: int) -> None:
         super().__init__(block)
-        self._factor, self._fewer_bits = HASH_FACTORS[variant], fewer_bits
+        self.hash_factor, self._fewer_bits = HASH_FACTORS[variant], fewer_bits
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
         op = base_op(op_name(node.target))
@@ -102,9 +102,7 @@ class RoundedRun(ExactRun):
     def shortened(self, node: fx.Node, tensor: torch.Tensor) -> torch.Tensor:
         dtypes = _dtypes_at(node)
         bits = bits_of(_stored(node).short_op, dtypes, in_tf32=True) - self._fewer_bits
-        step, raw = 1 << (FP32_BITS - bits), tensor.view(torch.int32)
-        chance = (raw * self._factor).bitwise_right_shift_(12).bitwise_and_(step - 1)
-        rounded = chance.add_(raw).bitwise_and_(-step).view(torch.float32)
+        rounded = with_bits(tensor, bits, self.hash_factor)
         # Masks are filled with the largest number there is, which must not round to inf.
         rounded = torch.where(tensor.abs() < LARGE, rounded, tensor)
         is_half = "float16" in dtypes and "float32" not in dtypes

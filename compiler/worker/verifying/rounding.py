@@ -78,10 +78,18 @@ class Rounding(Bounded):
 
 
 def cut(tensor: torch.Tensor, bits: int, hash_factor: int = 0) -> torch.Tensor:
-    """An fp32 tensor, rounded to so many bits of mantissa: to the nearest, or by a hash of each."""
+    """As ``with_bits``, but what is not finite, or would not stay so, is left as it is."""
     if bits >= FP32_BITS:
         return tensor
-    step, raw = 1 << (FP32_BITS - bits), tensor.view(torch.int32)
-    lift = (raw * hash_factor >> 12) & (step - 1) if hash_factor else step // 2
-    rounded = ((raw + lift) & -step).view(torch.float32)
+    rounded = with_bits(tensor, bits, hash_factor)
     return torch.where(tensor.isfinite() & rounded.isfinite(), rounded, tensor)
+
+
+def with_bits(tensor: torch.Tensor, bits: int, hash_factor: int) -> torch.Tensor:
+    """An fp32 tensor, rounded to so many bits of mantissa: to the nearest, or by a hash of each."""
+    step, raw = 1 << (FP32_BITS - bits), tensor.view(torch.int32)
+    if hash_factor:
+        lifted = (raw * hash_factor).bitwise_right_shift_(12).bitwise_and_(step - 1).add_(raw)
+    else:
+        lifted = raw + step // 2
+    return lifted.bitwise_and_(-step).view(torch.float32)
