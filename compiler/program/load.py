@@ -11,7 +11,7 @@ from compiler.base.errors import InputError, first_line
 from compiler.graph.snapshot import Argument, Named, Node, Ref, Snapshot
 from compiler.partition.selectors import node_names
 from compiler.program.fakes import Fakes
-from compiler.program.ops import Op, may_alias, op_name, resolve, written_by
+from compiler.program.ops import Op, holds_bodies, may_alias, resolve, written_by
 from compiler.program.pickles import pickled_weight
 from compiler.program.program import Body, Program
 from compiler.program.shared_weights import refuse_shared_writes
@@ -169,7 +169,7 @@ def _passes_on(node: fx.Node) -> bool:
 
 
 def _written_by_bodies(node: fx.Node) -> Iterator[fx.Node]:
-    if not op_name(node.target).startswith("higher_order."):
+    if not holds_bodies(node):
         return
     args: Any = node.args
     for body in (argument for argument in args if isinstance(argument, Body)):

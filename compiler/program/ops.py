@@ -262,7 +262,7 @@ def is_pure(node: fx.Node) -> bool:
     """Whether a node can go once nothing reads it."""
     if node.op != "call_function":
         return node.op == "get_attr"
-    if node.meta.get("val") is None or _has_body(node) or has_effects(node):
+    if node.meta.get("val") is None or holds_bodies(node) or has_effects(node):
         return False
     # Without a random node, those after it would draw other numbers than they do in eager.
     return not written_by(node) and not draws_numbers(node)
@@ -274,5 +274,5 @@ def has_effects(node: fx.Node) -> bool:
     return is_custom and not mutates(node.target) and node.is_impure(impure_random=False)
 
 
-def _has_body(node: fx.Node) -> bool:
+def holds_bodies(node: fx.Node) -> bool:
     return op_name(node.target).startswith("higher_order.")

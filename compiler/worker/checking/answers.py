@@ -119,8 +119,7 @@ def _tensors(results: Sequence[Any]) -> list[torch.Tensor]:
 
 def _chooses(graph: Snapshot) -> bool:
     """Whether a small error can become a jump."""
-    has_bodies = any(node.op.startswith("higher_order") for node in graph.ops)
-    return has_bodies or bool(choices_in(graph)) or any("quant" in node.op for node in graph.ops)
+    return bool(graph.holders or choices_in(graph)) or any("quant" in node.op for node in graph.ops)
 
 
 def _answer(exact: torch.Tensor, rounded: Sequence[torch.Tensor], tolerance: Tolerance) -> Answer:

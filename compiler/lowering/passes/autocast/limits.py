@@ -23,6 +23,7 @@ from compiler.program.ops import (
     arguments,
     base_name,
     draws_numbers,
+    holds_bodies,
     is_pointwise,
     is_quantization,
     may_alias,
@@ -63,7 +64,7 @@ class Limits:
             return "as the model's torch.autocast region has it"
         if node in self._only_asserted:
             return "only an assert reads it, which rounding could make fail"
-        if op.startswith("higher_order."):
+        if holds_bodies(node):
             return "the graphs that it holds take and give the model's own dtypes"
         if node.target is UPDATE_CACHE:
             return "it writes over a cache, which keeps its dtype"

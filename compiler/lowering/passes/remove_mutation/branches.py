@@ -11,7 +11,7 @@ from compiler.lowering.passes.inline_wrappers import inline_wrappers
 from compiler.lowering.rewriting.building import clone
 from compiler.program.capture import describe
 from compiler.program.load import written_sources
-from compiler.program.ops import as_list, op_name
+from compiler.program.ops import as_list, holds_bodies, op_name
 from compiler.program.program import Body, Program, fake_of, is_op
 
 Purifier = Callable[[Program], None]
@@ -19,7 +19,7 @@ Purifier = Callable[[Program], None]
 
 def hoist_writes(program: Program, purify: Purifier) -> None:
     for node in program.ops:
-        if op_name(node.target).startswith("higher_order.") and (places := _written(node, purify)):
+        if holds_bodies(node) and (places := _written(node, purify)):
             if not is_op(node, "higher_order.cond"):
                 raise InputError(
                     f"The body of {node.name} ({op_name(node.target)}) writes to a tensor from "

@@ -17,7 +17,7 @@ from compiler.lowering.passes.settle_sizes.sources import SOURCES, Settled, sett
 from compiler.lowering.rewriting.sizes import SYMBOLIC, compute_sizes
 from compiler.lowering.rewriting.symbols import substituted
 from compiler.program.fakes import value_of
-from compiler.program.ops import PYTHON_OPS, as_list, base_name, op_name
+from compiler.program.ops import PYTHON_OPS, as_list, base_name, holds_bodies, op_name
 from compiler.program.program import Program, fake_of, is_erased, is_op
 from compiler.program.weights import WeightsMissing
 
@@ -43,8 +43,7 @@ def settle_sizes(program: Program) -> None:
 
 def _hides_sizes(node: fx.Node) -> bool:
     """The graphs that such a node holds would keep the symbols."""
-    is_higher_order = op_name(node.target).startswith("higher_order.")
-    return is_higher_order and depends_on_data([fake_of(x) for x in node.all_input_nodes])
+    return holds_bodies(node) and depends_on_data([fake_of(x) for x in node.all_input_nodes])
 
 
 class _Settler:
