@@ -50,7 +50,7 @@ def partition(lowering: LoweredModel, settings: Settings) -> Partition:
     slots = assign(graph, settings.partitioner).slots
     sizes, topology = block_sizes(graph, slots), _topology(lowering)
     engines, names = engine_sizes(sizes, graph.minimum), topology.names
-    slower = speed_reasons(lowering, settings)
+    slower = speed_reasons(lowering, settings) if graph.slower else {}
     for node in graph.slower:
         if not is_engine_slot(slots[node]):
             reasons.setdefault(names[node], slower[names[node]])

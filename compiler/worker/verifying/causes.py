@@ -81,20 +81,25 @@ class Diagnosis:
 
     def _is_emulated_right_but_for_ties(self, label: str) -> bool:
         """The emulator breaks ties as it likes, and so does eager PyTorch on each device."""
+        if self.runner != "gpu" or self.settings.reference:
+            return False
+        chooses = not self._sources(label).isdisjoint(choices_in(self.lowered))
+        return chooses and label in self._passing_on_cpu
+
+    @cached_property
+    def _passing_on_cpu(self) -> set[str]:
+        """The outputs that the emulator gets right, by eager on the CPU with its ties followed."""
         settings = self.settings
-        chooses = choices_in(self.lowered).keys() & self._sources(label)
-        if self.runner != "gpu" or settings.reference or not chooses:
-            return False
         if (emulated := self._emulate(settings)) is None:
-            return False
+            return set()
         exported = self.model.exported_program(settings)
         try:
             on_cpu, _ = watched_run(Interpreter(), exported, self.inputs)
         except CheckFailed:
-            return False
+            return set()
         review = Review(self.judge, exported, self.model.exported.snapshot, self.inputs)
         outputs = review.compare(on_cpu, emulated, TieBreaker(self.model, settings, "emulator"))
-        return any(output.label == label and output.passed for output in outputs)
+        return {output.label for output in outputs if output.passed}
 
     def _explains(self, rounded: _Simulated, label: str) -> bool:
         if self._exact is None:
