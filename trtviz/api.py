@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from compiler.base.errors import InputError
 from compiler.protocol.results import Verification
 from compiler.settings.options import Settings
-from trtviz.loading import load as load
 from trtviz.session.built_folder import is_built_folder, verify_folder
 from trtviz.session.model_source import LiveModel
 from trtviz.session.saved_graphs import require_whole_model

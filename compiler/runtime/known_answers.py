@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from compiler.program.interpret import CPU
 from compiler.runtime.gpu import GpuEngine
 
-CPU = torch.device("cpu")
 POOL = 1_000_003
 """Larger inputs repeat their values. It is prime, so that no two rows are alike."""
 STRAY_SHARE = 1 / 32

@@ -35,12 +35,10 @@ def _repeated_by(mask: fx.Node) -> fx.Node | None:
     if not isinstance(source, fx.Node):
         return None
     small, large = fake_of(source), fake_of(mask)
-    if not isinstance(small, torch.Tensor) or (small.dtype, small.dim()) != (
-        large.dtype,
-        large.dim(),
-    ):
+    if not isinstance(small, torch.Tensor):
         return None
-    return source if same_shape(small.shape[-1:], large.shape[-1:]) else None
+    is_alike = small.dtype == large.dtype and small.dim() == large.dim()
+    return source if is_alike and same_shape(small.shape[-1:], large.shape[-1:]) else None
 
 
 def _is_all_true(operand: Any) -> bool:

@@ -32,12 +32,14 @@ def multiplies_levels(node: fx.Node) -> bool:
     if kind_of(node) not in PRODUCTS:
         return False
     pairs = (x for source in node.all_input_nodes for x in way_back(source))
-    marks = {
-        (fake_of(operand(x)).dtype, x.kwargs.get("product", ""))
-        for x in pairs
-        if x.target is DEQUANTIZE
-    }
-    return any(product for _, product in marks - {(torch.int8, CONVOLUTION)})
+    return any(_is_fused(x) for x in pairs if x.target is DEQUANTIZE)
+
+
+def _is_fused(dequantize: fx.Node) -> bool:
+    """An int8 convolution is marked too, but runs in floats."""
+    product = dequantize.kwargs.get("product")
+    is_int8 = fake_of(operand(dequantize)).dtype == torch.int8
+    return bool(product) and not (is_int8 and product == CONVOLUTION)
 
 
 def sum_levels_in_fp32(program: Program) -> None:
