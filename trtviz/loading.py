@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,14 @@ def load(folder: str | os.PathLike[str], *, check: bool = True) -> CompiledModul
 
     The first time on each GPU and driver, it refuses an engine that fails its known-answer test.
     """
-    with collector_paused():  # with torch imported, one full collection takes 0.1 s
+    # With torch imported, one full collection takes 0.1 s.
+    with ThreadPoolExecutor(1) as pool, collector_paused():
+        import torch
+
+        if not torch.cuda.is_initialized() and torch.cuda.is_available():
+            # Starting CUDA takes as long as the imports. If it fails, it fails again in its turn.
+            pool.submit(lambda: torch.empty(1, device="cuda"))
+
         from compiler.program.modes import compiling_modes
         from compiler.runtime.package import load_package
 

@@ -10,15 +10,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import fx, ops
+from torch import fx
 
 from compiler.convert.extra_work import Budget
 from compiler.convert.families.attention import attention
 from compiler.convert.registry import converter_for
 from compiler.program.cache_update import RANK, UPDATE_CACHE
+from compiler.program.private_cuda import ATTENTION
 from compiler.program.program import fake_of
-
-ATTENTION = ops.aten.scaled_dot_product_attention.default
 
 ENGINE_MICROSECONDS_PER_KEY = 0.024
 BYTES_PER_MICROSECOND = 3.7e6

@@ -56,6 +56,11 @@ def target_gpu() -> str:
     return f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"
 
 
+def overlaps_kernels() -> bool:
+    """Whether engines are built for a GPU on which a kernel can start before the last has ended."""
+    return not torch.cuda.is_available() or torch.cuda.get_device_capability() >= (9, 0)
+
+
 @cache
 def driver_version() -> str:
     """Such as ``580.65.06``. Empty if NVIDIA's management library does not say."""

@@ -19,6 +19,7 @@ SOURCE = re.compile(
 VARIANT = re.compile(r"\b(?:fqn|function) ?= ?(__myl_\w+)")
 """With dynamic sizes, a kernel has a second form for the sizes that suit it."""
 QUOTED = re.compile(r'"([^"]*)"')
+VIEW = re.compile(rb'sub_tensor=\{ base="([^"]*)"[^\n]*? name="([^"]*)"')
 REDUCING = "2"
 HEADER = struct.Struct("<8sQ48x8s16x8sQQ")
 """A mark and the count of sections. Then the name, offset and size of each, the weights last."""
@@ -32,6 +33,8 @@ class Kernel(NamedTuple):
     fields: dict[str, str]
     source: str = ""
     """The CUDA code of a generated kernel."""
+    just_written: frozenset[str] = frozenset()
+    """Those of its inputs that the kernel before it wrote, if that one is not generated."""
 
     @property
     def nodes(self) -> frozenset[str]:
@@ -50,6 +53,14 @@ class Kernel(NamedTuple):
     def tensors(self, field: str) -> list[str]:
         return QUOTED.findall(self.fields.get(field, ""))
 
+    @property
+    def inputs(self) -> list[str]:
+        return self.tensors("input") or self.tensors("input_args")
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.tensors("output") or self.tensors("output_args")
+
     def has(self, flag: str) -> bool:
         return self.fields.get(flag) == "true"
 
@@ -67,11 +78,36 @@ def without_weights(plan: bytes | memoryview) -> memoryview:
 def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
     plan = without_weights(plan)
     sources = {name.decode(): code for name, code in SOURCE.findall(plan)}
+    start = 0
     for program in PROGRAM.finditer(plan):
+        streams, start = _Streams(plan[start : program.start()]), program.end()
         for kind, text in KERNEL.findall(program[0].decode(errors="replace")):
-            fields = dict(FIELD.findall(text))
+            kernel = streams.enqueue(Kernel(kind, dict(FIELD.findall(text))))
             for variant in VARIANT.findall(text) or [""]:
-                yield Kernel(kind, fields, sources.get(variant, b"").decode(errors="replace"))
+                yield kernel._replace(source=sources.get(variant, b"").decode(errors="replace"))
+
+
+class _Streams:
+    """Follows what the last kernel on each stream of one program wrote."""
+
+    def __init__(self, descriptors: memoryview) -> None:
+        views = VIEW.findall(descriptors)
+        self._bases = {view.decode(): base.decode() for base, view in views}
+        self._written: dict[str | None, set[str]] = {}
+
+    def enqueue(self, kernel: Kernel) -> Kernel:
+        """The kernel, with its ``just_written``."""
+        if kernel.kind != "function" and "scratchspace" not in kernel.fields:
+            return kernel  # a step of the host, or a copy
+        stream = kernel.fields.get("stream")
+        before = self._written.get(stream, ())
+        is_generated = kernel.kind == "function"
+        self._written[stream] = set() if is_generated else set(map(self._base, kernel.outputs))
+        found = frozenset(name for name in kernel.inputs if self._base(name) in before)
+        return kernel._replace(just_written=found)
+
+    def _base(self, name: str) -> str:
+        return self._base(self._bases[name]) if name in self._bases else name
 
 
 def branches_on_data(plan: bytes | memoryview) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from compiler.base.errors import InputError, first_line
 
@@ -41,13 +43,19 @@ class LibraryMissing(InputError):
     """No TensorRT package can be imported."""
 
 
+class _Messages(NamedTuple):
+    errors: list[str]
+    warnings: list[str]
+
+
 class Library:
+    _apart = threading.local()
+
     def __init__(self, name: str, trt: Any) -> None:
         self.name, self.trt = name, trt
         self.title = f"{TITLES[name]} {trt.__version__}"
-        self._errors: list[str] = []
-        self._warnings: list[str] = []
-        self.logger = _collecting_logger(trt, self._errors, self._warnings)
+        self._shared = _Messages([], [])
+        self.logger = _collecting_logger(trt, self._messages)
 
     @property
     def is_rtx(self) -> bool:
@@ -61,20 +69,35 @@ class Library:
     def runtime(self) -> Any:
         return self.trt.Runtime(self.logger)
 
+    def with_own_builder(self) -> Library:
+        """For another thread. A builder builds one engine at a time."""
+        other = copy.copy(self)
+        other.builder = self.trt.Builder(self.logger)
+        return other
+
     def new_definition(self) -> Any:
         flag = self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED
         return self.builder.create_network(1 << int(flag))
 
     def take_messages(self) -> list[str]:
         """What was logged since the last call: the errors, then the warnings."""
-        taken = [*self._errors, *self._warnings]
-        self._errors.clear()
-        self._warnings.clear()
+        errors, warnings = self._messages()
+        taken = [*errors, *warnings]
+        errors.clear()
+        warnings.clear()
         return taken
 
     def take_cause(self) -> str:
         """Why the last call to TensorRT failed. It takes the messages."""
         return cause_in(self.take_messages())
+
+    @classmethod
+    def keep_messages_apart(cls) -> None:
+        """From now on, this thread takes what is logged in it, and nothing else."""
+        cls._apart.messages = _Messages([], [])
+
+    def _messages(self) -> _Messages:
+        return getattr(self._apart, "messages", self._shared)
 
 
 def cause_in(messages: Sequence[str]) -> str:
@@ -98,14 +121,14 @@ def load_library(choice: str = "auto") -> Library:
     raise LibraryMissing(problems[0])
 
 
-def _collecting_logger(trt: Any, errors: list[str], warnings: list[str]) -> Any:
+def _collecting_logger(trt: Any, messages: Callable[[], _Messages]) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             if any(phrase in message for phrase in HARMLESS):
                 return
             if int(severity) <= int(trt.ILogger.ERROR):
-                errors.append(message.strip())
+                messages().errors.append(message.strip())
             elif int(severity) == int(trt.ILogger.WARNING):
-                warnings.append(message.strip())
+                messages().warnings.append(message.strip())
 
     return Logger()

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from compiler.base import cache
@@ -36,29 +37,28 @@ def build_engine(spec: EngineSpec, keep: bool = True) -> Built:
     """``keep=False`` leaves the cache alone, for trials that are built once."""
     if keep and (found := _from_cache(spec.key)):
         return found
-    built = _timed_build(spec)
+    start = time.perf_counter()
+    plan, log = (spec.other_builder(spec), ()) if spec.other_builder else _converted(spec)()
+    built = Built(plan, False, time.perf_counter() - start, log, spec.layer_names)
     if keep:
         _store(spec.key, built)
     return built
 
 
-@contextmanager
-def storing_meanwhile(spec: EngineSpec) -> Iterator[Built]:
-    """As ``build_engine``, but a new engine is written to the cache while the block runs."""
-    if found := _from_cache(spec.key):
-        yield found
-        return
-    built = _timed_build(spec)
-    with ThreadPoolExecutor(1) as pool:
-        stored = pool.submit(_store, spec.key, built)
-        yield built
-        stored.result()
+def begin_build(spec: EngineSpec, pool: Executor) -> Future[Built | None]:
+    """Converts the block here, and leaves the rest to ``pool``. None if the cache has lost it."""
+    key, start = spec.key, time.perf_counter()
+    if cache.fetch("engines", f"{key}-notes") is not None:
+        return pool.submit(_from_cache, key)
+    build = _converted(replace(spec, library=spec.library.with_own_builder()))
 
+    def finish() -> Built:
+        plan, log = build()
+        built = Built(plan, False, time.perf_counter() - start, log, spec.layer_names)
+        pool.submit(_store, key, built)  # the engine can be loaded meanwhile
+        return built
 
-def _timed_build(spec: EngineSpec) -> Built:
-    start = time.perf_counter()
-    plan, log = (spec.other_builder(spec), ()) if spec.other_builder else _build(spec)
-    return Built(plan, False, time.perf_counter() - start, log, spec.layer_names)
+    return pool.submit(finish)
 
 
 def _store(key: str, built: Built) -> None:
@@ -67,10 +67,15 @@ def _store(key: str, built: Built) -> None:
     cache.store("engines", f"{key}-notes", notes.encode())
 
 
-def _build(spec: EngineSpec) -> tuple[memoryview, tuple[str, ...]]:
+def _converted(spec: EngineSpec) -> Callable[[], tuple[memoryview, tuple[str, ...]]]:
+    """What is left to do once the block is a network."""
+    network = spec.network()
+    return partial(_build, spec, network, _configuration(spec, network))
+
+
+def _build(spec: EngineSpec, network: Network, config: Any) -> tuple[memoryview, tuple[str, ...]]:
     """Builds again for as long as the engine has a kernel that TensorRT is known to get wrong."""
-    network, notes = spec.network(), list[str]()
-    config, mender = _configuration(spec, network), Mender(network)
+    mender, notes = Mender(network), list[str]()
     while True:
         plan, log = _build_once(spec, network, config)
         try:

@@ -14,6 +14,11 @@ def hold_gpu(milliseconds: float) -> None:
     torch.cuda._sleep(int(milliseconds * CYCLES_PER_MILLISECOND))
 
 
+def current_stream_handle(gpu: int) -> int:
+    """``torch.cuda.current_stream(gpu).cuda_stream``, which takes several microseconds more."""
+    return torch._C._cuda_getCurrentRawStream(gpu)
+
+
 def attend_by_cudnn(
     query: Tensor,
     key: Tensor,

@@ -41,8 +41,9 @@ class GpuEngine(Engine):
         self.overwritten = self.ports.overwritten
         self._kernels = Kernels(library, self.engine, key, device) if library.is_rtx else None
         # TensorRT-RTX compiles its kernels here, which takes seconds unless they were kept.
-        self._launcher, self._is_lent, self._has_run = self._new_launcher(), False, False
-        if self._kernels:
+        self._launcher, self._is_lent = self._new_launcher(), False
+        self._has_run = False
+        if self._kernels and not self._kernels.are_kept:
             self._kernels.save()  # the engine may never run in this process
         self.workspace.reserve(self.engine.device_memory_size_v2, name)
         # A CUDA graph would repeat the path of the run that it recorded.

@@ -9,6 +9,11 @@ from compiler.base import cache
 from compiler.device.gpus import allows_tf32, target_gpu
 from compiler.device.library import Library
 
+MOST_INHERITED = 8 << 20
+"""In bytes. Each engine stores what it inherits, so the line starts anew once it has grown so."""
+_last_saved: dict[str, bytes] = {}
+"""By library and GPU. Engines that follow each other, as in a split model, share most kernels."""
+
 
 class Kernels:
     """TensorRT's runtime cache. It must outlive the contexts that it makes."""
@@ -16,7 +21,8 @@ class Kernels:
     def __init__(self, library: Library, engine: Any, key: str, device: torch.device) -> None:
         """With no ``key``, nothing is kept."""
         self._trt, self._device = library.trt, device
-        self._entry = key and cache.digest(key, library.title, target_gpu(), allows_tf32())
+        platform = library.title, target_gpu(), allows_tf32()
+        self._entry, self._platform = key and cache.digest(key, *platform), repr(platform)
         self._configs = {False: engine.create_runtime_config()}
         self._cache = self._configs[False].create_runtime_cache()
         self._engine = engine  # set last, so that it is released after what it made
@@ -24,7 +30,14 @@ class Kernels:
         kept = cache.fetch("kernels", self._entry) if self._entry else None
         if kept is not None and self._cache.deserialize(bytes(kept)):
             self._checksum = zlib.crc32(kept)
+        elif inherited := _last_saved.get(self._platform):
+            self._cache.deserialize(inherited)
         self._configure(self._configs[False])
+
+    @property
+    def are_kept(self) -> bool:
+        """Whether the disk has this engine's kernels, at least those that suit any shape."""
+        return self._checksum is not None
 
     def new_context(self, specializes_at_once: bool) -> Any:
         """A new shape runs on general kernels until its own are ready, unless that is asked for.
@@ -47,6 +60,7 @@ class Kernels:
         if serialized is None:  # after a kernel has failed, TensorRT cannot reach the GPU
             return
         data = memoryview(serialized)
+        _last_saved[self._platform] = bytes(data) if data.nbytes <= MOST_INHERITED else b""
         if (checksum := zlib.crc32(data)) != self._checksum:
             cache.store("kernels", self._entry, data)
             self._checksum = checksum

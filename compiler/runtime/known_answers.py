@@ -13,6 +13,7 @@ import torch
 
 from compiler.program.interpret import CPU
 from compiler.runtime.gpu import GpuEngine
+from compiler.runtime.steadiness import repeated_runs
 
 POOL = 1_000_003
 """Larger inputs repeat their values. It is prime, so that no two rows are alike."""
@@ -81,6 +82,14 @@ class Answer(NamedTuple):
                 return f"is off in {count}, such as {got:.4g} for {wanted:.4g}"
         return ""
 
+    def unsteadiness(self, result: Any, other: Any) -> str:
+        """Between two runs, in all the elements, since a race may spoil only a few."""
+        first, second = torch.as_tensor(result), torch.as_tensor(other)
+        allowed = max(self.allowed, default=math.inf)
+        is_close = torch.isclose(first.float(), second.float(), 0, allowed, equal_nan=True)
+        count = int((~is_close).sum())
+        return f"changes from run to run in {count:,} of {first.numel():,} values" if count else ""
+
 
 class Probe(NamedTuple):
     """One run of an engine."""
@@ -90,8 +99,11 @@ class Probe(NamedTuple):
 
     def fault(self, run: Run) -> str:
         device = run.workspace.device if isinstance(run, GpuEngine) else CPU
-        results = run(*(seeded.value(device) for seeded in self.inputs))
-        faults = (answer.fault(result) for answer, result in zip(self.answers, results))
+        results, others = repeated_runs(run, [seeded.value(device) for seeded in self.inputs])
+        faults = (
+            answer.fault(result) or (others and answer.unsteadiness(result, others[index]))
+            for index, (answer, result) in enumerate(zip(self.answers, results))
+        )
         return next((f"output {index} {fault}" for index, fault in enumerate(faults) if fault), "")
 
 

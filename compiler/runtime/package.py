@@ -95,8 +95,6 @@ class _Package:
             raise InputError(f"The engines in {self.folder} need a GPU: {problem}")
         if mismatch := gpu_mismatch(built_for):
             raise InputError(f"{self.folder} {mismatch} {self.rebuild}")
-        if torch.cuda.is_available():
-            torch.empty(1, device="cuda")  # starts CUDA on the device, which takes a while
         return library
 
     def _engine(self, call: Node, plan: memoryview, library: Library) -> GpuEngine:

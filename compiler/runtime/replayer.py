@@ -44,11 +44,11 @@ class Replayer:
         whole, workspace = self._parts[0], self._workspace
         if len(self._parts) > 1 or self._written or not isinstance(whole, RecordedStretch):
             return None
-        with workspace.lock, torch.cuda.device(workspace.device.index):
-            found = whole.shelf.find((kind_of_call(inputs), (), ()))
-            if found is None or torch.cuda.is_current_stream_capturing():
+        with workspace.lock:
+            if not workspace.is_where_it_last_ran() or torch.cuda.is_current_stream_capturing():
                 return None
-            workspace.follow_last_run(torch.cuda.current_stream())
+            if (found := whole.shelf.find((kind_of_call(inputs), (), ()))) is None:
+                return None
             return found.replay(inputs, list(self._state.values()))
 
     def run(self, values: Values) -> list[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from compiler.base.text import scaled
+from compiler.program.private_cuda import current_stream_handle
 from compiler.runtime.engines import RunFailed
 
 
@@ -36,6 +37,12 @@ class Workspace:
                 f"{engine_name} needs {scaled(size, 'B')} of GPU memory to work in, which is not "
                 "free. If it has dynamic sizes, narrow them with --shape-range."
             ) from error
+
+    def is_where_it_last_ran(self) -> bool:
+        """Whether the current GPU and stream are those of the last run."""
+        gpu = torch.cuda.current_device()
+        stream = current_stream_handle(gpu)
+        return gpu == self.device.index and stream == self.last_stream.cuda_stream
 
     def follow_last_run(self, current: torch.cuda.Stream) -> None:
         """A run on a new stream waits for the run before."""

@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import closing
 from functools import cache
 from itertools import starmap
 
 from compiler.device.gpus import device_of, gpu_problem, pick_runner
+from compiler.engine.builder import Built
 from compiler.engine.spec import EngineSpec
 from compiler.lowering.driver import Observer
 from compiler.partition.result import Block, Partition
@@ -16,6 +18,7 @@ from compiler.pt2.archive import Archive
 from compiler.runtime.gpu import sharing_memory
 from compiler.runtime.module import CompiledModule
 from compiler.settings.options import Settings
+from compiler.worker.building_ahead import built_ahead
 from compiler.worker.checking.check import can_check, check_engine
 from compiler.worker.engines import emulated_engine, gpu_engine
 from compiler.worker.loaded_model import LoadedModel
@@ -59,13 +62,17 @@ def assemble(
     partition.check()
     settings, blocks = partition.settings, partition.engines
 
-    def prepared(index: int, block: Block) -> Engine:
+    def begun(index: int, block: Block) -> EngineSpec:
         limit = settings.build_timeout
         progress(Step(f"Preparing {block.name}", index, len(blocks), limit=limit))
-        spec = model.engine_spec(settings, block.nodes, block.name)
-        return (_checked_engine if check else engine_for)(spec, runner)
+        return model.engine_spec(settings, block.nodes, block.name)
 
-    engines = sharing_memory(starmap(prepared, enumerate(blocks)))
+    specs = starmap(begun, enumerate(blocks))
+    if check:
+        with closing(built_ahead(specs)) as builds:
+            engines = sharing_memory(starmap(_checked_engine, builds))
+    else:
+        engines = sharing_memory(engine_for(spec, runner) for spec in specs)
     nodes = model.lowered(settings).nodes
     return CompiledModule(
         executable_graph(partition),
@@ -79,12 +86,14 @@ def assemble(
     )
 
 
-def engine_for(spec: EngineSpec, runner: str) -> Engine:
-    return emulated_engine(spec) if runner == "emulator" else gpu_engine(spec)
+def engine_for(spec: EngineSpec, runner: str, built: Built | None = None) -> Engine:
+    return emulated_engine(spec) if runner == "emulator" else gpu_engine(spec, built)
 
 
-def _checked_engine(spec: EngineSpec, runner: str) -> Engine:
-    checked = check_engine(spec)
+def _checked_engine(spec: EngineSpec, built: Built | None) -> Engine:
+    checked = check_engine(spec, built)
     if checked.note:
         warnings.warn(checked.note, stacklevel=5)
-    return checked.engine or engine_for(checked.spec, runner)
+    return checked.engine or engine_for(
+        checked.spec, "gpu", built if checked.spec is spec else None
+    )

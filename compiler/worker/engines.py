@@ -1,15 +1,15 @@
 """From a block's specification to an engine that can be called."""
 
-from compiler.engine.builder import storing_meanwhile
+from compiler.engine.builder import Built, build_engine
 from compiler.engine.spec import EngineSpec
 from compiler.graph.values import Value
 from compiler.runtime.emulated import EmulatedEngine
 from compiler.runtime.gpu import GpuEngine
 
 
-def gpu_engine(spec: EngineSpec) -> GpuEngine:
-    with storing_meanwhile(spec) as built:
-        return GpuEngine(spec.name, spec.library, built.plan, _outputs(spec), spec.key)
+def gpu_engine(spec: EngineSpec, built: Built | None = None) -> GpuEngine:
+    plan = (built or build_engine(spec)).plan
+    return GpuEngine(spec.name, spec.library, plan, _outputs(spec), spec.key)
 
 
 def emulated_engine(spec: EngineSpec) -> EmulatedEngine:

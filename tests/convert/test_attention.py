@@ -7,7 +7,7 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 
 from compiler.engine.builder import build_engine
 from tests.convert.layer_cases import ANY, check, reason_for
-from tests.support import sole_source
+from tests.support import Function, layer_kinds, sole_source
 
 
 def variants(query, key, value, mask):
@@ -111,3 +111,31 @@ def test_dropout_is_declined():
     assert (
         "random" in reason_for(lambda x: attend(x, x, x, dropout_p=0.5), randn(1, 2, 4, 8)).message
     )
+
+
+CAUSAL = torch.ones(8, 8, dtype=torch.bool).tril()
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_added", "is_searched"),
+    [
+        (torch.ones(8, 1, dtype=torch.bool), False, False),
+        (torch.zeros(8, 8), False, False),
+        (CAUSAL, True, False),
+        (CAUSAL.float().log(), True, False),
+        (CAUSAL.tril(-1), True, True),
+        (CAUSAL.tril(-1).float().log(), True, True),
+    ],
+    ids=["all true", "zeros", "causal", "additive", "an empty row", "an empty additive row"],
+)
+def test_a_constant_mask_costs_only_what_it_needs(mask, is_added, is_searched):
+    def masked(x):
+        return attend(x, x, x, mask.expand(2, 1, 8, 8))
+
+    x = randn(2, 4, 8, 16)
+    kinds, bare = (
+        layer_kinds(Function(masked), x),
+        layer_kinds(Function(lambda x: attend(x, x, x)), x),
+    )
+    assert (kinds != bare, "REDUCE" in kinds) == (is_added, is_searched)
+    check(masked, x)

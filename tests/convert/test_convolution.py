@@ -6,7 +6,7 @@ from torch.nn import functional
 from compiler.device.kernels import kernels_in
 from compiler.engine.builder import build_engine
 from tests.convert.layer_cases import ANY, Each, check, check_resizable, reason_for
-from tests.support import sole_source
+from tests.support import layer_kinds, sole_source
 
 CONVOLUTIONS = [
     {"kernel_size": 3},
@@ -85,3 +85,32 @@ def test_an_infinity_reaches_only_its_own_taps_of_a_strided_and_dilated_deconvol
     x = randn(1, 2, 5, 5)
     x[0, 0, 2, 2] = torch.inf
     check(nn.ConvTranspose2d(2, 2, 3, stride=(2, 1), dilation=(1, 3)), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("bias", [True, False])
+def test_patches_of_an_image_are_a_matrix_product(dtype, bias):
+    model = nn.Conv2d(3, 24, (16, 8), (16, 8), bias=bias).to(dtype)
+    for x in (randn(2, 3, 32, 40, dtype=dtype), randn(3, 16, 8, dtype=dtype)):
+        assert "CONVOLUTION" not in layer_kinds(model, x)
+        check(model, x)
+
+
+def test_patches_with_a_dynamic_batch():
+    check_resizable(Each(nn.Conv2d(3, 24, 8, 8)), (2, 3, 16, 24), [0], (5, 3, 16, 24))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"stride": 4},
+        {"padding": 4},
+        {"dilation": 2},
+        {"groups": 3},
+        {"kernel_size": 7, "stride": 7},
+    ],
+)
+def test_windows_that_do_not_tile_the_image_stay_a_convolution(settings):
+    model, x = nn.Conv2d(3, 6, **{"kernel_size": 8, "stride": 8} | settings), randn(2, 3, 32, 32)
+    assert "CONVOLUTION" in layer_kinds(model, x)
+    check(model, x)

@@ -1,4 +1,4 @@
-"""A plan is mostly weights, so it is neither searched whole nor waited for as it is stored."""
+"""A plan is mostly weights, so it is not searched whole."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from torch import nn
 
 from compiler.device import kernels
 from compiler.device.kernels import kernels_in, without_weights
-from compiler.engine.builder import build_engine, storing_meanwhile
+from compiler.engine.builder import build_engine
 from tests.support import sole_source
 
 
@@ -27,11 +27,3 @@ def test_a_plan_that_is_laid_out_otherwise_is_searched_whole(spec):
     plan = bytes(build_engine(spec, keep=False).plan)
     for other in (b"", b"x" + plan[1:], plan + bytes(1000)):
         assert len(without_weights(other)) == len(other)
-
-
-def test_an_engine_is_stored_even_if_it_cannot_be_loaded(spec):
-    with pytest.raises(LookupError), storing_meanwhile(spec) as built:
-        assert not built.cached
-        raise LookupError
-    with storing_meanwhile(spec) as again:
-        assert again.cached and bytes(again.plan) == bytes(built.plan)

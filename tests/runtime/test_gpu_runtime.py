@@ -11,7 +11,8 @@ from torch import nn
 
 import trtviz
 from compiler.base import cache
-from compiler.program.private_cuda import ATTENTION, attend_by_cudnn
+from compiler.program.private_cuda import ATTENTION, attend_by_cudnn, current_stream_handle
+from compiler.runtime import kernel_cache
 from compiler.runtime.kernel_cache import Kernels
 from tests.support import export
 
@@ -120,6 +121,26 @@ def test_kernels_are_saved_after_inference(net, monkeypatch):
     del module
     gc.collect()
     assert len(saves) == 2
+
+
+def test_an_engine_starts_from_the_kernels_of_the_one_before(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
+    settings, layer = trtviz.Settings(check=False, min_block_size=1), nn.Softmax(1)
+
+    def stored_bytes(source):
+        cache.clear("kernels")
+        trtviz.compile(source, settings)
+        return sum(entry.size for entry in cache.entries("kernels"))
+
+    monkeypatch.setattr(kernel_cache, "_last_saved", {})
+    first = stored_bytes(path)
+    assert stored_bytes(export(layer, torch.randn(4, 9))) > first
+
+
+def test_the_current_streams_handle():
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            assert current_stream_handle(torch.cuda.current_device()) == stream.cuda_stream
 
 
 class Spy:

@@ -12,6 +12,7 @@ import trtviz
 from compiler.engine.mending import mender
 from compiler.runtime import package, passed_checks
 from compiler.runtime.known_answers import SeededInput, decode_tests, encode_tests
+from compiler.runtime.steadiness import Runs
 from compiler.worker import assemble
 from compiler.worker.checking import check
 from compiler.worker.checking.answers import known_answers
@@ -285,3 +286,21 @@ def test_a_real_dropped_bias_is_caught_and_cured(squared, tmp_path, monkeypatch)
         module = trtviz.compile(squared.path, ONE_ENGINE)
     expected = squared.model(squared.x)
     torch.testing.assert_close(module(squared.x).cpu(), expected, atol=5e-3, rtol=0)
+
+
+def test_a_few_values_that_change_from_run_to_run_fail(monkeypatch):
+    """They are too few to be among the samples."""
+    test = known_answers(sole_source(Function(torch.sin), torch.randn(100, 100)))
+
+    def with_other_run(change):
+        def runs(engine, inputs):
+            first, other = inputs[0].sin(), inputs[0].sin()
+            other[7, :3] += change
+            return Runs([first], [other])
+
+        monkeypatch.setattr("compiler.runtime.known_answers.repeated_runs", runs)
+        return test.fault(None)
+
+    assert with_other_run(1e-6) == ""
+    for change in (0.1, torch.nan):
+        assert with_other_run(change) == "output 0 changes from run to run in 3 of 10,000 values"

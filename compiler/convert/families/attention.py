@@ -42,6 +42,8 @@ def attention(
     bias = _additive(mask, query.dtype)
     if is_causal:
         bias = bias + _causal_bias(query, key)
+    elif _shows_each_query_a_key(mask):
+        return _attend(query, key, value, bias)
     # A query that may see no key gives zeros, not NaN. Neither cure breaks up the fusion.
     is_empty = reduce(bias, "MAX", [-1], keepdim=True).equals(-math.inf)
     if _is_for_every_query(bias, query):
@@ -146,6 +148,14 @@ def _causal_bias(query: Tensor, key: Tensor, diagonal: Operand = 0) -> Tensor:
     net = query.network
     rows, columns = unsqueeze(arange(net, size(query, -2)), 1), arange(net, size(key, -2))
     return _additive(columns < rows + (diagonal + 1), query.dtype)
+
+
+def _shows_each_query_a_key(mask: Tensor) -> bool:
+    """As far as is known now. TensorRT would test even a constant again in each layer and run."""
+    if (content := mask.constant) is None or not content.dim():
+        return False
+    shown = content if content.dtype == torch.bool else content.isfinite()
+    return bool(shown.any(-1).all())
 
 
 def _is_for_every_query(bias: Tensor, query: Tensor) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import fx
 
 from compiler.base.errors import first_line
-from compiler.convert.attention_cost import ATTENTION, why_slower_in_engine
+from compiler.convert.attention_cost import why_slower_in_engine
 from compiler.convert.driver import trial
 from compiler.convert.extra_work import Budget
 from compiler.convert.families.recurrent import steps_of
@@ -26,6 +26,7 @@ from compiler.graph.values import Value
 from compiler.program.bodies import open_bodies
 from compiler.program.fakes import dtype_name
 from compiler.program.ops import arguments, has_effects, may_alias, mutates
+from compiler.program.private_cuda import ATTENTION
 from compiler.program.program import Program, weight_of
 from compiler.program.weights import WeightsMissing
 from compiler.protocol.events import ConverterStarted

@@ -10,6 +10,7 @@ from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.unrolling import cut
 from compiler.convert.workarounds.view_guard import isolated
 from compiler.device.dtypes import DYNAMIC
+from compiler.device.gpus import overlaps_kernels
 from compiler.device.kernels import Kernel
 from compiler.engine.mending.wiring import Edge, Wiring
 
@@ -206,6 +207,26 @@ def _after_wide_deconvolutions(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]
             yield from wiring.readers[wiring.outputs(layer)[0]]
 
 
+# A residual that is read too early: two convolutions, whose results are added
+
+
+def _reads_an_operand_early(kernel: Kernel) -> bool:
+    """A product's kernel starts while the one before it still runs, and waits only to multiply.
+
+    What it then adds to the product, or scales it by, it has fetched without waiting.
+    """
+    return not kernel.just_written.isdisjoint(_late_operands(kernel)) and overlaps_kernels()
+
+
+def _late_operands(kernel: Kernel) -> list[str]:
+    """What a kernel that multiplies reads besides the two factors."""
+    if kernel.kind != "runtime_fusion":
+        return kernel.inputs[2:] if "alpha" in kernel.fields else []
+    has_later_steps = not kernel.name.endswith(("Fc", "Corr", "Deco"))
+    tensors = [name for name in kernel.inputs if "proxy" not in name]  # those are sizes
+    return tensors[:-2] if has_later_steps else []
+
+
 FAULTS = (
     KernelFault(
         "a dropped bias",
@@ -255,5 +276,12 @@ FAULTS = (
         _after_wide_deconvolutions,
         barriers=(isolated, cut),
         must_go=False,
+    ),
+    KernelFault(
+        "a residual that is read too early",
+        _reads_an_operand_early,
+        _after_products,
+        barriers=(isolated, cut),
+        must_go=True,
     ),
 )

@@ -1,4 +1,4 @@
-"""Giving attention its mask before that is repeated, since a mask of keys alone converts better."""
+"""Giving attention the least of its mask: one of keys alone converts better, and none best."""
 
 from contextlib import suppress
 from typing import Any
@@ -20,7 +20,9 @@ def shrink_masks(program: Program) -> None:
         given = mask = arguments(node)["attn_mask"]
         while isinstance(mask, fx.Node) and (source := _repeated_by(mask)):
             mask = source
-        if mask is not given:
+        if _hides_nothing(mask):
+            set_argument(node, "attn_mask", None)
+        elif mask is not given:
             set_argument(node, "attn_mask", mask)
 
 
@@ -39,6 +41,15 @@ def _repeated_by(mask: fx.Node) -> fx.Node | None:
         return None
     is_alike = small.dtype == large.dtype and small.dim() == large.dim()
     return source if is_alike and same_shape(small.shape[-1:], large.shape[-1:]) else None
+
+
+def _hides_nothing(mask: Any) -> bool:
+    while isinstance(mask, fx.Node) and is_op(mask, aten.expand):
+        mask = mask.args[0]
+    if isinstance(mask, fx.Node) and (weight := weight_of(mask)):
+        with suppress(WeightsMissing):
+            return _is_all_true(mask) if weight.dtype == torch.bool else not weight.tensor().any()
+    return False
 
 
 def _is_all_true(operand: Any) -> bool:

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import fx, ops
 
-from compiler.convert.attention_cost import ATTENTION, why_slower_in_engine
+from compiler.convert.attention_cost import why_slower_in_engine
 from compiler.convert.extra_work import Budget
 from compiler.lowering.rewriting.building import same_shape
 from compiler.program.bodies import OpenBody
 from compiler.program.cache_update import RANK
 from compiler.program.ops import arguments
+from compiler.program.private_cuda import ATTENTION
 from compiler.program.program import Program, calls_of, fake_of, is_op
 
 aten = ops.aten

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from compiler.base.errors import CheckFailed
 from compiler.base.text import listed
 from compiler.device.gpus import gpu_problem
+from compiler.engine.builder import Built
 from compiler.engine.spec import EngineSpec
 from compiler.graph.bodies import with_inner_ops
 from compiler.partition.barrier_search import BarrierSearch
@@ -41,18 +42,18 @@ def can_check(settings: Settings) -> bool:
     return settings.check and settings.runner != "emulator" and not gpu_problem()
 
 
-def check_engine(spec: EngineSpec) -> Checked:
+def check_engine(spec: EngineSpec, built: Built | None = None) -> Checked:
     with reading_once(spec.weights):  # for the key, the answers and the network
-        return _checked(spec)
+        return _checked(spec, built)
 
 
-def _checked(spec: EngineSpec) -> Checked:
+def _checked(spec: EngineSpec, built: Built | None) -> Checked:
     if (kept := recall_pass(spec.key)) is not None:
         return _outcome(spec, [spec.layer_names[index] for index in json.loads(kept)])
     test = known_answers(spec)
     if test.missing:
         return Checked(spec, "untested", untested_note(spec.name, test))
-    engine: GpuEngine | None = gpu_engine(spec)
+    engine: GpuEngine | None = gpu_engine(spec, built)
     barriers: Sequence[str] = ()
     if engine and (fault := test.fault(engine)):
         engine = None  # its memory is needed for the trials

@@ -101,21 +101,36 @@ def _with_causes(
     causes: dict[tuple[str, str], Cause] = {}
     for source in dict.fromkeys(output.inputs for output in failed):
         inputs = next(model.input_sets(settings).batches([source])).values
-        diagnosis = _diagnosis(model, settings, runner, examiner, inputs)
-        labels = {output.label for output in failed if output.inputs == source}
-        causes |= {(source, label): diagnosis.cause(label) for label in labels}
+        outcomes = examiner.expected(inputs)[0], examiner.actual(inputs)[0]
+        diagnosis = _diagnosis(model, settings, runner, examiner, inputs, outcomes)
+        again = {output.label: output for output in examiner.compare(*outcomes)}
+        for output in (output for output in failed if output.inputs == source):
+            is_a_race = runner == "gpu" and _has_gone(output, again.get(output.label, output))
+            causes[source, output.label] = (
+                "tensorrt" if is_a_race else diagnosis.cause(output.label)
+            )
     return tuple(
         output if output.passed else output._replace(cause=causes[output.inputs, output.label])
         for output in outputs
     )
 
 
+def _has_gone(failure: Comparison, again: Comparison) -> bool:
+    """Rounding repeats itself on the same inputs."""
+    return again.passed and again.max_abs_error < failure.max_abs_error / 2
+
+
 def _diagnosis(
-    model: LoadedModel, settings: Settings, runner: str, examiner: Examiner, inputs: list[object]
+    model: LoadedModel,
+    settings: Settings,
+    runner: str,
+    examiner: Examiner,
+    inputs: list[object],
+    outcomes: tuple[Outcome, Outcome],
 ) -> Diagnosis:
-    expected, actual = examiner.expected(inputs)[0], examiner.actual(inputs)[0]
+    expected = outcomes[0]
 
     def failing(other: Outcome) -> set[str]:
         return {output.label for output in examiner.compare(expected, other) if not output.passed}
 
-    return Diagnosis(model, settings, runner, examiner.judge, inputs, (expected, actual), failing)
+    return Diagnosis(model, settings, runner, examiner.judge, inputs, outcomes, failing)

@@ -1,6 +1,9 @@
 """Running a compiled model and its reference on one batch, and comparing the two."""
 
+from functools import partial
 from typing import Any
+
+from torch import fx
 
 from compiler.base.batch_sources import RANDOM
 from compiler.base.errors import CheckFailed, InputError
@@ -13,7 +16,9 @@ from compiler.program.rehearsal import Rehearsing
 from compiler.program.repeated_writes import NoOneAnswer, WritingOnce
 from compiler.protocol.results import BlockComparison, Comparison
 from compiler.runtime.engines import RunFailed
+from compiler.runtime.gpu import GpuEngine
 from compiler.runtime.module import CompiledModule
+from compiler.runtime.steadiness import oddest_run
 from compiler.settings.options import Settings
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.blocks import Blocks
@@ -23,6 +28,15 @@ from compiler.worker.verifying.reference import OtherExport, in_dtypes_of
 from compiler.worker.verifying.review import Review
 from compiler.worker.verifying.runs import watched_run
 from compiler.worker.verifying.tie_breaker import TieBreaker
+
+
+class _Straining(Rehearsing):
+    """An engine that is wrong only now and then must not pass by luck."""
+
+    def function_of(self, node: fx.Node) -> Any:
+        if isinstance(node.target, GpuEngine):
+            return partial(oddest_run, node.target)
+        return super().function_of(node)
 
 
 class Examiner:
@@ -35,7 +49,7 @@ class Examiner:
         blocks: Blocks | None = None,
     ) -> None:
         self.module, self.blocks = module, blocks
-        self.interpreter = Rehearsing(module.device)
+        self.interpreter = _Straining(module.device)
         self.exported = model.exported_program(settings)
         self.judge = Judge(model.exported, self.exported, settings, tolerance)
         self.other = OtherExport(model.exported, settings) if settings.reference else None

@@ -23,6 +23,7 @@ from compiler.protocol.events import TrialUnderway
 from compiler.protocol.progress import Progress, Step
 from compiler.protocol.results import Cause, Comparison, Fault
 from compiler.runtime.engines import RunFailed
+from compiler.runtime.steadiness import oddest_run
 from compiler.runtime.tolerance import tolerance_for
 from compiler.settings.options import Settings
 from compiler.worker.jobs.bisect.batches import has_choice, run_set
@@ -221,7 +222,7 @@ class _Trial:
         engine = candidate.load(self.runner)
         self._begin("Running", "run", piece)
         try:
-            results = engine(*(pair.read(name, values) for name in candidate.inputs))
+            results = oddest_run(engine, *(pair.read(name, values) for name in candidate.inputs))
             if self.runner == "gpu":
                 torch.cuda.synchronize()  # so that a kernel's error is this engine's
         except RuntimeError as error:
