@@ -1,12 +1,13 @@
 """Our compiled module against other ways to run the model, on the GPU, in one run.
 
-Each side of each row compiles in a process of its own, side by side and with an empty cache. When
-all have compiled, they take turns at the GPU.
+Each side of each row compiles in a process of its own, with an empty cache and an equal share of
+the cores. When all those of one precision have compiled, they take turns at the GPU.
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import statistics
 from collections import defaultdict
 from itertools import product
@@ -28,9 +29,10 @@ COLUMNS = {
 
 def measure_all(sides, configurations):
     context, pipes, rows = multiprocessing.get_context("spawn"), {}, {}
+    threads = max(len(os.sched_getaffinity(0)) // (len(sides) * len(configurations)), 1)
     for configuration, side in product(configurations, sides):
         near, far = context.Pipe()
-        context.Process(target=work, args=(side, configuration, far)).start()
+        context.Process(target=work, args=(side, configuration, far, threads)).start()
         far.close()
         pipes[configuration, side] = near
     for key in list(pipes):
@@ -68,10 +70,14 @@ def main():
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--json", type=argparse.FileType("w"), help="also write the rows here")
     options = parser.parse_args()
-    configurations = list(product(options.models, options.precisions, options.batches))
-    rows = list(measure_all(["trtviz", *options.sides], configurations))
     titles = ["Model", "Precision", "Batch", "Side", *(title for title, _ in COLUMNS.values())]
-    print(f"| {' | '.join(titles)} |", "| --- " * len(titles) + "|", *map(line, rows), sep="\n")
+    print(f"| {' | '.join(titles)} |", "| --- " * len(titles) + "|", sep="\n")
+    rows = []
+    for precision in options.precisions:
+        configurations = list(product(options.models, [precision], options.batches))
+        for row in measure_all(["trtviz", *options.sides], configurations):
+            print(line(row), flush=True)
+            rows.append(row)
     if options.json:
         json.dump(rows, options.json, indent=1)
 

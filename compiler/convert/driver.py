@@ -20,7 +20,6 @@ from compiler.convert.network import Network, dtype_of
 from compiler.convert.registry import Converter, Decline, converter, converter_for
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.barrier import behind_barrier
-from compiler.convert.workarounds.shortcuts import shortcuts_first
 from compiler.device.dtypes import DYNAMIC
 from compiler.device.library import Library
 from compiler.device.output_names import output_name
@@ -73,7 +72,7 @@ def convert_block(
     values = _Values(network)
     for index, node in enumerate(inputs):
         values[node] = network_input(network, f"input{index}", fake_of(node))
-    for node in shortcuts_first(nodes):
+    for node in nodes:
         try:
             values.convert(node, prover)
         except Exception as error:

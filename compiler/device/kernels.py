@@ -20,6 +20,8 @@ VARIANT = re.compile(r"\b(?:fqn|function) ?= ?(__myl_\w+)")
 """With dynamic sizes, a kernel has a second form for the sizes that suit it."""
 QUOTED = re.compile(r'"([^"]*)"')
 VIEW = re.compile(rb'sub_tensor=\{ base="([^"]*)"[^\n]*? name="([^"]*)"')
+INPUTS = re.compile(rb"\n  inputs=(\{[^}]*\})")
+FOR_ANY_GPU = b"\n  accelerators={*}"
 REDUCING = "2"
 HEADER = struct.Struct("<8sQ48x8s16x8sQQ")
 """A mark and the count of sections. Then the name, offset and size of each, the weights last."""
@@ -33,8 +35,8 @@ class Kernel(NamedTuple):
     fields: dict[str, str]
     source: str = ""
     """The CUDA code of a generated kernel."""
-    just_written: frozenset[str] = frozenset()
-    """Those of its inputs that the kernel before it wrote, if that one is not generated."""
+    early_reads: tuple["Writer", ...] = ()
+    """Whose results it may read too early. Only ``early_reads.py`` fills this in."""
 
     @property
     def nodes(self) -> frozenset[str]:
@@ -65,6 +67,22 @@ class Kernel(NamedTuple):
         return self.fields.get(flag) == "true"
 
 
+class Writer(NamedTuple):
+    nodes: frozenset[str] = frozenset()
+    is_beside: bool = False
+    """Whether it runs on another stream than its reader."""
+
+
+class Listing(NamedTuple):
+    """One program. Those of an engine's runtime fusions follow its own, in their order."""
+
+    is_a_fusion: bool
+    inputs: list[str]
+    bases: dict[str, str]
+    """For each view, the tensor that it is of."""
+    kernels: list[Kernel]
+
+
 def without_weights(plan: bytes | memoryview) -> memoryview:
     """The part that is worth searching. It is the whole of a plan that is laid out otherwise."""
     whole = memoryview(plan)
@@ -76,38 +94,27 @@ def without_weights(plan: bytes | memoryview) -> memoryview:
 
 
 def kernels_in(plan: bytes | memoryview) -> Iterator[Kernel]:
+    return (kernel for listing in listings_in(plan) for kernel in listing.kernels)
+
+
+def listings_in(plan: bytes | memoryview) -> Iterator[Listing]:
     plan = without_weights(plan)
     sources = {name.decode(): code for name, code in SOURCE.findall(plan)}
     start = 0
     for program in PROGRAM.finditer(plan):
-        streams, start = _Streams(plan[start : program.start()]), program.end()
-        for kind, text in KERNEL.findall(program[0].decode(errors="replace")):
-            kernel = streams.enqueue(Kernel(kind, dict(FIELD.findall(text))))
-            for variant in VARIANT.findall(text) or [""]:
-                yield kernel._replace(source=sources.get(variant, b"").decode(errors="replace"))
+        head = bytes(plan[start : program.start()]).rpartition(b"header {")[2]
+        inputs = QUOTED.findall(b"".join(INPUTS.findall(head)).decode())
+        bases = {view.decode(): base.decode() for base, view in VIEW.findall(head)}
+        kernels = list(_kernels(program[0].decode(errors="replace"), sources))
+        yield Listing(FOR_ANY_GPU in head, inputs, bases, kernels)
+        start = program.end()
 
 
-class _Streams:
-    """Follows what the last kernel on each stream of one program wrote."""
-
-    def __init__(self, descriptors: memoryview) -> None:
-        views = VIEW.findall(descriptors)
-        self._bases = {view.decode(): base.decode() for base, view in views}
-        self._written: dict[str | None, set[str]] = {}
-
-    def enqueue(self, kernel: Kernel) -> Kernel:
-        """The kernel, with its ``just_written``."""
-        if kernel.kind != "function" and "scratchspace" not in kernel.fields:
-            return kernel  # a step of the host, or a copy
-        stream = kernel.fields.get("stream")
-        before = self._written.get(stream, ())
-        is_generated = kernel.kind == "function"
-        self._written[stream] = set() if is_generated else set(map(self._base, kernel.outputs))
-        found = frozenset(name for name in kernel.inputs if self._base(name) in before)
-        return kernel._replace(just_written=found)
-
-    def _base(self, name: str) -> str:
-        return self._base(self._bases[name]) if name in self._bases else name
+def _kernels(program: str, sources: dict[str, bytes]) -> Iterator[Kernel]:
+    for kind, text in KERNEL.findall(program):
+        fields = dict(FIELD.findall(text))
+        for variant in VARIANT.findall(text) or [""]:
+            yield Kernel(kind, fields, sources.get(variant, b"").decode(errors="replace"))
 
 
 def branches_on_data(plan: bytes | memoryview) -> bool:

@@ -100,17 +100,35 @@ def test_patches_with_a_dynamic_batch():
     check_resizable(Each(nn.Conv2d(3, 24, 8, 8)), (2, 3, 16, 24), [0], (5, 3, 16, 24))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"stride": 4},
-        {"padding": 4},
-        {"dilation": 2},
-        {"groups": 3},
-        {"kernel_size": 7, "stride": 7},
-    ],
-)
-def test_windows_that_do_not_tile_the_image_stay_a_convolution(settings):
-    model, x = nn.Conv2d(3, 6, **{"kernel_size": 8, "stride": 8} | settings), randn(2, 3, 32, 32)
-    assert "CONVOLUTION" in layer_kinds(model, x)
+STEMS = [
+    (3, {"kernel_size": 7, "stride": 2, "padding": 3, "bias": False}),
+    (3, {"kernel_size": 11, "stride": 4, "padding": 2}),
+    (3, {"kernel_size": 7, "stride": 7}),
+    (1, {"kernel_size": (2, 6), "padding": "same"}),
+    (2, {"kernel_size": 8, "stride": (8, 3)}),
+    (4, {"kernel_size": (1, 5), "padding": (1, 0)}),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("channels", "settings"), STEMS)
+def test_wide_windows_on_few_channels_become_one_column(channels, settings, dtype):
+    model, x = nn.Conv2d(channels, 16, **settings).to(dtype), randn(2, channels, 30, 33).to(dtype)
+    assert {"GATHER", "CONVOLUTION"} <= set(layer_kinds(model, x))
+    spoilt = x.clone()
+    spoilt[0, 0, 9, 12], spoilt[1, 0, 0, -1] = torch.nan, torch.nan
+    check(model, x, also=[(spoilt,)])
+
+
+def test_a_stem_with_dynamic_sizes():
+    model = Each(nn.Conv2d(3, 8, 7, 2, 3))
+    check_resizable(model, (2, 3, 16, 24), [0], (5, 3, 16, 24))
+    check_resizable(model, (2, 3, 16, 24), [2, 3], (2, 3, 21, 19))
+
+
+@pytest.mark.parametrize("settings", [{"dilation": 2}, {"groups": 3}])
+def test_other_wide_windows_are_left_as_they_are(settings):
+    model, x = nn.Conv2d(3, 6, 8, 8, **settings), randn(2, 3, 32, 32)
+    assert layer_kinds(model, x).count("CONVOLUTION") == 1 and "GATHER" not in layer_kinds(model, x)
     check(model, x)

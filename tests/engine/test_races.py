@@ -54,6 +54,16 @@ RACING = {
         ),
         IMAGES,
     ),
+    "an input": (lambda: Wired(lambda x, a: a(x) + x, nn.Linear(64, 64)), (640, 64)),
+    "after a norm": (
+        lambda: nn.Sequential(
+            nn.GroupNorm(8, 64),
+            nn.MaxPool2d(2),
+            nn.InstanceNorm2d(64),
+            Wired(lambda x, a, b, c: c((a(x) + b(x)).relu()), *(normed(64, 64) for _ in range(3))),
+        ),
+        IMAGES,
+    ),
     "a gate": (lambda: linears(lambda x, a, b, c: c(b(y := a(x.flatten(0, 1))) * y)), TOKENS),
     "through a view": (
         lambda: linears(lambda x, a, b, c: c(b((y := a(x)).flatten(0, 1)).view(y.shape) + y)),
@@ -80,19 +90,33 @@ def test_the_same_with_dynamic_sizes():
     assert is_mended(side_by_side(), torch.randn(IMAGES), [{0: torch.export.Dim("batch", max=8)}])
 
 
+def test_the_same_under_each_profile():
+    path = export(side_by_side(), torch.randn(IMAGES), dynamic=[{0: torch.export.Dim("b", max=8)}])
+    settings = trtviz.Settings(min_block_size=1, shape_profiles=["x.0=1:1"])
+    with trtviz.open(path, settings, in_process=True) as session:
+        [engine] = session.build()
+    assert not engine.fault and sum(EARLY in line for line in engine.log) == 2
+
+
+def test_a_product_that_only_multiplies_the_last_result_stays_fused():
+    model = linears(lambda x, a, b, c: c(nn.functional.gelu(b(nn.functional.gelu(a(x))))))
+    assert not is_mended(model, torch.randn(TOKENS))
+
+
 def test_a_residual_from_further_back_stays_fused():
     layers = conv(64, 64), conv(64, 64, 3), conv(64, 64)
     model = Wired(lambda x, a, b, c: (c(b(y := a(x).relu()).relu()) + y).relu(), *layers)
     assert not is_mended(model, torch.randn(IMAGES))
 
 
-def test_a_bottlenecks_shortcut_runs_beside_its_branch_and_needs_no_mending():
-    layers = conv(64, 64), conv(64, 64, 3), conv(64, 256), conv(64, 256)
-    model = Wired(lambda x, a, b, c, d: (c(b(a(x).relu()).relu()) + d(x)).relu(), *layers)
+@pytest.mark.parametrize("layer", [conv, normed])
+def test_a_bottlenecks_shortcut_is_copied_beside_its_branch(layer):
+    layers = layer(64, 64), layer(64, 64, 3), layer(64, 256), layer(64, 256), conv(256, 64)
+    model = Wired(lambda x, a, b, c, d, e: e((c(b(a(x).relu()).relu()) + d(x)).relu()), *layers)
     x = torch.randn(IMAGES)
     built = build_engine(sole_source(model, x), keep=False)
-    [summing] = [kernel for kernel in kernels_in(built.plan) if kernel.has("accu")]
-    assert built.log == () and "conv2d_2" in summing.nodes
+    [copy] = [kernel for kernel in kernels_in(built.plan) if kernel.name == "__myl_Gath"]
+    assert len(built.log) == 1 and copy.fields["stream"] == "1"
     check_converts(model, x)
 
 

@@ -53,6 +53,7 @@ class PretendEngine(GpuEngine):
             own_stream=None,
             last_stream=SimpleNamespace(synchronize=lambda: None),
             follow_last_run=lambda stream: None,
+            is_where_it_last_ran=lambda: True,
             reserve=lambda size, name: None,
         )
 

@@ -16,7 +16,9 @@ from compiler.runtime.steadiness import Runs
 from compiler.worker import assemble
 from compiler.worker.checking import check
 from compiler.worker.checking.answers import known_answers
+from compiler.worker.checking.runs import ExactRun
 from compiler.worker.engines import emulated_engine
+from compiler.worker.verifying import rounding
 from tests import flow_models
 from tests.support import Function, export, sole_source
 
@@ -304,3 +306,27 @@ def test_a_few_values_that_change_from_run_to_run_fail(monkeypatch):
     assert with_other_run(1e-6) == ""
     for change in (0.1, torch.nan):
         assert with_other_run(change) == "output 0 changes from run to run in 3 of 10,000 values"
+
+
+@pytest.mark.gpu
+def test_a_heavy_blocks_answers_come_from_the_gpu_unless_it_is_full(monkeypatch, tmp_path):
+    spec, devices = sole_source(Squared(), torch.randn(8, 64)), []
+    run = ExactRun.run
+
+    def answers(folder, is_full=False):
+        def noted(self, *given):
+            devices.append(self.device.type)
+            if is_full and self.device.type == "cuda":
+                raise torch.OutOfMemoryError
+            return run(self, *given)
+
+        devices.clear()
+        monkeypatch.setattr(ExactRun, "run", noted)
+        monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path / folder))
+        return known_answers(spec).probes[0].answers[0].values
+
+    light = answers("light")
+    assert set(devices) == {"cpu"}
+    monkeypatch.setattr(rounding, "HEAVY_BYTES", 0)
+    assert answers("heavy") == pytest.approx(light, abs=1e-5) and set(devices) == {"cuda"}
+    assert answers("full", is_full=True) == light and devices[:2] == ["cuda", "cpu"]

@@ -171,7 +171,7 @@ def test_inputs_are_made_up_for_a_slice_of_a_larger_tensor():
 
 
 def test_passing_needs_engines_that_build(monkeypatch):
-    def refuse(spec):
+    def refuse(spec, network, config):
         raise builder.BuildFailed("no tactic")
 
     monkeypatch.setattr(builder, "_build", refuse)

@@ -8,17 +8,15 @@ import torch
 from torch import ops
 from torch.nn import functional
 
-from compiler.convert.families.matrix import affine
+from compiler.convert import image_stems as stems
 from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
-from compiler.convert.shaping import along, arange, gather, permute, reshape, size, window
+from compiler.convert.shaping import along, arange, gather, reshape, size, window
 from compiler.convert.spatial import Images, Ints, per_axis
 from compiler.convert.tensor import Tensor
 from compiler.device.dtypes import DYNAMIC
-from compiler.program.weights import Weight
 
 aten = ops.aten
-MOST_PATCH_CHANNELS, FEWEST_PATCH_TAPS = 4, 49
 
 
 @converter(aten.conv1d, aten.conv2d, aten.conv3d, aten._convolution_mode)
@@ -36,8 +34,10 @@ def conv(
     _require_fixed(images, weight)
     before, after = _padding(padding, weight.shape[2:], dilation)
     settings = _settings(images, stride, before, after, dilation, groups)
-    if _embeds_patches(images.batch, weight, settings):
-        return images.restore(_patch_products(images.batch, weight, bias))
+    if stems.is_stem(images.batch, weight, settings):
+        if stems.tiles_the_image(images.batch, weight, settings):
+            return images.restore(stems.patch_products(images.batch, weight, bias))
+        images.batch, weight, settings = stems.columns_as_channels(images.batch, weight, settings)
     return images.restore(_layer("convolution_nd", images, weight, bias, weight.shape[0], settings))
 
 
@@ -87,30 +87,6 @@ def convolution(
     if not transposed:
         return conv(net, x, weight, bias, stride, padding, dilation, groups)
     return conv_transpose(net, x, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-def _embeds_patches(x: Tensor, weight: Tensor, settings: dict[str, Any]) -> bool:
-    """Whether large windows tile an image of few channels, as at the start of a ViT.
-
-    TensorRT's convolution pads the channels and walks the taps in turn, in ten times the time.
-    """
-    if weight.rank != 4 or type(weight.weight) is not Weight or DYNAMIC in x.shape[1:]:
-        return False
-    kernel = weight.shape[2:]
-    is_plain = not any((*settings["pre_padding"], *settings["post_padding"]))
-    is_plain &= settings["dilation_nd"] == (1, 1) and settings["num_groups"] == 1
-    is_tiling = settings["stride_nd"] == kernel and not any(map(operator.mod, x.shape[2:], kernel))
-    is_large = x.shape[1] <= MOST_PATCH_CHANNELS and math.prod(kernel) >= FEWEST_PATCH_TAPS
-    return is_plain and is_tiling and is_large
-
-
-def _patch_products(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    batch, (width, channels, tall, wide) = size(x, 0), weight.shape
-    rows, columns, taps = x.shape[2] // tall, x.shape[3] // wide, channels * tall * wide
-    tiles = permute(reshape(x, [batch, channels, rows, tall, columns, wide]), [0, 2, 4, 1, 3, 5])
-    patches = reshape(tiles, [batch, rows * columns, taps])
-    tokens = affine(patches, reshape(weight, [width, taps]), bias)
-    return reshape(permute(tokens, [0, 2, 1]), [batch, width, rows, columns])
 
 
 def _spread(x: Tensor, axis: int, step: int) -> Tensor:

@@ -211,20 +211,20 @@ def _after_wide_deconvolutions(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]
 
 
 def _reads_an_operand_early(kernel: Kernel) -> bool:
-    """A product's kernel starts while the one before it still runs, and waits only to multiply.
-
-    What it then adds to the product, or scales it by, it has fetched without waiting.
-    """
-    return not kernel.just_written.isdisjoint(_late_operands(kernel)) and overlaps_kernels()
+    return bool(kernel.early_reads) and overlaps_kernels()
 
 
-def _late_operands(kernel: Kernel) -> list[str]:
-    """What a kernel that multiplies reads besides the two factors."""
-    if kernel.kind != "runtime_fusion":
-        return kernel.inputs[2:] if "alpha" in kernel.fields else []
-    has_later_steps = not kernel.name.endswith(("Fc", "Corr", "Deco"))
-    tensors = [name for name in kernel.inputs if "proxy" not in name]  # those are sizes
-    return tensors[:-2] if has_later_steps else []
+def _between_the_products(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    """After the other product if that runs beside this one, where the copy delays nothing."""
+    beside = frozenset().union(*(writer.nodes for writer in kernel.early_reads if writer.is_beside))
+    sources = set(wiring.layers_of(beside - kernel.nodes, "ELEMENTWISE", "SCALE", *PRODUCTS))
+    edges = [
+        edge
+        for layer in wiring.layers_of(kernel.nodes, "ELEMENTWISE")
+        for edge in wiring.inputs(layer)
+        if wiring.producers.get(wiring.sources[edge]) in sources
+    ]
+    return iter(edges) if edges else _after_products(wiring, kernel)
 
 
 FAULTS = (
@@ -280,7 +280,7 @@ FAULTS = (
     KernelFault(
         "a residual that is read too early",
         _reads_an_operand_early,
-        _after_products,
+        _between_the_products,
         barriers=(isolated, cut),
         must_go=True,
     ),

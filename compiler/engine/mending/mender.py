@@ -8,7 +8,7 @@ value.
 from functools import cached_property
 
 from compiler.convert.network import Network
-from compiler.device.kernels import kernels_in
+from compiler.engine.mending.early_reads import kernels_with_early_reads
 from compiler.engine.mending.faults import FAULTS
 from compiler.engine.mending.wiring import Edge, Wiring
 
@@ -31,7 +31,7 @@ class Mender:
     def mend(self, plan: memoryview) -> list[str]:
         """Add barriers against the plan's wrong kernels, and say why. Empty if there are none."""
         notes, planned = [], {}
-        for kernel in kernels_in(plan):
+        for kernel in kernels_with_early_reads(plan):
             for fault in (fault for fault in FAULTS if fault.is_suspect(kernel)):
                 places = [(fault.problem, edge) for edge in fault.edges(self.wiring, kernel)]
                 left = [p for p in places if self._tried.get(p, 0) < len(fault.barriers)]

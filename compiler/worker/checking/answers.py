@@ -1,6 +1,7 @@
 """Working out a block's known answers, and how far rounding may take an engine from them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ from compiler.runtime.known_answers import (
 from compiler.worker.checking.inputs import Inputs, candidate_inputs
 from compiler.worker.checking.runs import ExactRun, RoundedRun
 from compiler.worker.checking.written_parts import WrittenParts
+from compiler.worker.verifying.rounding import simulating_devices
 
 SAMPLES = 128
 MARGIN = 8
@@ -56,7 +58,19 @@ def known_answers(spec: EngineSpec) -> KnownAnswers:
 
 
 def _worked_out(spec: EngineSpec) -> KnownAnswers:
-    block = _Block(spec)
+    graph = subgraph(spec.snapshot, spec.names, spec.name)
+    *gpus, cpu = simulating_devices(graph, spec.ranges)
+    for gpu in gpus:
+        test = KnownAnswers()
+        with suppress(torch.OutOfMemoryError):
+            test = _tried(_Block(spec, graph, gpu))
+        torch.cuda.empty_cache()  # TensorRT takes the memory for its weights from the driver
+        if test.probes:
+            return test
+    return _tried(_Block(spec, graph, cpu))
+
+
+def _tried(block: "_Block") -> KnownAnswers:
     try:
         probes = [block.probe(seed=0)]
         if block.chooses or any(len(a.positions) < FEW_ELEMENTS for a in probes[0].answers):
@@ -71,8 +85,8 @@ def _worked_out(spec: EngineSpec) -> KnownAnswers:
 
 
 class _Block:
-    def __init__(self, spec: EngineSpec) -> None:
-        self.spec, self.graph = spec, subgraph(spec.snapshot, spec.names, spec.name)
+    def __init__(self, spec: EngineSpec, graph: Snapshot, device: torch.device) -> None:
+        self.spec, self.graph, self.device = spec, graph, device
         self.parts = WrittenParts(self.graph)
         self.program: Program = load_snapshot(
             self.parts.graph, lambda node: spec.nodes[node.name].meta["weight"], None
@@ -96,14 +110,14 @@ class _Block:
         given = zip(self.spec.boundary.inputs, inputs, strict=True)
         readers = self.parts.graph.users
         values = [seeded.value() if readers[name] else None for name, seeded in given]
-        results = _tensors(ExactRun(self.program).run(self.program, values).results)
+        results = _tensors(ExactRun(self.program, self.device).run(self.program, values).results)
         exact, starts = results[: self.parts.count], results[self.parts.count :]
         self.parts.check_positions(exact, starts)
         if any(t.float().isnan().sum() * 2 > t.numel() for t in exact):
             raise NoOneAnswer("it gives NaN")
         is_fragile = self.chooses or any(t.numel() < FEW_ELEMENTS for t in exact)
         runs = (
-            RoundedRun(self.program, variant, FRAGILE_BITS * self.chooses)
+            RoundedRun(self.program, self.device, variant, FRAGILE_BITS * self.chooses)
             for variant in range(2 if is_fragile else 1)
         )
         rounded = [_tensors(run.run(self.program, values).results) for run in runs]
@@ -114,7 +128,7 @@ class _Block:
 
 
 def _tensors(results: Sequence[Any]) -> list[torch.Tensor]:
-    return [torch.as_tensor(result) for result in results]
+    return [torch.as_tensor(result).cpu() for result in results]
 
 
 def _chooses(graph: Snapshot) -> bool:

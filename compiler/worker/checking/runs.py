@@ -1,4 +1,4 @@
-"""A block in PyTorch on the CPU: exactly, and as a right engine might round it."""
+"""A block in PyTorch: exactly, and as a right engine might round it."""
 
 from typing import Any
 
@@ -33,8 +33,8 @@ SLICE_ELEMENTS = 1 << 22
 class ExactRun(WritingOnce, Rounding):
     """In fp32, whatever the nodes' dtypes are, which also suits a CPU."""
 
-    def __init__(self, block: Program) -> None:
-        Rounding.__init__(self, {})
+    def __init__(self, block: Program, device: torch.device) -> None:
+        Rounding.__init__(self, {}, device=device)
         self._steps_left = len(block.ops) + MAX_REPEATED_STEPS
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:
@@ -53,7 +53,7 @@ class ExactRun(WritingOnce, Rounding):
         if node.op != "get_attr":
             return super().read(node, values)
         # Rounding weights would take most of the time. Rounding each result makes up for it.
-        weight = node.meta["weight"].tensor()
+        weight = node.meta["weight"].tensor().to(self.device)
         is_widened = weight.dtype in LOW and not _takes_as_stored(self._reader, node)
         return weight.float() if is_widened else weight
 
@@ -83,8 +83,8 @@ class RoundedRun(ExactRun):
     The chance is a hash of the value, so equal values stay equal, and exact ones stay exact.
     """
 
-    def __init__(self, block: Program, variant: int, fewer_bits: int) -> None:
-        super().__init__(block)
+    def __init__(self, block: Program, device: torch.device, variant: int, fewer_bits: int) -> None:
+        super().__init__(block, device)
         self.hash_factor, self._fewer_bits = HASH_FACTORS[variant], fewer_bits
 
     def evaluate(self, node: fx.Node, values: Values) -> Any:

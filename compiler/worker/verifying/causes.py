@@ -11,7 +11,7 @@ from torch import fx
 from compiler.base.errors import CheckFailed
 from compiler.device.gpus import allows_tf32, device_of
 from compiler.program.compare import allowed_errors
-from compiler.program.interpret import Interpreter, Outcome
+from compiler.program.interpret import CPU, Interpreter, Outcome
 from compiler.program.ties import choices_in
 from compiler.protocol.bisecting import in_own_precision
 from compiler.protocol.results import Cause
@@ -20,7 +20,7 @@ from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.judge import Judge
 from compiler.worker.verifying.review import Review
-from compiler.worker.verifying.rounding import HASH_FACTORS, Rounding, kept_bits
+from compiler.worker.verifying.rounding import HASH_FACTORS, Rounding, kept_bits, simulating_devices
 from compiler.worker.verifying.runs import exact_eager, watched_run
 from compiler.worker.verifying.tie_breaker import TieBreaker
 
@@ -200,12 +200,12 @@ class Diagnosis:
                 if peak > FP16.max or 0 < peak < FP16.tiny:
                     beyond.add(node.name)
 
-        try:
-            with exact_eager():
-                outcome = Rounding(bits, hash_factor).run(program, self.inputs, observe)
-        except CheckFailed:
-            return None
-        return _Simulated(self.judge.outputs(outcome), choices, beyond)
+        ranges = self.model.ranges(self.settings)
+        for device in simulating_devices(self.lowered, ranges) if self.runner == "gpu" else [CPU]:
+            with suppress(CheckFailed, torch.OutOfMemoryError), exact_eager():
+                outcome = Rounding(bits, hash_factor, device).run(program, self.inputs, observe)
+                return _Simulated(self.judge.outputs(outcome), choices, beyond)
+        return None
 
 
 def _gaps(expected: Any, actual: Any) -> torch.Tensor | None:

@@ -6,10 +6,13 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler.device.gpus import device_of
 from compiler.graph.bodies import every_graph
+from compiler.graph.ranges import Ranges
 from compiler.graph.snapshot import Snapshot
+from compiler.partition.costs import OptSizes
 from compiler.program.bounded import Bounded
-from compiler.program.interpret import Values
+from compiler.program.interpret import CPU, Values
 from compiler.program.ops import may_alias, mutates
 
 FP32_BITS = 23
@@ -21,6 +24,9 @@ PRODUCTS = ("linear", "matmul", "mm", "conv", "attention", "einsum", "lstm", "gr
 LOW = (torch.float16, torch.bfloat16)
 HASH_FACTORS = (0x2545F491, 0x5BD1E995)
 """Each gives a way to round up or down by chance."""
+HEAVY_BYTES = 100 << 20
+"""Of all the values that a graph computes."""
+PLAIN_OPS = ("aten.", "operator.", "torch.sym", "trtviz.linear", "trtviz.matmul")
 
 
 def kept_bits(lowered: Snapshot, in_tf32: bool) -> dict[str, int]:
@@ -38,11 +44,25 @@ def bits_of(op: str, dtypes: set[str], in_tf32: bool) -> int:
     return min([own, *(MANTISSA_BITS[dtype] for dtype in dtypes & MANTISSA_BITS.keys())])
 
 
+def simulating_devices(graph: Snapshot, ranges: Ranges) -> list[torch.device]:
+    """In the order in which to try them. A GPU may have too little memory free.
+
+    It gets only graphs that would keep the CPU busy for seconds, and only if no op in them can
+    raise there unrehearsed.
+    """
+    ops, sizes = graph.ops, OptSizes(ranges)
+    is_heavy = sum(sizes.bytes_of(node.value) for node in ops) > HEAVY_BYTES
+    is_plain = all(node.op.startswith(PLAIN_OPS) for node in ops)
+    return [device_of("gpu"), CPU] if is_heavy and is_plain and torch.cuda.is_available() else [CPU]
+
+
 class Rounding(Bounded):
     """Every value has fp32's range, so nothing overflows. Nodes not in ``bits`` are exact."""
 
-    def __init__(self, bits: Mapping[str, int], hash_factor: int = 0) -> None:
-        super().__init__()
+    def __init__(
+        self, bits: Mapping[str, int], hash_factor: int = 0, device: torch.device = CPU
+    ) -> None:
+        super().__init__(device)
         self.bits, self.hash_factor = bits, hash_factor
         self._reader: fx.Node | None = None
 
