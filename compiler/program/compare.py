@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy
 import torch
 
 from compiler.program.fakes import value_of
@@ -108,7 +109,7 @@ def _elementwise(
         )
         worst = max(worst, (float(excess.max()), start + int(excess.argmax())))
     index = worst[1]
-    place = tuple(int(axis) for axis in torch.unravel_index(torch.tensor(index), expected.shape))
+    place = tuple(map(int, numpy.unravel_index(index, expected.shape)))  # torch's imports dynamo
     problem = "NaN or inf in other places than eager has them" if math.isinf(largest) else ""
     return Comparison(
         name,

@@ -30,6 +30,7 @@ class Kernels:
         kept = cache.fetch("kernels", self._entry) if self._entry else None
         if kept is not None and self._cache.deserialize(bytes(kept)):
             self._checksum = zlib.crc32(kept)
+            self._pass_on(kept)
         elif inherited := _last_saved.get(self._platform):
             self._cache.deserialize(inherited)
         self._configure(self._configs[False])
@@ -60,10 +61,13 @@ class Kernels:
         if serialized is None:  # after a kernel has failed, TensorRT cannot reach the GPU
             return
         data = memoryview(serialized)
-        _last_saved[self._platform] = bytes(data) if data.nbytes <= MOST_INHERITED else b""
+        self._pass_on(data)
         if (checksum := zlib.crc32(data)) != self._checksum:
             cache.store("kernels", self._entry, data)
             self._checksum = checksum
+
+    def _pass_on(self, data: memoryview) -> None:
+        _last_saved[self._platform] = bytes(data) if data.nbytes <= MOST_INHERITED else b""
 
     def _configure(self, config: Any) -> None:
         # An engine that can be captured into a CUDA graph allocates nothing itself.

@@ -4,7 +4,7 @@ import os
 import shlex
 import zlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -36,7 +36,8 @@ READERS = 4
 def load_package(folder: Path, check: bool = True) -> CompiledModule:
     manifest = read_manifest(folder)
     try:
-        return _Package(folder, manifest).module(check)
+        with ThreadPoolExecutor(READERS) as pool:
+            return _Package(folder, manifest, pool).module(check)
     except DAMAGE as error:
         raise damaged(folder, error) from error
 
@@ -47,8 +48,8 @@ def weight_files(graph: Snapshot) -> dict[str, str]:
 
 
 class _Package:
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+    def __init__(self, folder: Path, manifest: Manifest, pool: Executor) -> None:
+        self.folder, self.manifest, self._pool = folder, manifest, pool
         self.graph = manifest.graph
         self.weight_files = weight_files(self.graph)
         words = ["trtviz", "build", manifest.model, *manifest.flags, "-o", str(folder)]
@@ -72,13 +73,12 @@ class _Package:
 
     def _plans_and_library(self, calls: Sequence[Node]) -> tuple[dict[str, memoryview], Library]:
         """The files are read while TensorRT and CUDA start. A damaged one is reported first."""
-        with ThreadPoolExecutor(READERS) as pool:
-            reads = {call.name: pool.submit(self._read, f"{call.name}.engine") for call in calls}
-            pool.submit(driver_version)  # the check asks for it, and the answer is kept
-            try:
-                library = self._library()
-            finally:
-                plans = {name: read.result() for name, read in reads.items()}
+        reads = {call.name: self._pool.submit(self._read, f"{call.name}.engine") for call in calls}
+        self._pool.submit(driver_version)  # the check asks for it, and the answer is kept
+        try:
+            library = self._library()
+        finally:
+            plans = {name: read.result() for name, read in reads.items()}
         return plans, library
 
     def _library(self) -> Library:

@@ -13,7 +13,7 @@ import torch
 from compiler.program.private_cuda import hold_gpu
 from compiler.runtime.gpu import GpuEngine
 
-FEWEST_RUNS, MOST_RUNS, SECONDS = 2, 16, 0.1
+FEWEST_RUNS, MOST_RUNS, SECONDS = 2, 32, 0.5
 LITTER = (0xFF, 0x3C)
 """Bytes that read as NaN, and as a small number."""
 LONGEST_HOLD = 20.0
@@ -52,6 +52,7 @@ class _Strained:
     def __init__(self, engine: GpuEngine, inputs: Sequence[Any]) -> None:
         placed = engine.ports.accepted(inputs)  # a copy from the host would wait for the GPU
         self._engine, self._inputs = engine, [placed.get(at, x) for at, x in enumerate(inputs)]
+        self._cache_bytes = torch.cuda.get_device_properties(engine.workspace.device).L2_cache_size
         self.count, self._enqueueing = 0, 1.0
 
     def run(self) -> Results:
@@ -59,6 +60,8 @@ class _Strained:
         with workspace.lock, torch.cuda.device(workspace.device):
             workspace.follow_last_run(torch.cuda.current_stream())
             workspace.scratch.fill_(LITTER[self.count % len(LITTER)])
+            if self.count // len(LITTER) % 2:  # with its cache flushed, a kernel's end comes later
+                torch.zeros(self._cache_bytes, dtype=torch.uint8, device=workspace.device)
             hold_gpu(min(self._enqueueing, LONGEST_HOLD))
             start = time.perf_counter()
             results = self._engine(*self._inputs)

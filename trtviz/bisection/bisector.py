@@ -156,7 +156,7 @@ class Bisector:
         if (self._jobs or left >= WORTH_SPARES) and self._may_add_spares():
             jobs = self._jobs or affordable_jobs(getattr(self.session.executor, "pid", None))
             if jobs > 1:
-                self._oracle.add_spares(jobs - 1)
+                self._oracle.add_spares(jobs - 1, self.trials[0])
                 self._jobs = 1  # so that they are started only once
 
     def _may_add_spares(self) -> bool:

@@ -20,7 +20,7 @@ from compiler.settings.file import write_settings
 from compiler.settings.given_metrics import is_storable
 from compiler.settings.options import Settings
 from trtviz.bisection.spares import ALONE_FAULTS, Spares
-from trtviz.bisection.trials import Question
+from trtviz.bisection.trials import Question, Trial
 from trtviz.bisection.worst_batch import worst_batch
 from trtviz.session.executors import Cancelled, WorkerLost
 from trtviz.session.session import Session
@@ -42,8 +42,12 @@ class Oracle:
     def spare_count(self) -> int:
         return self._spares.count if self._spares else 0
 
-    def add_spares(self, count: int) -> None:
-        self._spares = Spares(self.session, self.settings, count)
+    def add_spares(self, count: int, first: Trial | None = None) -> None:
+        """On a GPU they repeat the ``first`` trial, since later ones share most of its kernels."""
+        warm_up = Probe("nodes", phases=())
+        if first and (first.finding.fault, first.finding.runner) == ("accuracy", "gpu"):
+            warm_up = self._on_picked_batch(first.question).probe
+        self._spares = Spares(self.session, self.settings, count, warm_up)
 
     def close(self) -> None:
         """End the spare workers."""
@@ -68,12 +72,12 @@ class Oracle:
         if spares is None:
             return self._answer(question, progress)
         progress(Step("Running beside other trials"))
+        spares.begin(self._on_picked_batch(later).probe for later in ahead() if not later.fresh)
         found = None if question.fresh else spares.answer(question.probe, lambda: self._cancelled)
         if self._cancelled:
             raise Cancelled("Cancelled.")
         if found:
             return found
-        spares.begin(self._on_picked_batch(later).probe for later in ahead() if not later.fresh)
         finding = self._answer(question, progress)
         if finding.fault not in ALONE_FAULTS:
             return finding

@@ -15,21 +15,21 @@ from compiler.protocol.requests import RunProbe
 from compiler.settings.options import Settings
 from trtviz.session.session import Session
 
-MOST_JOBS = 4
+MOST_JOBS = 8
 POLL_SECONDS = 0.1
 ALONE_FAULTS = ("crash", "hang", "run")
 """A lack of memory or of time can cause these, so they count only in a trial that ran alone."""
 
 
 class Spares:
-    def __init__(self, session: Session, settings: Settings, count: int) -> None:
+    def __init__(self, session: Session, settings: Settings, count: int, warm_up: Probe) -> None:
         self._settings = settings
         self._sessions = [Session(session.model_file(), settings) for _ in range(count)]
         self._threads = max(_cores() // (count + 1), 1)
         self._pool = ThreadPoolExecutor(count, "trtviz-spare")
         self._begun: dict[Probe, Future[Finding]] = {}
         # A worker takes seconds to start, and no trial should wait for that.
-        self._latest = [self._submit(s, Probe("nodes", phases=())) for s in self._sessions]
+        self._latest = [self._submit(s, warm_up) for s in self._sessions]
 
     @property
     def count(self) -> int:

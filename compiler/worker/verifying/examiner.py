@@ -1,8 +1,10 @@
 """Running a compiled model and its reference on one batch, and comparing the two."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
 
 from compiler.base.batch_sources import RANDOM
@@ -29,12 +31,20 @@ from compiler.worker.verifying.review import Review
 from compiler.worker.verifying.runs import watched_run
 from compiler.worker.verifying.tie_breaker import TieBreaker
 
+STRAINED_CALLS = 4
+"""Of each engine. The later batches of a set are its repeats."""
+
 
 class _Straining(Rehearsing):
     """An engine that is wrong only now and then must not pass by luck."""
 
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._calls = Counter[GpuEngine]()
+
     def function_of(self, node: fx.Node) -> Any:
-        if isinstance(node.target, GpuEngine):
+        if isinstance(node.target, GpuEngine) and self._calls[node.target] < STRAINED_CALLS:
+            self._calls[node.target] += 1
             return partial(oddest_run, node.target)
         return super().function_of(node)
 
