@@ -45,7 +45,7 @@ class GpuEngine(Engine):
         self._has_run = False
         if self._kernels and not self._kernels.are_kept:
             self._kernels.save()  # the engine may never run in this process
-        self.workspace.reserve(self.engine.device_memory_size_v2, name)
+        self.scratch_bytes = self.engine.device_memory_size_v2
         # A CUDA graph would repeat the path of the run that it recorded.
         self._branches_on_data = branches_on_data(plan)
 
@@ -93,6 +93,7 @@ class GpuEngine(Engine):
                 self._refuse_unless_capturable(inputs)
                 # No context can be made during a capture, so this uses even one that is lent.
                 return self._launcher(workspace, *inputs, in_place=in_place)
+            workspace.reserve(self.scratch_bytes, self.__name__)  # a module's engines have theirs
             workspace.follow_last_run(torch.cuda.current_stream())
             results = self._own_launcher()(workspace, *inputs, in_place=in_place)
             self.keep_kernels()
@@ -135,6 +136,6 @@ def sharing_memory(engines: Iterable[Engine]) -> dict[str, Engine]:
     for engine in engines:
         if isinstance(engine, GpuEngine):
             engine.workspace = shared = shared or engine.workspace
-            shared.reserve(engine.engine.device_memory_size_v2, engine.__name__)
+            shared.reserve(engine.scratch_bytes, engine.__name__)
         by_name[engine.__name__] = engine
     return by_name

@@ -1,10 +1,11 @@
 """From a partition to a module that runs."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import cache
 from itertools import starmap
+from typing import Any
 
 from compiler.device.gpus import device_of, gpu_problem, pick_runner
 from compiler.engine.builder import Built
@@ -69,8 +70,9 @@ def assemble(
 
     specs = starmap(begun, enumerate(blocks))
     if check:
-        with closing(built_ahead(specs)) as builds:
-            engines = sharing_memory(starmap(_checked_engine, builds))
+        coming = built_ahead(specs, lambda spec, built: engine_for(spec, runner, built))
+        with closing(coming):
+            engines = sharing_memory(starmap(_checked_engine, coming))
     else:
         engines = sharing_memory(engine_for(spec, runner) for spec in specs)
     nodes = model.lowered(settings).nodes
@@ -90,10 +92,10 @@ def engine_for(spec: EngineSpec, runner: str, built: Built | None = None) -> Eng
     return emulated_engine(spec) if runner == "emulator" else gpu_engine(spec, built)
 
 
-def _checked_engine(spec: EngineSpec, built: Built | None) -> Engine:
-    checked = check_engine(spec, built)
+def _checked_engine(spec: EngineSpec, take: Callable[[], Any]) -> Engine:
+    checked = check_engine(spec, take)
     if checked.note:
         warnings.warn(checked.note, stacklevel=5)
-    return checked.engine or engine_for(
-        checked.spec, "gpu", built if checked.spec is spec else None
-    )
+    if checked.status == "cured":
+        return engine_for(checked.spec, "gpu")
+    return checked.engine or take()

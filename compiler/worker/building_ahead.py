@@ -1,14 +1,14 @@
-"""Building a model's next engines on other cores, while this one is checked and loaded.
+"""Building and loading a model's next engines on other cores, while this one is checked.
 
-Only TensorRT's builder runs in the other threads. Converters, users' own among them, do not.
+Only TensorRT's own work goes to other threads. Converters, users' own among them, do not.
 """
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,49 +17,68 @@ from compiler.engine.builder import Built, begin_build
 from compiler.engine.spec import EngineSpec
 from compiler.program.weights import reading_once
 from compiler.worker.checking.answers import known_answers
+from compiler.worker.checking.check import was_cured
 
 MOST_BUILDS = 4
 MOST_WEIGHT_BYTES = 768 << 20
 """Of all the builds under way, unless there is just one. A build holds its weights three times."""
 
+Load = Callable[[EngineSpec, Built | None], Any]
 
-class _Underway(NamedTuple):
+
+class Coming(NamedTuple):
     spec: EngineSpec
-    future: Future[Built | None] | None
+    take: Callable[[], Any]
+    """Waits for the loaded engine, and lets go of it. It can be called once."""
 
 
-def built_ahead(
-    specs: Iterable[EngineSpec],
-) -> Generator[tuple[EngineSpec, Built | None], None, None]:
-    """Each with its engine, or None if it has yet to be built. Its known answers are cached."""
-    queue, begun = deque[_Underway](), set[str]()
+def built_ahead(specs: Iterable[EngineSpec], load: Load) -> Generator[Coming, None, None]:
+    """In order, and with their known answers in the cache."""
+    queue, begun = deque[Coming](), set[str]()
     most = min(MOST_BUILDS, len(os.sched_getaffinity(0)))
-    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-    with ThreadPoolExecutor(most, initializer=partial(_enter_thread, gpu)) as pool:
+    # Engines are loaded in turn, since each starts from the kernels of the one before.
+    with _threads(most) as builders, _threads(1) as loader:
         for spec in specs:
             while queue and (len(queue) >= most or _is_too_heavy(spec, queue)):
-                yield _finished(queue.popleft())
+                yield queue.popleft()
             with reading_once(spec.weights):  # for the key, the network and the answers
-                # Classic TensorRT times kernels as it builds, so it must have the GPU to itself.
-                may_begin = spec.library.is_rtx and not spec.other_builder and spec.key not in begun
-                future = begin_build(spec, pool) if may_begin else None
+                if spec.key in begun or not _may_begin(spec):
+                    queue.append(Coming(spec, partial(load, spec, None)))
+                    continue
+                queue.append(_begin(spec, load, builders, loader))
                 begun.add(spec.key)
                 known_answers(spec)
-            queue.append(_Underway(spec, future))
         while queue:
-            yield _finished(queue.popleft())
+            yield queue.popleft()
 
 
-def _enter_thread(gpu: int | None) -> None:
-    Library.keep_messages_apart()
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
+def _may_begin(spec: EngineSpec) -> bool:
+    """Classic TensorRT times kernels as it builds, so it must have the GPU to itself."""
+    return spec.library.is_rtx and not spec.other_builder and not was_cured(spec)
 
 
-def _finished(underway: _Underway) -> tuple[EngineSpec, Built | None]:
-    return underway.spec, underway.future.result() if underway.future else None
+def _begin(spec: EngineSpec, load: Load, builders: Executor, loader: Executor) -> Coming:
+    building = [begin_build(spec, builders)]
+
+    def loaded() -> Any:
+        built = building.pop().result()
+        return built and load(spec, built)
+
+    loading = [loader.submit(loaded)]
+    return Coming(spec, lambda: loading.pop().result() or load(spec, None))
 
 
-def _is_too_heavy(spec: EngineSpec, queue: Iterable[_Underway]) -> bool:
+def _threads(count: int) -> Executor:
+    gpu = torch.cuda.current_device() if torch.cuda.is_available() else None
+
+    def enter() -> None:
+        Library.keep_messages_apart()
+        if gpu is not None:
+            torch.cuda.set_device(gpu)
+
+    return ThreadPoolExecutor(count, initializer=enter)
+
+
+def _is_too_heavy(spec: EngineSpec, queue: Iterable[Coming]) -> bool:
     weights = [*spec.weights, *(weight for other, _ in queue for weight in other.weights)]
     return sum(w.shape.numel() * w.dtype.itemsize for w in weights) > MOST_WEIGHT_BYTES

@@ -29,6 +29,11 @@ def specs(monkeypatch, tmp_path):
     ]
 
 
+def builds_of(specs):
+    """In the place of a loaded engine, each gives what it was loaded from."""
+    return (take() for _, take in built_ahead(specs, lambda spec, built: built))
+
+
 def before_each_build(monkeypatch, step):
     build = builder._build_once
     monkeypatch.setattr(
@@ -39,19 +44,19 @@ def before_each_build(monkeypatch, step):
 def test_they_are_built_at_once_given_in_order_and_kept(specs, monkeypatch):
     together = threading.Barrier(3, timeout=60)
     before_each_build(monkeypatch, lambda spec: together.wait())
-    given, builds = zip(*built_ahead(specs))
-    assert list(given) == specs and builds[3] is None
+    builds = list(builds_of(specs))
+    assert builds[3] is None
     for spec, built in zip(specs, builds[:3]):
         kept = build_engine(spec)
         assert not built.cached and kept.cached and bytes(kept.plan) == bytes(built.plan)
-    assert [built.cached for _, built in built_ahead(specs[:3])] == [True] * 3
+    assert [built.cached for built in builds_of(specs[:3])] == [True] * 3
 
 
 def test_heavy_ones_take_turns(specs, monkeypatch):
     monkeypatch.setattr(building_ahead, "MOST_WEIGHT_BYTES", 1)
     begun = []
     before_each_build(monkeypatch, lambda spec: begun.append(spec.name))
-    assert [len(begun) for _ in built_ahead(specs[:3])] == [1, 2, 3]
+    assert [len(begun) for _ in builds_of(specs[:3])] == [1, 2, 3]
 
 
 def test_a_failure_has_its_own_cause_and_leaves_the_earlier_engines_kept(specs, monkeypatch):
@@ -65,5 +70,5 @@ def test_a_failure_has_its_own_cause_and_leaves_the_earlier_engines_kept(specs, 
     library = specs[0].library
     library.logger.log(library.trt.ILogger.ERROR, "of the caller")
     with pytest.raises(BuildFailed, match=specs[1].name):
-        list(built_ahead(specs))
+        list(builds_of(specs))
     assert build_engine(specs[0]).cached

@@ -46,7 +46,7 @@ class PretendEngine(GpuEngine):
         Engine.__init__(self, spec.name)
         self.emulated = emulated_engine(spec)
         self.overwritten = self.emulated.overwritten
-        self.engine = SimpleNamespace(device_memory_size_v2=0)
+        self.scratch_bytes = 0
         self.workspace = SimpleNamespace(
             device=torch.device("cpu"),
             lock=RLock(),

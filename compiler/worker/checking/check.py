@@ -3,12 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from compiler.base.errors import CheckFailed
 from compiler.base.text import listed
 from compiler.device.gpus import gpu_problem
-from compiler.engine.builder import Built
 from compiler.engine.spec import EngineSpec
 from compiler.graph.bodies import with_inner_ops
 from compiler.partition.barrier_search import BarrierSearch
@@ -42,18 +42,24 @@ def can_check(settings: Settings) -> bool:
     return settings.check and settings.runner != "emulator" and not gpu_problem()
 
 
-def check_engine(spec: EngineSpec, built: Built | None = None) -> Checked:
+def check_engine(spec: EngineSpec, load: Callable[[], GpuEngine] | None = None) -> Checked:
+    """``load`` gives the engine, if that is already on its way. It is called only for a test."""
     with reading_once(spec.weights):  # for the key, the answers and the network
-        return _checked(spec, built)
+        return _checked(spec, load or partial(gpu_engine, spec))
 
 
-def _checked(spec: EngineSpec, built: Built | None) -> Checked:
+def was_cured(spec: EngineSpec) -> bool:
+    """Whether an earlier check found that this engine needs barriers."""
+    return bool(json.loads(recall_pass(spec.key) or "[]"))
+
+
+def _checked(spec: EngineSpec, load: Callable[[], GpuEngine]) -> Checked:
     if (kept := recall_pass(spec.key)) is not None:
         return _outcome(spec, [spec.layer_names[index] for index in json.loads(kept)])
     test = known_answers(spec)
     if test.missing:
         return Checked(spec, "untested", untested_note(spec.name, test))
-    engine: GpuEngine | None = gpu_engine(spec, built)
+    engine: GpuEngine | None = load()
     barriers: Sequence[str] = ()
     if engine and (fault := test.fault(engine)):
         engine = None  # its memory is needed for the trials
