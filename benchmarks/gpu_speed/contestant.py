@@ -32,10 +32,11 @@ def prepare(side, configuration):
 
 
 def timings(run):
-    """For our sides also the bare replay, so that the difference is what the call costs."""
+    """For our sides and the ONNX one also the bare replay, which shows what the call costs."""
     times = {"ms": measure(run, 0.1).median}
     replayer = getattr(getattr(run, "func", None), "replayer", None)
-    if graphs := [replay.graph for replay in replayer.replays] if replayer else []:
+    graphs = [r.graph for r in replayer.replays] if replayer else getattr(run, "graphs", [])
+    if graphs:
         times["replay_ms"] = measure(lambda: [graph.replay() for graph in graphs], 0.1).median
     return times
 

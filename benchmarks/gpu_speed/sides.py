@@ -50,6 +50,7 @@ def onnx_parser(model, inputs):
         graph.replay()
         return [output.clone() for output in outputs]
 
+    run.graphs = [graph]
     return run
 
 
