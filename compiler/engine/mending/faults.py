@@ -215,9 +215,13 @@ def _reads_an_operand_early(kernel: Kernel) -> bool:
 
 
 def _between_the_products(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
-    """After the other product if that runs beside this one, where the copy delays nothing."""
+    """The operand is copied if it is an input, or comes from another stream. Else the product is."""
     beside = frozenset().union(*(writer.nodes for writer in kernel.early_reads if writer.is_beside))
-    sources = set(wiring.layers_of(beside - kernel.nodes, "ELEMENTWISE", "SCALE", *PRODUCTS))
+    sources: set[str | None] = {
+        *wiring.layers_of(beside - kernel.nodes, "ELEMENTWISE", "SCALE", *PRODUCTS)
+    }
+    if not all(writer.nodes for writer in kernel.early_reads):
+        sources.add(None)  # no layer gives an input
     edges = [
         edge
         for layer in wiring.layers_of(kernel.nodes, "ELEMENTWISE")
