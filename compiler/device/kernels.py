@@ -71,6 +71,7 @@ class Writer(NamedTuple):
     nodes: frozenset[str] = frozenset()
     is_beside: bool = False
     """Whether it runs on another stream than its reader."""
+    is_generated: bool = False
 
 
 class Listing(NamedTuple):

@@ -45,6 +45,12 @@ def linears(wiring):
     return Wired(wiring, nn.Linear(64, 256), nn.Linear(256, 256), nn.Linear(256, 64))
 
 
+def gated_mixing(x, widen, norm, mix):
+    """As in gMLP."""
+    gate, mixed = nn.functional.gelu(widen(x)).chunk(2, -1)
+    return gate * mix(norm(mixed).mT).mT
+
+
 RACING = {
     "two convolutions": (side_by_side, IMAGES),
     "three, with norms": (
@@ -63,6 +69,10 @@ RACING = {
             Wired(lambda x, a, b, c: c((a(x) + b(x)).relu()), *(normed(64, 64) for _ in range(3))),
         ),
         IMAGES,
+    ),
+    "a gate beside a norm": (
+        lambda: Wired(gated_mixing, nn.Linear(128, 768), nn.LayerNorm(384), nn.Linear(196, 196)),
+        (2, 196, 128),
     ),
     "a gate": (lambda: linears(lambda x, a, b, c: c(b(y := a(x.flatten(0, 1))) * y)), TOKENS),
     "through a view": (
@@ -136,9 +146,11 @@ class TestOnAGpu:
         monkeypatch.setattr(mender, "FAULTS", [])
         return side_by_side(), torch.randn(IMAGES)
 
-    def test_a_mended_engine_repeats_itself(self):
-        x = torch.randn(IMAGES)
-        engine = gpu_engine(sole_source(side_by_side(), x))
+    @pytest.mark.parametrize("name", RACING)
+    def test_a_mended_engine_repeats_itself(self, name):
+        make, shape = RACING[name]
+        x = torch.randn(shape)
+        engine = gpu_engine(sole_source(make(), x))
         assert all(repeated_runs(engine, [x]).other is None for _ in range(10))
 
     def test_the_check_catches_it_each_time(self, unmended):

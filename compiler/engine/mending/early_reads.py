@@ -1,15 +1,20 @@
 """Finds the kernels that may read a tensor before the kernel ahead of them has written it.
 
-From compute capability 9.0 on, a product's kernel lets the next one start while it still runs.
-If that is a product too, it waits before it loads its two factors, but not before it loads what it
-then adds to their product, or scales it by. A generated kernel lets nothing start early.
+From compute capability 9.0 on, a kernel lets the next one start while it still runs. If that is a
+product, it waits before it loads its two factors, but not before it loads what it then adds to
+their product, or scales it by.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from compiler.device.kernels import Kernel, Listing, Writer, listings_in
+
+NEVER_OVERTAKEN = re.compile(r"__myl_(\w*Gath\w*|(Resh|Move|Tran|Slic|Repl|Conc)+)")
+"""A kernel that gathers is launched with no overlap. One that only copies has never been seen to
+lose the race."""
 
 
 def kernels_with_early_reads(plan: memoryview) -> Iterator[Kernel]:
@@ -44,10 +49,12 @@ class _Streams:
             beside = {name: writer._replace(is_beside=True) for name, writer in joined.items()}
             self._pending[stream] = beside | pending
         elif kernel.kind == "function":
-            self._pending[stream] = {}
+            written = [] if NEVER_OVERTAKEN.fullmatch(kernel.name) else kernel.outputs
+            writer = Writer(kernel.nodes, is_generated=True)
+            self._pending[stream] = dict.fromkeys(map(self._base, written), writer)
         elif "scratchspace" in kernel.fields:
-            written = map(self._base, kernel.outputs)
-            self._pending[stream] = dict.fromkeys(written, Writer(kernel.nodes))
+            writer = Writer(kernel.nodes)
+            self._pending[stream] = dict.fromkeys(map(self._base, kernel.outputs), writer)
             read = map(self._base, self._late_operands(kernel))
             return kernel._replace(early_reads=tuple(pending[x] for x in read if x in pending))
         return kernel

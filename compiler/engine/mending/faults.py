@@ -215,7 +215,9 @@ def _reads_an_operand_early(kernel: Kernel) -> bool:
 
 
 def _between_the_products(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
-    """The operand is copied if it is an input, or comes from another stream. Else the product is."""
+    """An input is copied, as is a product from another stream. Otherwise this product is."""
+    if any(writer.is_generated for writer in kernel.early_reads):  # a copy would fuse into that
+        return _after_products(wiring, kernel)
     beside = frozenset().union(*(writer.nodes for writer in kernel.early_reads if writer.is_beside))
     sources: set[str | None] = {
         *wiring.layers_of(beside - kernel.nodes, "ELEMENTWISE", "SCALE", *PRODUCTS)
