@@ -13,8 +13,7 @@ from itertools import takewhile
 from compiler.device.kernels import Kernel, Listing, Writer, listings_in
 
 NEVER_OVERTAKEN = re.compile(r"__myl_(\w*Gath\w*|(Resh|Move|Tran|Slic|Repl|Conc)+)")
-"""A kernel that gathers is launched with no overlap. One that only copies has never been seen to
-lose the race."""
+"""Kernels that gather, or only copy, have never been seen to lose the race."""
 
 
 def kernels_with_early_reads(plan: memoryview) -> Iterator[Kernel]:
