@@ -130,7 +130,7 @@ class GpuEngine(Engine):
 
 
 def sharing_memory(engines: Iterable[Engine]) -> dict[str, Engine]:
-    """The engines by name. Each gives up its own working memory before the next one is made."""
+    """The engines by name. Each gives up any working memory of its own as it is taken."""
     shared: Workspace | None = None
     by_name = {}
     for engine in engines:

@@ -207,7 +207,7 @@ def _after_wide_deconvolutions(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]
             yield from wiring.readers[wiring.outputs(layer)[0]]
 
 
-# A residual that is read too early: two convolutions, whose results are added
+# A residual that is read too early: two products, whose results are added
 
 
 def _reads_an_operand_early(kernel: Kernel) -> bool:
