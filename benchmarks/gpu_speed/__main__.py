@@ -15,6 +15,7 @@ from itertools import product
 from benchmarks.gpu_speed.contestant import work
 from benchmarks.gpu_speed.models import DTYPES
 from benchmarks.gpu_speed.sides import SIDES
+from compiler.base.cores import usable_cores
 
 ROUNDS = 5
 COLUMNS = {
@@ -29,7 +30,8 @@ COLUMNS = {
 
 def measure_all(sides, configurations):
     context, pipes, rows = multiprocessing.get_context("spawn"), {}, {}
-    threads = max(len(os.sched_getaffinity(0)) // (len(sides) * len(configurations)), 1)
+    threads = max(usable_cores() // (len(sides) * len(configurations)), 1)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
     for configuration, side in product(configurations, sides):
         near, far = context.Pipe()
         context.Process(target=work, args=(side, configuration, far, threads)).start()

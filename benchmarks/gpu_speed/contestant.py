@@ -8,7 +8,6 @@ import traceback
 import warnings
 
 import torch
-import torch._inductor.config
 
 from benchmarks.gpu_speed.models import model_and_inputs
 from benchmarks.gpu_speed.sides import SIDES
@@ -46,7 +45,6 @@ def work(side, configuration, pipe, threads):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as cache, torch.no_grad():
         os.environ.update(TRTVIZ_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=f"{cache}/inductor")
-        torch._inductor.config.compile_threads = threads
         try:
             run, facts = prepare(side, configuration)
         except Exception:

@@ -21,18 +21,18 @@ MOST_CHANNELS = 4
 FEWEST_COLUMNS = 5
 CHANNEL_STEP = 8
 
-Settings = dict[str, Any]
+LayerSettings = dict[str, Any]
 """Those of TensorRT's convolution layer."""
 
 
-def is_stem(x: Tensor, weight: Tensor, settings: Settings) -> bool:
+def is_stem(x: Tensor, weight: Tensor, settings: LayerSettings) -> bool:
     if weight.rank != 4 or type(weight.weight) is not Weight or DYNAMIC in x.shape[1:]:
         return False
     is_plain = settings["dilation_nd"] == (1, 1) and settings["num_groups"] == 1
     return is_plain and x.shape[1] <= MOST_CHANNELS and weight.shape[3] >= FEWEST_COLUMNS
 
 
-def tiles_the_image(x: Tensor, weight: Tensor, settings: Settings) -> bool:
+def tiles_the_image(x: Tensor, weight: Tensor, settings: LayerSettings) -> bool:
     """As the patches of a vision transformer do."""
     kernel, is_padded = weight.shape[2:], any(settings["pre_padding"] + settings["post_padding"])
     leaves_a_rim = any(map(operator.mod, x.shape[2:], kernel))
@@ -49,8 +49,8 @@ def patch_products(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def columns_as_channels(
-    x: Tensor, weight: Tensor, settings: Settings
-) -> tuple[Tensor, Tensor, Settings]:
+    x: Tensor, weight: Tensor, settings: LayerSettings
+) -> tuple[Tensor, Tensor, LayerSettings]:
     """The operands of an equal convolution, whose windows are one column wide."""
     net, batch, (_, channels, rows, columns) = x.network, size(x, 0), x.shape
     (top, left), (bottom, right) = settings["pre_padding"], settings["post_padding"]

@@ -32,8 +32,7 @@ def quantized_products(spec: EngineSpec, built: Built) -> Iterator[QuantizedProd
     for name in (name for name in reversed(products) if in_plan[name] in kernels):
         own = kernels[in_plan[name]]
         main = [kernel for kernel in own if kernel.kind in PRODUCT_KERNELS] or own
-        reads = ([*kernel.tensors("input"), *kernel.tensors("input_args")] for kernel in main)
-        found = max(([dtypes[x] for x in read if x in dtypes] for read in reads), key=len)
+        found = max(([dtypes[x] for x in kernel.inputs if x in dtypes] for kernel in main), key=len)
         if "fp8" in found:  # any int8 beside it is a scale that was kept from being folded
             found = [dtype for dtype in found if dtype == "fp8"]
         yield QuantizedProduct(name, tuple(found[:2]))

@@ -3,7 +3,6 @@
 Only TensorRT's own work goes to other threads. Converters, users' own among them, do not.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from compiler.base.cores import usable_cores
 from compiler.device.library import Library
 from compiler.engine.builder import Built, begin_build
 from compiler.engine.spec import EngineSpec
@@ -35,7 +35,7 @@ class Coming(NamedTuple):
 def built_ahead(specs: Iterable[EngineSpec], load: Load) -> Generator[Coming, None, None]:
     """In order, and with their known answers in the cache."""
     queue, begun = deque[Coming](), set[str]()
-    most = min(MOST_BUILDS, len(os.sched_getaffinity(0)))
+    most = min(MOST_BUILDS, usable_cores())
     # Engines are loaded in turn, since each starts from the kernels of the one before.
     with _threads(most) as builders, _threads(1) as loader:
         for spec in specs:

@@ -19,7 +19,7 @@ from tests.support import export
 def specs(monkeypatch, tmp_path):
     """Of four engines. The last is the first again."""
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(building_ahead.os, "sched_getaffinity", lambda _: range(4))
+    monkeypatch.setattr(building_ahead, "usable_cores", lambda: 4)
     layers = [nn.Linear(32, 32) for _ in range(3)]
     model = nn.Sequential(*(part for layer in (*layers, layers[0]) for part in (layer, nn.Tanh())))
     settings = Settings(exclude_ops="tanh", min_block_size=1)

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+from compiler.base.cores import usable_cores
 from compiler.protocol.bisecting import Finding, Probe
 from compiler.protocol.requests import RunProbe
 from compiler.settings.options import Settings
@@ -25,7 +26,7 @@ class Spares:
     def __init__(self, session: Session, settings: Settings, count: int, warm_up: Probe) -> None:
         self._settings = settings
         self._sessions = [Session(session.model_file(), settings) for _ in range(count)]
-        self._threads = max(_cores() // (count + 1), 1)
+        self._threads = max(usable_cores() // (count + 1), 1)
         self._pool = ThreadPoolExecutor(count, "trtviz-spare")
         self._begun: dict[Probe, Future[Finding]] = {}
         # A worker takes seconds to start, and no trial should wait for that.
@@ -68,19 +69,10 @@ class Spares:
 
 def affordable_jobs(worker_pid: int | None) -> int:
     """How many workers like this one the idle cores and the free memory allow, itself included."""
-    idle = _cores() - max(round(os.getloadavg()[0]) - 1, 0)
+    idle = usable_cores() - max(round(os.getloadavg()[0]) - 1, 0)
     each = _kilobytes(f"/proc/{worker_pid}/status", "VmHWM")
     room = _kilobytes("/proc/meminfo", "MemAvailable") // (2 * each) if each else 0
     return max(min(idle, 1 + room, MOST_JOBS), 1)
-
-
-def _cores() -> int:
-    """Those that this process may use. A container's quota can be less than it sees."""
-    cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return max(min(cores, quota // period), 1)
-    return cores
 
 
 def _kilobytes(file: str, key: str) -> int:

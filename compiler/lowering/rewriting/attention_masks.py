@@ -46,14 +46,18 @@ def _repeated_by(mask: fx.Node) -> fx.Node | None:
 def _hides_nothing(mask: Any) -> bool:
     while isinstance(mask, fx.Node) and is_op(mask, aten.expand):
         mask = mask.args[0]
-    if isinstance(mask, fx.Node) and (weight := weight_of(mask)):
-        with suppress(WeightsMissing):
-            return _is_all_true(mask) if weight.dtype == torch.bool else not weight.tensor().any()
-    return False
+    if (content := _constant(mask)) is None:
+        return False
+    return bool(content.all()) if content.dtype == torch.bool else not content.any()
 
 
 def _is_all_true(operand: Any) -> bool:
+    content = _constant(operand)
+    return content is not None and content.dtype == torch.bool and bool(content.all())
+
+
+def _constant(operand: Any) -> torch.Tensor | None:
     if isinstance(operand, fx.Node) and (weight := weight_of(operand)):
         with suppress(WeightsMissing):
-            return weight.dtype == torch.bool and bool(weight.tensor().all())
-    return False
+            return weight.tensor()
+    return None
