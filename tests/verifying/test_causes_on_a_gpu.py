@@ -4,12 +4,14 @@ import torch
 
 from compiler.convert import registry
 from compiler.program.compare import TOLERANCES
+from compiler.runtime.emulated import EmulatedEngine
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
 from compiler.worker.verifying.causes import Diagnosis
 from compiler.worker.verifying.examiner import Examiner
-from tests.support import export
+from tests.bisection.simulated_gpu import simulate_gpu
+from tests.support import export, session_of
 
 
 def cause_of(function, x, in_eager, in_engine):
@@ -54,3 +56,16 @@ def test_ties_that_eager_breaks_otherwise_on_a_gpu(monkeypatch):
     monkeypatch.setattr(registry, "_CONVERTERS", dict(registry._CONVERTERS))
     registry.converter(torch.ops.aten.exp.default)(lambda net, x: x - 9)
     assert cause_of(function, x, in_eager, in_engine) == "converter"
+
+
+def test_an_engine_that_is_wrong_only_once_is_not_taken_for_rounding(monkeypatch):
+    simulate_gpu(monkeypatch, lambda spec: False)
+    call, offsets = EmulatedEngine.__call__, iter([0.5])
+
+    def wrong_at_first(engine, *inputs):
+        offset = next(offsets, 0)
+        return tuple(result + offset for result in call(engine, *inputs))
+
+    monkeypatch.setattr(EmulatedEngine, "__call__", wrong_at_first)
+    with session_of(torch.nn.Linear(16, 16), torch.randn(4, 16), min_block_size=1) as session:
+        assert [output.cause for output in session.verify().outputs] == ["tensorrt"]
