@@ -73,6 +73,7 @@ class User:
         await self.tap("escape")
 
     async def click_on(self, text):
+        await self.until(lambda: text in self.text)
         y, line = next((y, line) for y, line in enumerate(self.text.split("\n")) if text in line)
         await self.pilot.click(offset=(line.index(text), y))
         await self.rest()
