@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 PROGRAM = re.compile(rb"\nmain \{\n label [^\0]*")
-KERNEL = re.compile(r"^ +(\w+)=\{ (.*) \}$", re.MULTILINE)
+KERNEL = re.compile(r"^ +(\w+)(?:=\{ (.*) \}| \w+: )$", re.MULTILINE)
 FIELD = re.compile(r'(\w+) ?= ?("[^"]*"|\{[^}]*\}|\S+)')
 SOURCE = re.compile(
     rb'extern "C" __global__ void [^\0]*?(__myl_\w+)\(([^\0]*?)(?=\0|extern "C" __global__)'
@@ -31,12 +31,12 @@ MARKS = (b"vtrt\0\0\0\0", 2, b"NGNE\0\0\0\0", b"THGW\0\0\0\0")
 
 class Kernel(NamedTuple):
     kind: str
-    """``fully_connected``, ``corrltn`` for a convolution, or ``function`` for generated code."""
+    """Such as ``corrltn`` for a convolution, ``function`` for generated code, and ``label``."""
     fields: dict[str, str]
     source: str = ""
     """The CUDA code of a generated kernel."""
-    early_reads: tuple["Writer", ...] = ()
-    """Whose results it may read too early. Only ``early_reads.py`` fills this in."""
+    reads_early: bool = False
+    """Whether it may read a tensor that is not yet written. ``early_reads.py`` fills this in."""
 
     @property
     def nodes(self) -> frozenset[str]:
@@ -65,13 +65,6 @@ class Kernel(NamedTuple):
 
     def has(self, flag: str) -> bool:
         return self.fields.get(flag) == "true"
-
-
-class Writer(NamedTuple):
-    nodes: frozenset[str] = frozenset()
-    is_beside: bool = False
-    """Whether it runs on another stream than its reader."""
-    is_generated: bool = False
 
 
 class Listing(NamedTuple):

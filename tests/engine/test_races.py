@@ -15,7 +15,7 @@ from compiler.worker.engines import gpu_engine
 from tests.support import check_converts, export, sole_source
 
 EARLY = "a residual that is read too early"
-IMAGES, TOKENS = (2, 64, 56, 56), (2, 640, 64)
+IMAGES, TOKENS, ROWS = (2, 64, 56, 56), (2, 640, 64), (392, 384)
 
 pytestmark = pytest.mark.skipif(not overlaps_kernels(), reason="this GPU's kernels take turns")
 
@@ -51,6 +51,24 @@ def gated_mixing(x, widen, norm, mix):
     return gate * mix(norm(mixed).mT).mT
 
 
+def added_to_its_product(first, *layers):
+    def wiring(x, product, *layers):
+        return (product(y := first(x, *layers)) + y).tanh()
+
+    return lambda: Wired(wiring, nn.Linear(384, 384), *(make() for make in layers))
+
+
+def looped(x, product):
+    """Only from the second step on does the product follow the kernel that writes its residual."""
+
+    def body(step, state, other):
+        state = (product(state) + state).relu().softmax(1)
+        return step + 1, state, other + state
+
+    start = torch.tensor(0), (state := x.cumsum(1)), state.cumsum(2).cumsum(3)
+    return torch.while_loop(lambda step, *_: step < 5, body, start)[1:]
+
+
 RACING = {
     "two convolutions": (side_by_side, IMAGES),
     "three, with norms": (
@@ -74,6 +92,22 @@ RACING = {
         lambda: Wired(gated_mixing, nn.Linear(128, 768), nn.LayerNorm(384), nn.Linear(196, 196)),
         (2, 196, 128),
     ),
+    "after a softmax": (
+        added_to_its_product(lambda x, a: a(x).softmax(0) * 99, lambda: nn.Linear(384, 384)),
+        ROWS,
+    ),
+    "after a lookup and a norm": (
+        added_to_its_product(
+            lambda x, a: a(x[torch.arange(392) * 5 % 392]), lambda: nn.LayerNorm(384)
+        ),
+        ROWS,
+    ),
+    "after a copy": (added_to_its_product(lambda x: x.roll(3, 0)), ROWS),
+    "after a pooling": (
+        lambda: Wired(lambda x, a: a(y := nn.functional.max_pool2d(x, 2)) + y, conv(64, 64)),
+        IMAGES,
+    ),
+    "in a loop": (lambda: Wired(looped, conv(64, 64)), IMAGES),
     "a gate": (lambda: linears(lambda x, a, b, c: c(b(y := a(x.flatten(0, 1))) * y)), TOKENS),
     "through a view": (
         lambda: linears(lambda x, a, b, c: c(b((y := a(x)).flatten(0, 1)).view(y.shape) + y)),
@@ -120,13 +154,13 @@ def test_a_residual_from_further_back_stays_fused():
 
 
 @pytest.mark.parametrize("layer", [conv, normed])
-def test_a_bottlenecks_shortcut_is_copied_beside_its_branch(layer):
+def test_a_sum_of_two_products_is_taken_out_of_both_at_once(layer):
     layers = layer(64, 64), layer(64, 64, 3), layer(64, 256), layer(64, 256), conv(256, 64)
     model = Wired(lambda x, a, b, c, d, e: e((c(b(a(x).relu()).relu()) + d(x)).relu()), *layers)
     x = torch.randn(IMAGES)
     built = build_engine(sole_source(model, x), keep=False)
-    [copy] = [kernel for kernel in kernels_in(built.plan) if kernel.name == "__myl_Gath"]
-    assert len(built.log) == 1 and copy.fields["stream"] == "1"
+    [summing] = [kernel for kernel in kernels_in(built.plan) if "add" in kernel.nodes]
+    assert len(built.log) == 1 and summing.kind == "function"
     check_converts(model, x)
 
 
@@ -137,14 +171,15 @@ def test_a_gpu_whose_kernels_take_turns_keeps_the_fusion(monkeypatch):
 
 @pytest.mark.gpu
 class TestOnAGpu:
-    @pytest.fixture
-    def unmended(self, monkeypatch, tmp_path):
+    @pytest.fixture(params=["two convolutions", "after a softmax"])
+    def unmended(self, request, monkeypatch, tmp_path):
         """When these tests fail on every supported release, the entry in ``FAULTS`` can go."""
         if torch.cuda.get_device_capability() != (9, 0):
             pytest.skip("the race is known only on GPUs of compute capability 9.0")
         monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
         monkeypatch.setattr(mender, "FAULTS", [])
-        return side_by_side(), torch.randn(IMAGES)
+        make, shape = RACING[request.param]
+        return make(), torch.randn(shape)
 
     @pytest.mark.parametrize("name", RACING)
     def test_a_mended_engine_repeats_itself(self, name):

@@ -160,9 +160,11 @@ def _layer(
     x, net = images.batch, weight.network
     kernel_size = images.setting(weight.shape[2:], 1)
     kernel = reshape(weight.to(x.dtype), (*weight.shape[:2], *kernel_size))
-    given = {"kernel": kernel, "bias": None if bias is None else bias.to(x.dtype)}
-    inputs = {i: t for i, t in enumerate(given.values(), 1) if t is not None and not t.weight}
+    bias = None if bias is None else bias.to(x.dtype)
+    given, inputs = {"kernel": kernel, "bias": bias}, {} if kernel.weight else {1: kernel}
     layer = net.weighted_layer(
         kind, x, channels, kernel_size, weights=given, inputs=inputs, **settings
     )
-    return net.output(layer)
+    y = net.output(layer)
+    # As the layer's own input, a computed bias could be read too early, and no barrier helps then.
+    return y if bias is None or bias.weight else y + along(bias, 1, y.rank)

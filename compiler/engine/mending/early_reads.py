@@ -1,19 +1,18 @@
 """Finds the kernels that may read a tensor before the kernel ahead of them has written it.
 
-From compute capability 9.0 on, a kernel lets the next one start while it still runs. If that is a
+From compute capability 9.0 on, any kernel lets the next one start while it still runs. If that is a
 product, it waits before it loads its two factors, but not before it loads what it then adds to
 their product, or scales it by.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from compiler.device.kernels import Kernel, Listing, Writer, listings_in
+from compiler.device.kernels import Kernel, Listing, listings_in
 
-NEVER_OVERTAKEN = re.compile(r"__myl_(\w*Gath\w*|(Resh|Move|Tran|Slic|Repl|Conc)+)")
-"""Kernels that gather, or only copy, have never been seen to lose the race."""
+MAIN_STREAM = "0"
+GENERATED = ("function", "runtime_function")
 
 
 def kernels_with_early_reads(plan: memoryview) -> Iterator[Kernel]:
@@ -33,30 +32,33 @@ class _Streams:
         self._bases = listing.bases
         self._fusions = {str(index): fusion for index, fusion in enumerate(fusions)}
         # The caller's own last kernel may be a product that writes an input.
-        given = dict.fromkeys(listing.inputs, Writer())
-        self._pending = defaultdict[str, dict[str, Writer]](given.copy)
-        self._signalled: dict[str, dict[str, Writer]] = {}
+        given = frozenset(listing.inputs)
+        self._pending = defaultdict[str, frozenset[str]](lambda: given)
+        self._signalled: dict[str, frozenset[str]] = {}
+        self._all = given.union(*map(self._written, listing.kernels))
 
     def enqueue(self, kernel: Kernel) -> Kernel:
-        """The kernel, with its ``early_reads``."""
-        stream = kernel.fields.get("stream", "")
+        """The kernel, with ``reads_early`` filled in."""
+        stream = kernel.fields.get("stream", MAIN_STREAM)
         pending = self._pending[stream]
-        if kernel.kind == "signal":
+        if kernel.kind == "label":  # a jump may lead here from any kernel
+            self._pending[stream] = self._all
+        elif kernel.kind == "signal":
             self._signalled[kernel.fields["event"]] = pending
         elif kernel.kind == "wait":  # in a CUDA graph, that is as loose as following on one stream
-            joined = self._signalled.get(kernel.fields["event"], {})
-            beside = {name: writer._replace(is_beside=True) for name, writer in joined.items()}
-            self._pending[stream] = beside | pending
-        elif kernel.kind == "function":
-            written = [] if NEVER_OVERTAKEN.fullmatch(kernel.name) else kernel.outputs
-            writer = Writer(kernel.nodes, is_generated=True)
-            self._pending[stream] = dict.fromkeys(map(self._base, written), writer)
+            self._pending[stream] |= self._signalled.get(kernel.fields["event"], frozenset())
         elif "scratchspace" in kernel.fields:
-            writer = Writer(kernel.nodes)
-            self._pending[stream] = dict.fromkeys(map(self._base, kernel.outputs), writer)
+            self._pending[stream] = self._written(kernel)
             read = map(self._base, self._late_operands(kernel))
-            return kernel._replace(early_reads=tuple(pending[x] for x in read if x in pending))
+            return kernel._replace(reads_early=not pending.isdisjoint(read))
+        elif kernel.kind in GENERATED:  # it waits before it does anything
+            self._pending[stream] = self._written(kernel)
+        else:  # it may run on the host
+            self._pending[stream] |= self._written(kernel)
         return kernel
+
+    def _written(self, kernel: Kernel) -> frozenset[str]:
+        return frozenset(() if kernel.kind == "memset" else map(self._base, kernel.outputs))
 
     def _late_operands(self, kernel: Kernel) -> list[str]:
         """What a kernel reads other than to multiply it."""

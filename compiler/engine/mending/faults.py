@@ -207,30 +207,25 @@ def _after_wide_deconvolutions(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]
             yield from wiring.readers[wiring.outputs(layer)[0]]
 
 
-# A residual that is read too early: two products, whose results are added
+# A residual that is read too early: a product, plus the result of the kernel before it
 
 
 def _reads_an_operand_early(kernel: Kernel) -> bool:
-    return bool(kernel.early_reads) and overlaps_kernels()
+    return kernel.reads_early and overlaps_kernels()
 
 
-def _between_the_products(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
-    """An input is copied, as is a product from another stream. Otherwise this product is."""
-    if any(writer.is_generated for writer in kernel.early_reads):  # a copy would fuse into that
-        return _after_products(wiring, kernel)
-    beside = frozenset().union(*(writer.nodes for writer in kernel.early_reads if writer.is_beside))
-    sources: set[str | None] = {
-        *wiring.layers_of(beside - kernel.nodes, "ELEMENTWISE", "SCALE", *PRODUCTS)
-    }
-    if not all(writer.nodes for writer in kernel.early_reads):
-        sources.add(None)  # no layer gives an input
-    edges = [
-        edge
-        for layer in wiring.layers_of(kernel.nodes, "ELEMENTWISE")
-        for edge in wiring.inputs(layer)
-        if wiring.producers.get(wiring.sources[edge]) in sources
-    ]
-    return iter(edges) if edges else _after_products(wiring, kernel)
+def _before_sums(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
+    """On both sides, or else a sum of two products would be fused into the other one."""
+    yield from _after_products(wiring, kernel)
+    for layer in wiring.layers_of(kernel.nodes, "ELEMENTWISE"):
+        yield from (term for term in wiring.inputs(layer) if _is_from_outside(wiring, term, kernel))
+
+
+def _is_from_outside(wiring: Wiring, edge: Edge, kernel: Kernel) -> bool:
+    producer = wiring.producers.get(wiring.sources[edge])
+    if producer is None or _is_constant(wiring, edge):
+        return False
+    return wiring.node(producer) not in kernel.nodes
 
 
 FAULTS = (
@@ -286,7 +281,7 @@ FAULTS = (
     KernelFault(
         "a residual that is read too early",
         _reads_an_operand_early,
-        _between_the_products,
+        _before_sums,
         barriers=(isolated, cut),
         must_go=True,
     ),

@@ -41,6 +41,9 @@ class Wiring:
     def kind(self, layer: str) -> str:
         return layer_kind(self._layers[layer])
 
+    def node(self, layer: str) -> str:
+        return self._layers[layer].metadata
+
     def setting(self, layer: str, name: str) -> Any:
         return read_setting(self._layers[layer], name)
 
