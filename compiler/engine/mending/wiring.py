@@ -26,6 +26,8 @@ class Wiring:
         self.network = network
         layers = typed_layers(network.trt, network.definition)
         self._layers = {layer.name: layer for layer in layers}
+        self._kinds = {name: layer_kind(layer) for name, layer in self._layers.items()}
+        self._inputs: dict[str, list[Edge]] = defaultdict(list)
         self.producers: dict[str, str] = {}
         self.readers: dict[str, list[Edge]] = defaultdict(list)
         self.sources: dict[Edge, str] = {}
@@ -35,11 +37,12 @@ class Wiring:
             self.producers.update(dict.fromkeys(self.outputs(name), name))
             for slot in range(layer.num_inputs):
                 if (tensor := layer.get_input(slot)) is not None:
-                    self.sources[Edge(name, slot)] = tensor.name
-                    self.readers[tensor.name].append(Edge(name, slot))
+                    self._inputs[name].append(edge := Edge(name, slot))
+                    self.sources[edge] = tensor.name
+                    self.readers[tensor.name].append(edge)
 
     def kind(self, layer: str) -> str:
-        return layer_kind(self._layers[layer])
+        return self._kinds[layer]
 
     def node(self, layer: str) -> str:
         return self._layers[layer].metadata
@@ -56,8 +59,7 @@ class Wiring:
         return TORCH_DTYPES[self._layers[layer].get_output(0).dtype.name]
 
     def inputs(self, layer: str) -> list[Edge]:
-        edges = (Edge(layer, slot) for slot in range(self._layers[layer].num_inputs))
-        return [edge for edge in edges if edge in self.sources]
+        return list(self._inputs[layer])
 
     def outputs(self, layer: str) -> list[str]:
         found = self._layers[layer]
