@@ -21,6 +21,7 @@ from compiler.worker.engines import emulated_engine
 from compiler.worker.verifying import rounding
 from tests import flow_models
 from tests.support import Function, export, sole_source
+from tools.sweep import examine, summary
 
 ONE_ENGINE = trtviz.Settings(require_full_compilation=True)
 
@@ -222,6 +223,36 @@ def test_a_wrong_converter_is_told_from_a_wrong_kernel(gpu, squared, monkeypatch
     with pytest.raises(trtviz.CheckFailed, match="The emulator is wrong too"):
         trtviz.compile(squared.path, ONE_ENGINE)
     assert not any(spec.barriers for spec in gpu.loaded)
+
+
+class TestTheSweep:
+    @pytest.fixture
+    def sweep(self, squared, tmp_path):
+        record = examine.Record(tmp_path / "row", examine.Task("squared", False, ("fp32",)))
+
+        def run():
+            with trtviz.open(squared.path, ONE_ENGINE, in_process=True) as session:
+                examine.examine_engines(session, ONE_ENGINE, record)
+            record.enter("done")
+
+        def said():
+            row = json.loads(record.path.read_text()) | {"precisions": ["fp32"], "error": "slow"}
+            return "\n".join(summary.lines([row]))
+
+        return SimpleNamespace(run=run, said=said)
+
+    def test_it_names_an_engine_that_fails_the_check_and_looks_for_no_cure(self, gpu, sweep):
+        gpu.is_right = lambda spec: "relu" in spec.barriers
+        sweep.run()
+        assert "squared, fixed, fp32: fails the check: output 0 is off in" in sweep.said()
+        assert not any(spec.barriers for spec in gpu.loaded)
+
+    def test_it_keeps_what_verify_said_if_it_is_stopped_in_the_check(self, gpu, sweep):
+        seen = []
+        gpu.is_right = lambda spec: seen.append(sweep.said()) or True
+        sweep.run()
+        assert "no result: slow during the check in fp32; verify passed" in seen[-1]
+        assert "The check: 1 passed." in sweep.said()
 
 
 def test_build_writes_the_cured_engine_or_nothing(gpu, squared, tmp_path):

@@ -8,11 +8,13 @@ import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 
 import trtviz
 from compiler.base.errors import first_line
+from compiler.worker.checking import check
 from tools.sweep import families
 
 
@@ -71,8 +73,7 @@ def _examine(task, folder, target, record):
         torch.save(case.other_inputs, folder / "other.pt")
         settings = settings.replace(inputs=str(folder / "other.pt"))
     for precision in task.precisions:
-        record.enter(precision)
-        record.row[precision] = _verified(session, settings.replace(precision=precision))
+        examine_engines(session, settings.replace(precision=precision), record)
     if record.row.get("fp16", {}).get("passed") is False and torch.cuda.is_available():
         record.enter("autocast")
         record.row["autocast_error"] = _autocast_error(case)
@@ -89,14 +90,20 @@ def _split(partition):
     return {"nodes": len(ops), **counts, "reasons": dict(blockers)}
 
 
-def _verified(session, settings):
-    start = time.perf_counter()
+def examine_engines(session, settings, record):
+    """What verify says is written first, so that a check that never ends does not hide it."""
+    precision, start = settings.precision, time.perf_counter()
+    record.enter(precision)
     try:
-        result = session.verify(settings)
-        engines = session.build(settings)
+        record.row[precision] = found = _verified(session, settings)
+        record.enter(f"the check in {precision}")
+        found |= _checked(session, settings) | {"seconds": round(time.perf_counter() - start, 1)}
     except Exception as error:
-        return {"error": first_line(error)[:400]}
-    logs = [line for engine in engines for line in engine.log]
+        record.row.setdefault(precision, {})["error"] = first_line(error)[:400]
+
+
+def _verified(session, settings):
+    result = session.verify(settings)
     worst = max(result.outputs, key=lambda output: (not output.passed, output.max_abs_error))
     return {
         "passed": result.passed,
@@ -104,12 +111,24 @@ def _verified(session, settings):
         "worst": f"{worst.name}: {worst}",
         "atol": worst.atol,
         "max_error": worst.max_abs_error,
-        "mended": sorted({line.partition(" in ")[0] for line in logs if "Built again" in line}),
         "cause": worst.cause,
+    }
+
+
+def _checked(session, settings):
+    """No cure is looked for, since that can take a dozen builds."""
+
+    def refuse(spec, test, fault):
+        raise check.WrongEngine(fault)
+
+    with patch.object(check, "_cure", refuse):
+        engines = session.build(settings)
+    logs = [line for engine in engines for line in engine.log]
+    return {
+        "mended": sorted({line.rpartition(" in ")[0] for line in logs if "Built again" in line}),
         "checks": {
             "refused" if e.fault else e.check: e.message for e in engines if e.fault or e.check
         },
-        "seconds": round(time.perf_counter() - start, 1),
     }
 
 

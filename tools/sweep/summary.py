@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-OUTCOMES = ("passes", "differs", "error", "no result")
+COLUMNS = ("Sizes", "Precision", "Models", "One engine")
+OUTCOMES = ("passes", "differs", "fails the check", "error", "no result")
 
 
 def lines(rows):
     exported = [row for row in rows if row["step"] != "export"]
-    yield "| Sizes | Precision | Models | One engine | Pass | Differ | Error | No result |"
-    yield "| --- " * 8 + "|"
+    yield f"| {' | '.join(columns := (*COLUMNS, *map(str.capitalize, OUTCOMES)))} |"
+    yield "| --- " * len(columns) + "|"
     others = []
     for dynamic, precision in sorted({(r["dynamic"], p) for r in rows for p in r["precisions"]}):
         run = [r for r in exported if r["dynamic"] == dynamic and precision in r["precisions"]]
@@ -39,7 +40,7 @@ def _checks(rows):
         counts = Counter(status for _, _, status, _ in said)
         yield f"\nThe check: {', '.join(f'{n} {status}' for status, n in counts.items())}.\n"
     for name, precision, status, message in sorted(said):
-        if status != "passed":
+        if status == "untested":
             yield f"{name}, {precision}: {status}: {message}"
 
 
@@ -56,4 +57,9 @@ def _outcome(row, precision):
     has_peer = precision == "fp16" and "autocast_error" in row
     beside = f"; torch.autocast is off by {row['autocast_error']:.3g}" if has_peer else ""
     detail = f"[{result.get('cause')}] {result['worst']}{beside}"
+    if "checks" not in result:
+        verified = "passed" if result["passed"] else "failed"
+        return "no result", f"{row['error']} during {row['step']}; verify {verified}: {detail}"
+    if refusal := result["checks"].get("refused"):
+        return "fails the check", f"{refusal}; verify: {detail}"
     return "passes" if result["passed"] else "differs", detail
