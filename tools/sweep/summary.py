@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-COLUMNS = ("Sizes", "Precision", "Models", "One engine")
 OUTCOMES = ("passes", "differs", "fails the check", "error", "no result")
+COLUMNS = ("Sizes", "Precision", "Models", "One engine", *map(str.capitalize, OUTCOMES))
 
 
 def lines(rows):
     exported = [row for row in rows if row["step"] != "export"]
-    yield f"| {' | '.join(columns := (*COLUMNS, *map(str.capitalize, OUTCOMES)))} |"
-    yield "| --- " * len(columns) + "|"
+    yield f"| {' | '.join(COLUMNS)} |"
+    yield "| --- " * len(COLUMNS) + "|"
     others = []
     for dynamic, precision in sorted({(r["dynamic"], p) for r in rows for p in r["precisions"]}):
         run = [r for r in exported if r["dynamic"] == dynamic and precision in r["precisions"]]
