@@ -26,7 +26,8 @@ HASH_FACTORS = (0x2545F491, 0x5BD1E995)
 """Each gives a way to round up or down by chance."""
 HEAVY_BYTES = 100 << 20
 """Of all the values that a graph computes."""
-PLAIN_OPS = ("aten.", "operator.", "torch.sym", "trtviz.linear", "trtviz.matmul")
+OWN_PRODUCTS = ("trtviz.linear", "trtviz.matmul", "trtviz.grouped_mm")
+PLAIN_OPS = ("aten.", "operator.", "torch.sym", *OWN_PRODUCTS)
 
 
 def kept_bits(lowered: Snapshot, in_tf32: bool) -> dict[str, int]:
