@@ -20,6 +20,7 @@ VARIANT = re.compile(r"\b(?:fqn|function) ?= ?(__myl_\w+)")
 """With dynamic sizes, a kernel has a second form for the sizes that suit it."""
 QUOTED = re.compile(r'"([^"]*)"')
 VIEW = re.compile(rb'sub_tensor=\{ base="([^"]*)"[^\n]*? name="([^"]*)"')
+TENSOR = re.compile(rb"^ +(?:sub_)?tensor=\{ (.*) \}$", re.MULTILINE)
 INPUTS = re.compile(rb"\n  inputs=(\{[^}]*\})")
 FOR_ANY_GPU = b"\n  accelerators={*}"
 REDUCING = "2"
@@ -27,6 +28,16 @@ HEADER = struct.Struct("<8sQ48x8s16x8sQQ")
 """A mark and the count of sections. Then the name, offset and size of each, the weights last."""
 PADDING = 64
 MARKS = (b"vtrt\0\0\0\0", 2, b"NGNE\0\0\0\0", b"THGW\0\0\0\0")
+
+
+class View(NamedTuple):
+    """Part of a larger tensor. A size or stride that depends on the inputs' sizes is a name."""
+
+    sizes: list[str]
+    strides: list[str]
+    axes: list[int]
+    """In the order in which they lie in memory, the innermost first."""
+    base_sizes: list[str]
 
 
 class Kernel(NamedTuple):
@@ -37,6 +48,8 @@ class Kernel(NamedTuple):
     """The CUDA code of a generated kernel."""
     reads_early: bool = False
     """Whether it may read a tensor that is not yet written. ``early_reads.py`` fills this in."""
+    written_views: tuple[View, ...] = ()
+    """Those of its results that it stores straight into a larger tensor."""
 
     @property
     def nodes(self) -> frozenset[str]:
@@ -99,9 +112,28 @@ def listings_in(plan: bytes | memoryview) -> Iterator[Listing]:
         head = bytes(plan[start : program.start()]).rpartition(b"header {")[2]
         inputs = QUOTED.findall(b"".join(INPUTS.findall(head)).decode())
         bases = {view.decode(): base.decode() for base, view in VIEW.findall(head)}
-        kernels = list(_kernels(program[0].decode(errors="replace"), sources))
+        views = _views(head, bases)
+        kernels = [
+            kernel._replace(written_views=tuple(views[x] for x in kernel.outputs if x in views))
+            for kernel in _kernels(program[0].decode(errors="replace"), sources)
+        ]
         yield Listing(FOR_ANY_GPU in head, inputs, bases, kernels)
         start = program.end()
+
+
+def _views(head: bytes, bases: dict[str, str]) -> dict[str, View]:
+    records = (dict(FIELD.findall(text.decode())) for text in TENSOR.findall(head))
+    tensors = {record["name"].strip('"'): record for record in records}
+
+    def listed(tensor: str, field: str) -> list[str]:
+        return tensors.get(tensor, {}).get(field, "").strip("{}").split()
+
+    def view(name: str, base: str) -> View:
+        places = list(map(int, listed(name, "stride_order")))
+        axes = sorted(range(len(places)), key=places.__getitem__)
+        return View(listed(name, "dims"), listed(name, "strides"), axes, listed(base, "dims"))
+
+    return {name: view(name, base) for name, base in bases.items()}
 
 
 def _kernels(program: str, sources: dict[str, bytes]) -> Iterator[Kernel]:

@@ -18,7 +18,9 @@ from tools.chains.judge import fault_of
 
 BIAS, JOIN, SQUARE = "a dropped bias", "a misread concatenation", "a product taken for a square"
 UNSTORED, OUT_OF_TURN = "a result that is never stored", "a transposition out of turn"
-TOKENS, IMAGES = (2, 24, 128), (2, 228, 28, 28)
+GAPS = "a result that is stored without its gaps"
+TOKENS, IMAGES, SMALL = (2, 24, 128), (2, 228, 28, 28), (2, 32, 20, 20)
+JOINED = "conv(torch.cat([conv(x, 16, 3, 0), conv(y, 16, 3, 1)], {}), 16, 3, 2)"
 WRONG = {
     "relu squared": (BIAS, TOKENS, "linear(x, 256, 0).relu().square()"),
     "relu times its input": (BIAS, TOKENS, "(v := linear(x, 256, 0)).relu() * v"),
@@ -32,6 +34,8 @@ WRONG = {
     "gate and tanh": (SQUARE, IMAGES, "(x * squeezed(x, 15)).tanh()"),
     "scaled gate": (SQUARE, IMAGES, "(x * squeezed(x, 15) * 2 + 1).abs()"),
     "gated convolution": (SQUARE, IMAGES, "(x * conv(y, 228, 1, 0)).relu()"),
+    "padded": (GAPS, SMALL, "conv(F.pad(conv(x, 16, 3, 0).relu(), (0, 1, 0, 1)), 16, 3, 1)"),
+    "joined rows": (GAPS, SMALL, JOINED.format(2)),
 }
 RIGHT = {
     "feed-forward": (TOKENS, "linear(F.gelu(linear(x, 256, 0)), 128, 1) + x"),
@@ -39,6 +43,7 @@ RIGHT = {
     "rotary": (TOKENS, "rotated(heads(x, 4))"),
     "stored square": ((1, 96, 28, 28), "(v := conv(x, 96, 1, 0)) * v"),
     "gate and residual": (IMAGES, "x * squeezed(x, 15) + y"),
+    "joined channels": (SMALL, JOINED.format(1)),
 }
 
 
@@ -63,10 +68,11 @@ def test_a_wrong_kernel_is_built_around(name, dtype):
     assert fault_of(chain) == ""
 
 
-@pytest.mark.parametrize("name", ["relu squared", "relu times its input"])
+@pytest.mark.parametrize("name", ["relu squared", "relu times its input", "joined rows"])
 def test_the_same_with_dynamic_sizes(name):
-    chain = chain_of(*WRONG[name][1:], is_dynamic=True)
-    assert any(BIAS in line for line in built(chain).log)
+    problem, shape, expression = WRONG[name]
+    chain = chain_of(shape, expression, is_dynamic=True)
+    assert any(problem in line for line in built(chain).log)
     assert fault_of(chain) == ""
 
 
@@ -133,7 +139,7 @@ def test_a_kernel_that_outlasts_its_barriers_fails_the_build(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["relu squared", "rotary norm", "clamped gate"])
+@pytest.mark.parametrize("name", ["relu squared", "rotary norm", "clamped gate", "padded"])
 def test_tensorrt_still_gets_them_wrong(name, monkeypatch, tmp_path):
     """When one of these fails on every supported release, its entry in ``FAULTS`` can go."""
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))

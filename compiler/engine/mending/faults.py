@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -11,12 +12,14 @@ from compiler.convert.workarounds.unrolling import cut
 from compiler.convert.workarounds.view_guard import isolated
 from compiler.device.dtypes import DYNAMIC
 from compiler.device.gpus import overlaps_kernels
-from compiler.device.kernels import Kernel
+from compiler.device.kernels import Kernel, View
 from compiler.engine.mending.wiring import Edge, Wiring
 
 PRODUCTS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION")
 UNFUSED = (*PRODUCTS, "POOLING", "CUMULATIVE", "SHAPE", "CONSTANT")
 """A generated kernel reads nothing through these layers."""
+CONVOLVING = ("corrltn", "deconvolution")
+CHANNELS = 1
 MULTIPLYING = ("SCALE", "NORMALIZATION", "PARAMETRIC_RELU", "DEQUANTIZE", "MATRIX_MULTIPLY")
 COPYING = ("", "move", "cast")
 BLIND_TO_SIGNS = (*COPYING, "add", "sub", "mul", "div", "select")
@@ -166,6 +169,27 @@ def _shrunk_inputs(wiring: Wiring, kernel: Kernel) -> Iterator[Edge]:
             yield Edge(layer, 0)
 
 
+# A result that is stored without its gaps: a convolution, then padding
+
+
+def _convolves_into_gaps(kernel: Kernel) -> bool:
+    """Such a kernel stores its pixels evenly spaced, whatever lies between its rows or images."""
+    return kernel.kind in CONVOLVING and any(map(_has_gaps, kernel.written_views))
+
+
+def _has_gaps(view: View) -> bool:
+    """Other than beside its channels, as where the results of several convolutions are joined."""
+    axes = [axis for axis in view.axes if axis == CHANNELS or view.sizes[axis] != "1"]
+    steps = [
+        (view.strides[inner], view.sizes[inner], view.strides[outer])
+        for inner, outer in pairwise(axes)
+        if inner != CHANNELS
+    ]
+    if not all(number.isdigit() for step in steps for number in step):
+        return view.sizes[CHANNELS + 1 :] != view.base_sizes[CHANNELS + 1 :]
+    return any(int(stride) * int(size) != int(outer) for stride, size, outer in steps)
+
+
 # A transposition out of turn: fused attention, linear layers, then tokens turned into an image
 
 
@@ -263,6 +287,13 @@ FAULTS = (
         _shrunk_inputs,
         barriers=(cut,),
         must_go=False,
+    ),
+    KernelFault(
+        "a result that is stored without its gaps",
+        _convolves_into_gaps,
+        _after_products,
+        barriers=(isolated, cut),
+        must_go=True,
     ),
     KernelFault(
         "a transposition out of turn",
