@@ -13,6 +13,7 @@ import torch
 from compiler.convert.extra_work import Budget
 from compiler.convert.registry import Decline
 from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.workarounds.attention_sums import holds_shares, in_fp32, needs_fp32
 from compiler.convert.workarounds.hazards import Padding
 from compiler.convert.workarounds.padding_guard import guard_operands, padding_after
 from compiler.convert.workarounds.stack_guard import guard_stack
@@ -70,9 +71,12 @@ class Network:
         """As ``layer``, giving the layer's first output, and guarded against faulty fusions."""
         if not args or not isinstance(args[0], Tensor | list):  # no input, or a bare ``ITensor``
             return self.output(self.layer(kind, *args, **attributes))
+        if needs_fp32(kind, args):
+            return self.add(kind, *in_fp32(args), **attributes).to(torch.float16)
         given = guard_operands(kind, guard_inputs(kind, args, attributes))
         y = self.output(self.layer(kind, *given, **attributes))
         y.hazards.padding = padding_after(kind, given)
+        y.hazards.holds_shares = holds_shares(kind, given)
         return guard_stack(kind, given, attributes, guard_output(kind, given, attributes, y))
 
     def layer(
@@ -103,6 +107,7 @@ class Network:
         y = Tensor(self, TORCH_DTYPES[tensor.dtype.name], tensor)
         is_softmax = layer.type == self.trt.LayerType.SOFTMAX
         y.hazards.padding = Padding.ZERO if is_softmax else Padding.FINITE
+        y.hazards.holds_shares = is_softmax
         return y
 
     def weighted_layer(

@@ -5,9 +5,11 @@ import torch
 from torch import nn, randn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
+from compiler.device.kernels import kernels_in
 from compiler.engine.builder import build_engine
+from compiler.settings.options import Settings
 from tests.convert.layer_cases import ANY, check, reason_for
-from tests.support import Function, layer_kinds, sole_source
+from tests.support import Function, compiled, export, layer_kinds, sole_source
 
 
 def variants(query, key, value, mask):
@@ -92,6 +94,35 @@ def test_unfused_attention_scales_before_the_product(name):
     # The plan lists each product's factor as the bits of an fp32. These are those of 1.
     plan = bytes(build_engine(sole_source(UNFUSED[name], x)).plan)
     assert set(re.findall(rb" alpha=(\w+)", plan)) <= {b"3F800000"}
+
+
+MEMORY = torch.linspace(1, 2, 2 * 2048 * 32).view(1, 2, 2048, 32).half()
+OVER_MANY_KEYS = {
+    "the op": attend,
+    "causal": lambda query, key, value: attend(key, key, value, is_causal=True),
+    "written out": lambda query, key, value: (query @ key.mT / 8).softmax(-1) @ value,
+    "constant values": lambda query, key, value: attend(query, key, MEMORY.to(key)),
+    "einsum": lambda query, key, value: torch.einsum(
+        "bhij,bhjd->bhid", torch.einsum("bhid,bhjd->bhij", query / 8, key).softmax(-1), value
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OVER_MANY_KEYS)
+def test_fused_attention_in_fp16_sums_in_fp32(name):
+    model = OVER_MANY_KEYS[name]
+    inputs = [(torch.rand(1, 2, length, 32) + 0.5).half() for length in (64, 2048, 2048)]
+    plan = bytes(build_engine(sole_source(model, *inputs)).plan)
+    assert re.findall(rb"fmha::\w+_(fp\d+)_traits", plan) == [b"fp32", b"fp32"]
+    _, module = compiled(export(model, *inputs), Settings(min_block_size=1))
+    exact = model(*(x.float() for x in inputs))
+    torch.testing.assert_close(module(*inputs).cpu().float(), exact, rtol=2e-3, atol=0)
+
+
+def test_one_query_in_fp16_stays_fused():
+    inputs = (randn(1, 4, length, 64).half() for length in (1, 256, 256))
+    plan = build_engine(sole_source(attend, *inputs)).plan
+    assert any("gemv_mha" in kernel.name for kernel in kernels_in(plan))
 
 
 def test_the_fused_form_of_a_decomposed_export():

@@ -10,6 +10,7 @@ from compiler.convert.network import Network
 from compiler.convert.registry import Decline, converter
 from compiler.convert.shaping import arange, expand, reduce, reshape, size, sizes, unsqueeze
 from compiler.convert.tensor import Operand, Tensor
+from compiler.convert.workarounds.attention_sums import in_fp32, needs_fp32
 from compiler.convert.workarounds.unrolling import LONGEST_UNROLLED
 from compiler.device.dtypes import DYNAMIC
 
@@ -111,7 +112,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> T
         return multiply(net.add("softmax", scores, axes=last), value)
     # Unguarded: a gather here would undo the fusion, which keeps fp16 scores from overflowing.
     # The gather that follows a short product covers this softmax too.
-    return multiply(net.output(net.layer("softmax", scores, axes=last)), value)
+    given = in_fp32([scores]) if needs_fp32("softmax", [scores]) else [scores]
+    return multiply(net.output(net.layer("softmax", *given, axes=last)).to(scores.dtype), value)
 
 
 def _scaled(query: Tensor, scale: Operand | None) -> Tensor:

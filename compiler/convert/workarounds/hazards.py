@@ -22,5 +22,7 @@ class Hazards:
     """For ``view_guard``: the shapes with an axis of size 1 that its sources were reshaped from."""
     copies: int = 1
     """For ``unrolling``: about how often a kernel repeats its earliest fused layer to read it."""
+    holds_shares: bool = False
+    """For ``attention_sums``: whether it is the result of a softmax."""
     padding: Padding = Padding.ZERO
     """For ``padding_guard``: what it would hold where its sources are padded."""
