@@ -69,7 +69,7 @@ class GpuEngine(Engine):
     def lend(self) -> Launcher:
         """A launcher for one CUDA graph. By NVIDIA's rule, nothing else may use its context."""
         if not self.ports.are_fixed:
-            return self._new_launcher(specializes_at_once=True)
+            return self._new_launcher()
         launcher, self._is_lent = self._own_launcher(), True
         return launcher
 
@@ -79,10 +79,10 @@ class GpuEngine(Engine):
             self._is_lent = False
 
     def keep_kernels(self) -> None:
-        """Runs add kernels for the shapes that they meet, which are compiled in the background."""
+        """The first run may compile further kernels."""
         if self._kernels and not self._has_run:
             self._kernels.save()
-            if not self.ports.are_fixed:
+            if not self.ports.are_fixed:  # so may that of each profile
                 weakref.finalize(self, self._kernels.save)
         self._has_run = True
 
@@ -120,9 +120,9 @@ class GpuEngine(Engine):
             self._launcher, self._is_lent = self._new_launcher(), False
         return self._launcher
 
-    def _new_launcher(self, specializes_at_once: bool = False) -> Launcher:
+    def _new_launcher(self) -> Launcher:
         if self._kernels:
-            make = partial(self._kernels.new_context, specializes_at_once)
+            make = self._kernels.new_context
         else:
             strategy = self.library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
             make = partial(self.engine.create_execution_context, strategy)

@@ -23,8 +23,8 @@ class Kernels:
         self._trt, self._device = library.trt, device
         platform = library.title, target_gpu(), allows_tf32()
         self._entry, self._platform = key and cache.digest(key, *platform), repr(platform)
-        self._configs = {False: engine.create_runtime_config()}
-        self._cache = self._configs[False].create_runtime_cache()
+        self._config = engine.create_runtime_config()
+        self._cache = self._config.create_runtime_cache()
         self._engine = engine  # set last, so that it is released after what it made
         self._checksum: int | None = None
         kept = cache.fetch("kernels", self._entry) if self._entry else None
@@ -33,24 +33,15 @@ class Kernels:
             self._pass_on(kept)
         elif inherited := _last_saved.get(self._platform):
             self._cache.deserialize(inherited)
-        self._configure(self._configs[False])
+        self._configure(self._config)
 
     @property
     def are_kept(self) -> bool:
-        """Whether the disk has this engine's kernels, at least those that suit any shape."""
+        """Whether the disk has this engine's kernels."""
         return self._checksum is not None
 
-    def new_context(self, specializes_at_once: bool) -> Any:
-        """A new shape runs on general kernels until its own are ready, unless that is asked for.
-
-        A CUDA graph would keep the general ones for good.
-        """
-        if specializes_at_once not in self._configs:
-            config = self._configs[True] = self._engine.create_runtime_config()
-            strategy = self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            config.dynamic_shapes_kernel_specialization_strategy = strategy
-            self._configure(config)
-        return self._engine.create_execution_context(self._configs[specializes_at_once])
+    def new_context(self) -> Any:
+        return self._engine.create_execution_context(self._config)
 
     def save(self) -> None:
         """Store the kernels compiled so far, unless the cache has just these."""
@@ -74,3 +65,7 @@ class Kernels:
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         config.set_execution_context_allocation_strategy(strategy)
         config.set_runtime_cache(self._cache)
+        # Some of the kernels that TensorRT would swap in for a shape are wrong, and no check sees
+        # those for a shape that it has not tried.
+        never = self._trt.DynamicShapesKernelSpecializationStrategy.NONE
+        config.dynamic_shapes_kernel_specialization_strategy = never
