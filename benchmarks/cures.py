@@ -16,8 +16,10 @@ import torch
 
 from compiler.convert import driver
 from compiler.convert.families import attention, pooling
+from compiler.convert.workarounds import attention_sums
 from compiler.engine.builder import build_engine
 from compiler.engine.mending import mender
+from compiler.runtime import kernel_cache
 from compiler.runtime.stopwatch import measure
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
@@ -31,6 +33,7 @@ WITHOUT_CONVERTER_CURE = {
     "attention's scale in fp32": patch.object(
         attention, "_scaled", lambda query, scale: query * (scale or query.shape[-1] ** -0.5)
     ),
+    "attention's sums in fp32": patch.object(attention_sums, "HALF", None),
 }
 
 
@@ -47,6 +50,8 @@ def cures_in(spec):
     """A patch that leaves it out, for each cure that changes this engine."""
     log = "\n".join(build_engine(spec).log)
     found = {f.problem: without_fault(f.problem) for f in mender.FAULTS if f.problem in log}
+    if any(any(node.value.expressions()) for node in spec.snapshot.nodes):
+        found["general kernels"] = patch.object(kernel_cache, "SPECIALIZATION", "EAGER")
     whole = size_of(spec)
     for name, without in WITHOUT_CONVERTER_CURE.items():
         with without:

@@ -107,7 +107,7 @@ class Network:
         y = Tensor(self, TORCH_DTYPES[tensor.dtype.name], tensor)
         is_softmax = layer.type == self.trt.LayerType.SOFTMAX
         y.hazards.padding = Padding.ZERO if is_softmax else Padding.FINITE
-        y.hazards.holds_shares = is_softmax
+        y.hazards.holds_shares = is_softmax and y.dtype == torch.float32
         return y
 
     def weighted_layer(

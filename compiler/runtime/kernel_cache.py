@@ -11,6 +11,8 @@ from compiler.device.library import Library
 
 MOST_INHERITED = 8 << 20
 """In bytes. Each engine stores what it inherits, so the line starts anew once it has grown so."""
+SPECIALIZATION = "NONE"
+"""Some kernels that TensorRT would swap in for a shape are wrong, and no check tries each shape."""
 _last_saved: dict[str, bytes] = {}
 """By library and GPU. Engines that follow each other, as in a split model, share most kernels."""
 
@@ -65,7 +67,5 @@ class Kernels:
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         config.set_execution_context_allocation_strategy(strategy)
         config.set_runtime_cache(self._cache)
-        # Some of the kernels that TensorRT would swap in for a shape are wrong, and no check sees
-        # those for a shape that it has not tried.
-        never = self._trt.DynamicShapesKernelSpecializationStrategy.NONE
-        config.dynamic_shapes_kernel_specialization_strategy = never
+        strategies = self._trt.DynamicShapesKernelSpecializationStrategy
+        config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, SPECIALIZATION)

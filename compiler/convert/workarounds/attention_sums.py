@@ -2,7 +2,8 @@
 
 The error of such a sum grows with its length, to about 1% over 4,096 keys. TensorRT-RTX 1.6 sums
 the scores in fp32 if the softmax is in fp32, and the values if their product is between casts.
-Neither changes the fusion, and both products still multiply in fp16.
+Attention stays fused, and both products still multiply in fp16. The second cure must never come
+without the first, or TensorRT crashes on an H200.
 """
 
 from collections.abc import Sequence
@@ -13,17 +14,20 @@ import torch
 from compiler.convert.tensor import Tensor
 from compiler.convert.workarounds.view_guard import RESHAPES, tensors_in
 
+HALF = torch.float16
+"""No GPU sums in bf16, so that needs no cure."""
 KEEPING = (*RESHAPES, "cast", "identity", "select")
 
 
 def holds_shares(kind: str, args: Sequence[Any]) -> bool:
-    """Whether a layer gives the result of a softmax."""
-    sources = tensors_in(args) if kind in KEEPING else []
-    return kind == "softmax" or any(x.hazards.holds_shares for x in sources)
+    """Whether a layer gives the result of a softmax in fp32."""
+    if kind == "softmax":
+        return bool(args[0].dtype == torch.float32)
+    return kind in KEEPING and any(x.hazards.holds_shares for x in tensors_in(args))
 
 
 def needs_fp32(kind: str, args: Sequence[Any]) -> bool:
-    if kind not in ("softmax", "matrix_multiply") or args[0].dtype != torch.float16:
+    if kind not in ("softmax", "matrix_multiply") or args[0].dtype != HALF:
         return False
     # The kernel for one query sums in fp32 anyway, and casts would break it up.
     return kind == "softmax" or (args[0].hazards.holds_shares and args[0].shape[-2] != 1)

@@ -23,6 +23,6 @@ class Hazards:
     copies: int = 1
     """For ``unrolling``: about how often a kernel repeats its earliest fused layer to read it."""
     holds_shares: bool = False
-    """For ``attention_sums``: whether it is the result of a softmax."""
+    """For ``attention_sums``: whether it is the result of a softmax in fp32."""
     padding: Padding = Padding.ZERO
     """For ``padding_guard``: what it would hold where its sources are padded."""
