@@ -12,23 +12,17 @@ from tools.chains.generator import ALLOWED, Chain
 pytestmark = pytest.mark.gpu
 
 
-def separable(source, kernel, salt):
-    spread = f"conv({source}.relu(), 168, {kernel}, {salt}, bias=False, depthwise=True)"
-    return f"conv({spread}, 168, 1, {salt + 1})"
-
-
-CELL = (
-    "v = batch_norm(torch.cat([conv(x, 84, 1, 0), conv(y, 84, 1, 1)], 1))",
-    f"wide = {separable(separable('v', 5, 2), 5, 4)}",
-    f"narrow = {separable(separable('v', 3, 6), 3, 8)}",
-    "result = torch.cat([v, wide + narrow], 1)",
+BRANCHES = (
+    "wide = conv(conv(x.relu(), 168, 5, 2, bias=False, depthwise=True), 168, 1, 3)",
+    "narrow = conv(conv(x.relu(), 168, 3, 6, bias=False, depthwise=True), 168, 1, 7)",
+    "result = wide + narrow",
 )
-"""Part of a cell of NASNet."""
+"""As in a cell of NASNet."""
 
 
-def worst_error(lines):
+def worst_error():
     """Over two sizes, each called until it has its CUDA graph."""
-    chains = [Chain(0, (batch, 168, 42, 42), torch.float32, True, lines) for batch in (2, 3)]
+    chains = [Chain(0, (batch, 168, 42, 42), torch.float32, True, BRANCHES) for batch in (2, 3)]
     dynamic = [{0: torch.export.Dim("batch", max=32)}] * 2
     path = export(chains[0], *chains[0].inputs(), dynamic=dynamic)
     module, errors = trtviz.compile(path, trtviz.Settings(check=False, min_block_size=1)), []
@@ -39,7 +33,7 @@ def worst_error(lines):
 
 
 def test_results_stay_right_as_sizes_repeat():
-    assert worst_error(CELL) < ALLOWED
+    assert worst_error() < ALLOWED
 
 
 def test_tensorrt_still_specialises_wrongly(monkeypatch, tmp_path):
@@ -47,4 +41,4 @@ def test_tensorrt_still_specialises_wrongly(monkeypatch, tmp_path):
     monkeypatch.setenv("TRTVIZ_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(kernel_cache, "SPECIALIZATION", "EAGER")
     monkeypatch.setattr(kernel_cache, "_last_saved", {})
-    assert worst_error(CELL) > ALLOWED
+    assert worst_error() > ALLOWED

@@ -1,7 +1,7 @@
 """Keeps attention in fp16 from summing in fp16 once it is fused. torch sums in fp32.
 
-The error of such a sum grows with its length, to about 1% over 4,096 keys. TensorRT-RTX 1.6 sums
-the scores in fp32 if the softmax is in fp32, and the values if their product is between casts.
+The error of such a sum grows with its length, and it can overflow. TensorRT-RTX 1.6 sums the
+scores in fp32 if the softmax is in fp32, and the values if their product is between casts.
 Attention stays fused, and both products still multiply in fp16. The second cure must never come
 without the first, or TensorRT crashes on an H200.
 """
