@@ -3,12 +3,12 @@
 import argparse
 import math
 import multiprocessing
-import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
+from compiler.base.cores import usable_cores
 from compiler.device.gpus import pick_runner
 from tools.chains.generator import KINDS
 from tools.chains.judge import SETTINGS, judge_seed
@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--kind", choices=KINDS, default="model", help="what the chains are like")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
+    parser.add_argument("--jobs", type=int, default=usable_cores(), help="worker processes")
     parser.add_argument("--time-limit", type=float, default=math.inf, metavar="SECONDS")
     options = parser.parse_args()
     seeds = iter(range(options.first, options.first + options.count))

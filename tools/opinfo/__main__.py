@@ -3,10 +3,10 @@
 import argparse
 import json
 import math
-import os
 import sys
 from pathlib import Path
 
+from compiler.base.cores import usable_cores
 from compiler.base.files import write_atomically
 from tools.opinfo import pins, tables
 from tools.opinfo.pool import Pool
@@ -33,7 +33,7 @@ def _words(text):
 def _parser():
     parser = argparse.ArgumentParser("python -m tools.opinfo", description=__doc__)
     add = parser.add_argument
-    add("--jobs", type=int, default=os.cpu_count(), help="worker processes")
+    add("--jobs", type=int, default=usable_cores(), help="worker processes")
     add("--samples", type=int, default=math.inf, help="samples per entry and dtype; default all")
     add("--dtypes", type=_words, default=list(DTYPES), help=f"some of {','.join(DTYPES)}")
     add("--only", type=_words, default=[], metavar="NAMES", help="these entries, with commas")

@@ -15,6 +15,7 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 
+from compiler.base.cores import usable_cores
 from tools.sweep import families, summary
 from tools.sweep.examine import Task
 from tools.sweep.workers import Worker
@@ -25,7 +26,7 @@ def _options():
     add = parser.add_argument
     add("out", type=Path, metavar="OUT.jsonl")
     add("models", nargs="*", help="libraries, or names such as timm.rexnet_100; none only sums up")
-    add("--jobs", type=int, default=os.cpu_count())
+    add("--jobs", type=int, default=usable_cores())
     add("--seconds", type=float, default=math.inf, help="after which no model is started")
     add("--limit", type=float, default=150, help="seconds for one model")
     add("--every", type=int, default=1, metavar="N", help="take every Nth model")
