@@ -1,5 +1,6 @@
 """Causes of outcomes that only a GPU gives. Here they are worked out by hand."""
 
+import pytest
 import torch
 
 from compiler.convert import registry
@@ -8,6 +9,7 @@ from compiler.runtime.emulated import EmulatedEngine
 from compiler.settings.options import Settings
 from compiler.worker.assemble import assemble
 from compiler.worker.loaded_model import LoadedModel
+from compiler.worker.verifying import rounding
 from compiler.worker.verifying.causes import Diagnosis
 from compiler.worker.verifying.examiner import Examiner
 from tests.bisection.simulated_gpu import simulate_gpu
@@ -69,3 +71,18 @@ def test_an_engine_that_is_wrong_only_once_is_not_taken_for_rounding(monkeypatch
     monkeypatch.setattr(EmulatedEngine, "__call__", wrong_at_first)
     with session_of(torch.nn.Linear(16, 16), torch.randn(4, 16), min_block_size=1) as session:
         assert [output.cause for output in session.verify().outputs] == ["tensorrt"]
+
+
+@pytest.mark.parametrize(("heavy_bytes", "first"), [(0, "cuda"), (rounding.HEAVY_BYTES, "cpu")])
+def test_a_heavy_mixture_of_experts_is_simulated_on_the_gpu(heavy_bytes, first, monkeypatch):
+    def experts(x, matrices, ends):
+        return torch.nn.functional.grouped_mm(x, matrices.mT, offs=ends)
+
+    x, matrices = torch.randn(5, 8).bfloat16(), torch.randn(2, 16, 8).bfloat16()
+    settings = Settings()
+    model = LoadedModel(export(experts, x, matrices, torch.tensor([2, 5]).int()), settings)
+    graph, ranges = model.lowered(settings).lowering.lowered, model.ranges(settings)
+    monkeypatch.setattr(rounding, "HEAVY_BYTES", heavy_bytes)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert rounding.simulating_devices(graph, ranges)[0].type == first
