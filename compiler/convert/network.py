@@ -13,7 +13,7 @@ import torch
 from compiler.convert.extra_work import Budget
 from compiler.convert.registry import Decline
 from compiler.convert.tensor import Operand, Tensor
-from compiler.convert.workarounds.attention_sums import holds_shares, in_fp32, needs_fp32
+from compiler.convert.workarounds.attention_sums import in_fp32, keeps_shares, needs_fp32
 from compiler.convert.workarounds.hazards import Padding
 from compiler.convert.workarounds.padding_guard import guard_operands, padding_after
 from compiler.convert.workarounds.stack_guard import guard_stack
@@ -76,7 +76,7 @@ class Network:
         given = guard_operands(kind, guard_inputs(kind, args, attributes))
         y = self.output(self.layer(kind, *given, **attributes))
         y.hazards.padding = padding_after(kind, given)
-        y.hazards.holds_shares = holds_shares(kind, given)
+        y.hazards.holds_shares |= keeps_shares(kind, given)
         return guard_stack(kind, given, attributes, guard_output(kind, given, attributes, y))
 
     def layer(

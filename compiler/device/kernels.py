@@ -19,7 +19,6 @@ SOURCE = re.compile(
 VARIANT = re.compile(r"\b(?:fqn|function) ?= ?(__myl_\w+)")
 """With dynamic sizes, a kernel has a second form for the sizes that suit it."""
 QUOTED = re.compile(r'"([^"]*)"')
-VIEW = re.compile(rb'sub_tensor=\{ base="([^"]*)"[^\n]*? name="([^"]*)"')
 TENSOR = re.compile(rb"^ +(?:sub_)?tensor=\{ (.*) \}$", re.MULTILINE)
 INPUTS = re.compile(rb"\n  inputs=(\{[^}]*\})")
 FOR_ANY_GPU = b"\n  accelerators={*}"
@@ -111,8 +110,10 @@ def listings_in(plan: bytes | memoryview) -> Iterator[Listing]:
     for program in PROGRAM.finditer(plan):
         head = bytes(plan[start : program.start()]).rpartition(b"header {")[2]
         inputs = QUOTED.findall(b"".join(INPUTS.findall(head)).decode())
-        bases = {view.decode(): base.decode() for base, view in VIEW.findall(head)}
-        views = _views(head, bases)
+        records = (dict(FIELD.findall(text.decode())) for text in TENSOR.findall(head))
+        tensors = {record["name"].strip('"'): record for record in records}
+        bases = {name: x["base"].strip('"') for name, x in tensors.items() if "base" in x}
+        views = {name: _view(tensors[name], tensors.get(base, {})) for name, base in bases.items()}
         kernels = [
             kernel._replace(written_views=tuple(views[x] for x in kernel.outputs if x in views))
             for kernel in _kernels(program[0].decode(errors="replace"), sources)
@@ -121,19 +122,14 @@ def listings_in(plan: bytes | memoryview) -> Iterator[Listing]:
         start = program.end()
 
 
-def _views(head: bytes, bases: dict[str, str]) -> dict[str, View]:
-    records = (dict(FIELD.findall(text.decode())) for text in TENSOR.findall(head))
-    tensors = {record["name"].strip('"'): record for record in records}
+def _view(record: dict[str, str], base: dict[str, str]) -> View:
+    places = list(map(int, _listed(record, "stride_order")))
+    axes = sorted(range(len(places)), key=places.__getitem__)
+    return View(_listed(record, "dims"), _listed(record, "strides"), axes, _listed(base, "dims"))
 
-    def listed(tensor: str, field: str) -> list[str]:
-        return tensors.get(tensor, {}).get(field, "").strip("{}").split()
 
-    def view(name: str, base: str) -> View:
-        places = list(map(int, listed(name, "stride_order")))
-        axes = sorted(range(len(places)), key=places.__getitem__)
-        return View(listed(name, "dims"), listed(name, "strides"), axes, listed(base, "dims"))
-
-    return {name: view(name, base) for name, base in bases.items()}
+def _listed(record: dict[str, str], field: str) -> list[str]:
+    return record.get(field, "").strip("{}").split()
 
 
 def _kernels(program: str, sources: dict[str, bytes]) -> Iterator[Kernel]:

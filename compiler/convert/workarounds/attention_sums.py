@@ -19,10 +19,8 @@ HALF = torch.float16
 KEEPING = (*RESHAPES, "cast", "identity", "select")
 
 
-def holds_shares(kind: str, args: Sequence[Any]) -> bool:
-    """Whether a layer gives the result of a softmax in fp32."""
-    if kind == "softmax":
-        return bool(args[0].dtype == torch.float32)
+def keeps_shares(kind: str, args: Sequence[Any]) -> bool:
+    """Whether a layer passes on the result of a softmax in fp32."""
     return kind in KEEPING and any(x.hazards.holds_shares for x in tensors_in(args))
 
 
